@@ -1,0 +1,91 @@
+// The operators that a model is made of. Tiling, fusion and scratch memory stay below this line.
+//
+// Every back end keeps one promise: the bytes of an output row depend on the weights, on that row
+// and on the rows before it. They never depend on how many rows share the call, on where earlier
+// calls were cut, or on the thread count. A GPU's bytes may also depend on the Phase.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/buffer.h"
+#include "backend/layers.h"
+#include "base/token.h"
+#include "formats/tensor.h"
+#include "memory/ledger.h"
+
+namespace tokspur {
+
+// Prefill reads text that is known. Decode generates or verifies, kMaxDecodeRows rows at most.
+enum class Phase : uint8_t { prefill, decode };
+inline constexpr uint32_t kMaxDecodeRows = 64;
+
+// Where a call's rows stand in a sequence. Page i holds positions from i * kPageTokens on, for all
+// attention layers, and the pages cover every row of the call.
+struct KvWindow {
+  std::span<const Slice> pages;
+  uint32_t position = 0;  // of the first row
+};
+
+// Whether a recurrent state moves past the rows of a call.
+enum class StateUpdate : uint8_t { advance, keep };
+
+// Used from one thread at a time. Operators take effect in the order of their calls, but may
+// return before they have run: download() and finish() wait, and report a failed device.
+// Allocations are granted by the ledger, and throw MemoryError when refused.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // For people: "CPU (AVX2, 2 threads)".
+  virtual std::string description() const = 0;
+  // The row count at which prefill has reached its full speed.
+  virtual uint32_t prefill_rows() const = 0;
+
+  // Memory. New buffers are zeroed and aligned to 64 bytes.
+  virtual std::unique_ptr<Buffer> allocate(size_t bytes, Use use) = 0;
+  virtual void upload(Slice to, const void* from) = 0;
+  virtual void download(void* to, Slice from) = 0;
+  virtual void copy(Slice to, Slice from) = 0;
+  virtual void finish() = 0;
+
+  // Weights are repacked into the back end's memory; the tensors are not needed afterwards. Any
+  // row count is served, and any column count that is a multiple of 32.
+  //
+  // The rows of all parts, in order. Parts have the same columns, and may differ in type.
+  virtual std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) = 0;
+  // For FeedForward alone. The two have one shape, which is the result's, and may differ in type.
+  virtual std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) = 0;
+
+  // What one layer takes of each KV page: a multiple of 64 bytes, in the back end's own layout.
+  virtual size_t page_bytes(const AttentionShape& shape) const = 0;
+
+  // x[i] = table[tokens[i]], for a table of one part.
+  virtual void embed(const Matrix& table, std::span<const Token> tokens, Rows x) = 0;
+
+  // out = matrix * N(x) + bias.
+  virtual void project(const Projection& projection, Rows x, Rows out, Phase phase) = 0;
+
+  // Stores the rows' keys and values in the pages, then adds the layer's output to x. It changes
+  // nothing before window.position, and what the pages hold from there on has no effect: to drop
+  // rejected rows, call again from an earlier position. `projected` is left as it was.
+  virtual void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
+                      Phase phase) = 0;
+
+  // Steps the recurrence from `state` over the rows and adds the layer's output to x.
+  // `projected` is left as it was.
+  virtual void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update,
+                         Rows x, Phase phase) = 0;
+
+  // Moves `state` past the rows, to the very bytes that delta_net would leave when decoding them.
+  // Verification runs with StateUpdate::keep, then commits the rows that it accepted.
+  virtual void commit(const DeltaNet& layer, Rows projected, Slice state) = 0;
+
+  // Adds the layer's output to x.
+  virtual void feed_forward(const FeedForward& layer, Rows x, Phase phase) = 0;
+};
+
+}  // namespace tokspur

@@ -1,0 +1,125 @@
+// The weights and shapes that operators take. Model families differ in this data, not in code.
+// Every Buffer here holds float32 values, with the quirks of their file format already undone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "backend/buffer.h"
+
+namespace tokspur {
+
+// Weights [rows][columns] in whatever layout the back end that loaded them reads fastest.
+class Matrix {
+ public:
+  virtual ~Matrix() = default;
+  Matrix(const Matrix&) = delete;
+  Matrix& operator=(const Matrix&) = delete;
+
+  uint32_t rows() const { return rows_; }
+  uint32_t columns() const { return columns_; }
+  size_t bytes() const { return bytes_; }  // read by one product
+
+ protected:
+  Matrix(uint32_t rows, uint32_t columns, size_t bytes)
+      : rows_(rows), columns_(columns), bytes_(bytes) {}
+
+ private:
+  uint32_t rows_;
+  uint32_t columns_;
+  size_t bytes_;
+};
+
+// N(x) = gain * x / sqrt(mean(x^2) + epsilon).
+struct Norm {
+  std::unique_ptr<Buffer> gain;
+  float epsilon = 0;
+};
+
+// matrix * N(x) + bias: the way into a mixer, and the output head.
+struct Projection {
+  Norm norm;
+  std::shared_ptr<const Matrix> matrix;  // a tied head shares the embedding's
+  std::unique_ptr<Buffer> bias;          // [matrix->rows()], or null
+};
+
+// down * (silu(gate * N(x)) * (up * N(x))).
+struct FeedForward {
+  Norm norm;
+  std::unique_ptr<Matrix> gate_up;  // from Backend::load_gate_up
+  std::unique_ptr<Matrix> down;
+};
+
+inline constexpr uint32_t kPageTokens = 64;
+
+// Which two of a head's dimensions rotate together, for frequency j.
+enum class RotaryPairs : uint8_t {
+  halves,    // (j, j + rotary_dim / 2)
+  adjacent,  // (2j, 2j + 1)
+};
+
+struct AttentionShape {
+  uint32_t query_heads = 0;
+  uint32_t kv_heads = 0;    // query head h reads KV head h / (query_heads / kv_heads)
+  uint32_t head_dim = 0;    // 64, 128 or 256
+  uint32_t rotary_dim = 0;  // the first dimensions of a head; the rest do not rotate
+  RotaryPairs pairs = RotaryPairs::halves;
+  bool gated = false;  // each query head is followed by head_dim values of output gate
+
+  // A projected row is [queries (with gates)][keys][values].
+  uint32_t query_stride() const { return gated ? 2 * head_dim : head_dim; }
+  uint32_t keys_at() const { return query_heads * query_stride(); }
+  uint32_t values_at() const { return keys_at() + kv_heads * head_dim; }
+  uint32_t projected_width() const { return values_at() + kv_heads * head_dim; }
+};
+
+// Causal softmax attention with scale 1 / sqrt(head_dim).
+struct Attention {
+  AttentionShape shape;
+  Norm query_norm;  // over one head, before rotation; a null gain means no norm
+  Norm key_norm;
+  // [rotary_dim / 2] radians per position. The angle is the float32 product with the position.
+  std::shared_ptr<const Buffer> frequencies;
+  std::unique_ptr<Matrix> output;
+  size_t page_offset = 0;  // where this layer's Backend::page_bytes start in every KV page
+};
+
+// Which key head a value head h reads.
+enum class HeadOrder : uint8_t {
+  grouped,  // h / (value_heads / key_heads)
+  tiled,    // h % key_heads
+};
+
+struct DeltaNetShape {
+  static constexpr uint32_t kHeadDim = 128;  // of keys and of values
+  static constexpr uint32_t kTaps = 4;       // of the convolution
+
+  uint32_t key_heads = 0;
+  uint32_t value_heads = 0;
+  HeadOrder order = HeadOrder::grouped;
+
+  // A projected row is [q][k][v][z][a][b]; the convolution runs over the channels of q, k and v.
+  uint32_t channels() const { return (2 * key_heads + value_heads) * kHeadDim; }
+  uint32_t z_at() const { return channels(); }
+  uint32_t a_at() const { return z_at() + value_heads * kHeadDim; }
+  uint32_t b_at() const { return a_at() + value_heads; }
+  uint32_t projected_width() const { return b_at() + value_heads; }
+
+  // float32: a matrix per value head, then the last kTaps - 1 inputs of the convolution. The
+  // order within each part is the back end's own. All zeros is the state before the first token.
+  size_t matrix_bytes() const { return sizeof(float) * value_heads * kHeadDim * kHeadDim; }
+  size_t state_bytes() const { return matrix_bytes() + sizeof(float) * (kTaps - 1) * channels(); }
+};
+
+// Gated DeltaNet.
+struct DeltaNet {
+  DeltaNetShape shape;
+  std::unique_ptr<Buffer> convolution;  // [kTaps][channels], oldest input first
+  std::unique_ptr<Buffer> decay_rate;   // [value_heads]: -exp(A_log)
+  std::unique_ptr<Buffer> decay_bias;   // [value_heads]: dt_bias
+  Norm output_norm;                     // over one head
+  std::unique_ptr<Matrix> output;
+};
+
+}  // namespace tokspur

@@ -1,0 +1,6 @@
+find_package(Threads REQUIRED)
+find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
+
+tokspur_library(base Threads::Threads)
+target_include_directories(tokspur_base SYSTEM PUBLIC ${FMT_INCLUDE_DIR})
+set_source_files_properties(format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,80 @@
+// A tensor as a file stores it, and the one form to which every quantised type unpacks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tokspur {
+
+enum class TensorType : uint8_t {
+  f32,
+  f16,
+  bf16,
+  q8_0,
+  q4_0,
+  q4_k,
+  q5_k,
+  q6_k,
+  affine4,  // MLX: 4-bit codes with a scale and a bias per `affine.group` values
+};
+
+std::string_view name_of(TensorType type);
+bool is_quantized(TensorType type);
+
+// A row-major matrix (a vector is one row) over bytes that someone else owns. The reader has
+// checked that the spans have the sizes that the type and shape imply. They may be unaligned.
+struct Tensor {
+  std::string name;
+  TensorType type = TensorType::f32;
+  uint32_t rows = 0;
+  uint32_t columns = 0;
+  std::span<const std::byte> data;
+
+  struct Affine {
+    uint32_t group = 0;                         // 32, 64 or 128
+    TensorType factor_type = TensorType::bf16;  // f16 or bf16
+    std::span<const std::byte> scales;          // [rows][columns / group]
+    std::span<const std::byte> biases;          // likewise
+  } affine;
+};
+
+// How a quantised type turns codes into weights. For column c, in block b = c / block and
+// group g = c / group:
+//
+//   weight = block_scales[b] * group_scales[g] * (codes[c] - zero)
+//          + block_offsets[b] * group_offsets[g]
+//
+// Where block == group there is one level of factors, and the group's factors are all 1.
+struct CodeLayout {
+  uint32_t bits = 0;  // codes are below 2^bits
+  uint32_t zero = 0;
+  uint32_t group = 0;
+  uint32_t block = 0;
+  bool has_offsets = false;                  // if not, block_offsets are all 0
+  TensorType factor_type = TensorType::f16;  // holds block_scales and block_offsets exactly
+
+  bool operator==(const CodeLayout&) const = default;
+};
+
+CodeLayout code_layout(const Tensor& quantized);
+
+// One row in the terms of CodeLayout. Reuse it from row to row, to keep its allocations.
+struct CodedRow {
+  std::vector<uint8_t> codes;
+  std::vector<float> block_scales;
+  std::vector<float> block_offsets;
+  std::vector<int8_t> group_scales;
+  std::vector<uint8_t> group_offsets;
+};
+
+// Lossless: back ends repack from this, and so need not know any file's block layout.
+void unpack_row(const Tensor& quantized, uint32_t row, CodedRow& out);
+
+// The weights of one row, of any type. `out` has tensor.columns values.
+void dequantize_row(const Tensor& tensor, uint32_t row, std::span<float> out);
+
+}  // namespace tokspur

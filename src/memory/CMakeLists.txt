@@ -1,0 +1,1 @@
+tokspur_library(memory tokspur_base)

@@ -1,0 +1,1 @@
+tokspur_test(base tokspur_base)

@@ -1,0 +1,1 @@
+tokspur_test(memory tokspur_memory)
