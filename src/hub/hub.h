@@ -1,0 +1,60 @@
+// Model names to local paths, through the cache that all Hugging Face clients share.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "base/error.h"
+
+namespace tokspur {
+
+// A model that the hub does not have, will not give, or could not deliver.
+class HubError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct HubSettings {
+  // From HF_ENDPOINT, HF_TOKEN or the token file, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and the
+  // CA-bundle variables. libcurl reads the proxy variables itself.
+  static HubSettings from_environment();
+
+  std::string endpoint;
+  std::string token;  // empty for none
+  std::filesystem::path cache;
+  bool offline = false;
+  std::string ca_file;       // empty for the system's
+  std::string ca_folder;     // likewise
+  int attempts = 6;          // in a row that bring no bytes, before giving up
+  int first_pause_ms = 500;  // between attempts; it doubles each time
+};
+
+struct DownloadProgress {
+  std::string file;  // the one being fetched
+  // Over all the files that were missing. Done starts above zero when a download resumes.
+  uint64_t bytes_done = 0;
+  uint64_t bytes_total = 0;
+};
+
+struct HubListener {
+  // Called up to ten times a second, and at each file's end. May throw, to cancel: what has
+  // arrived is kept for the next try. Never called if nothing is missing.
+  std::function<void(const DownloadProgress&)> progress;
+  // A line for the user: a retry, a wait for another process, the choice of a file.
+  std::function<void(const std::string&)> notice;
+};
+
+// `model` is a file, a folder (both may start with ~/), OWNER/REPO or OWNER/REPO:QUANT. A path that
+// exists wins over a hub name. Returns a GGUF file, or a folder of safetensors and their
+// configuration. A model that is whole in the cache is used with no request; any other is fetched.
+// Throws HubError, or FileError for a path that is missing or a cache that cannot be written.
+std::filesystem::path resolve_model(const std::string& model, const HubSettings& settings,
+                                    const HubListener& listener = {});
+
+// The same, but asks the hub for the newest revision even if the cache has the model.
+std::filesystem::path pull_model(const std::string& model, const HubSettings& settings,
+                                 const HubListener& listener = {});
+
+}  // namespace tokspur

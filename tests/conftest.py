@@ -1,0 +1,77 @@
+"""Fixtures for what tests need from outside the source tree. Each says why when it skips."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def source_dir():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("TOKSPUR_BUILD") or ROOT / "build").resolve()
+
+
+@pytest.fixture(scope="session")
+def built(build_dir):
+    """built("tokspur") is the path of that program. One that is missing fails the test."""
+
+    def find(name):
+        program = build_dir / name
+        if not program.is_file():
+            pytest.fail(f"{program} is not built: run `make test`, or set TOKSPUR_BUILD")
+        return program
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """installed("llama-quantize") is the path of that program on PATH."""
+
+    def find(name):
+        return Path(shutil.which(name) or pytest.skip(f"{name} is not on PATH"))
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Third parties' templates, configurations and requests, which are not ours to ship."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent: it holds third parties' files and is not in a clone")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_model_name():
+    return REAL_MODEL
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The folder of SmolLM2-135M-Instruct, downloaded (270 MB) if the cache lacks it."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
+    for cached in (True, False):
+        try:
+            folder = Path(
+                snapshot_download(REAL_MODEL, allow_patterns=patterns, local_files_only=cached)
+            )
+        except Exception as error:  # the library's errors have no common base
+            reason = str(error).partition("\n")[0]
+            continue
+        if all(any(folder.glob(pattern)) for pattern in patterns):
+            return folder
+        reason = f"{folder} is incomplete"
+    return pytest.skip(f"{REAL_MODEL} could not be downloaded: {reason}")
