@@ -16,10 +16,10 @@
 namespace tokspur {
 
 enum class TokenKind : uint8_t {
-  kOrdinary,     // made by merging
-  kControl,      // an added token that is not shown to users, such as <|im_end|>
-  kUserDefined,  // an added token that is, such as <think>
-  kPadding,      // an id with no text
+  ordinary,      // made by merging
+  control,       // an added token that is not shown to users, such as <|im_end|>
+  user_defined,  // an added token that is, such as <think>
+  padding,       // an id with no text
 };
 
 // The `tokenizer.ggml.*` entries of a GGUF file. The views need only last through the load.

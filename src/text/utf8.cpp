@@ -22,7 +22,7 @@ void append_utf8(std::string& text, char32_t code_point) {
 bool is_valid_utf8(std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
     const Utf8Character character = decode_utf8(text, offset);
-    if (character.state != Utf8Character::State::kValid) return false;
+    if (character.state != Utf8Character::State::valid) return false;
     offset += character.size;
   }
   return true;
@@ -41,7 +41,7 @@ std::string Utf8Assembler::push(std::string_view bytes) {
   text.reserve(all.size());
   for (size_t offset = 0; offset < all.size();) {
     const Utf8Character character = decode_utf8(all, offset);
-    if (character.state == Utf8Character::State::kCutShort) {
+    if (character.state == Utf8Character::State::cut_short) {
       unfinished_ = all.substr(offset);
     } else {
       append_utf8(text, character.code_point);

@@ -9,10 +9,10 @@
 
 namespace tokspur {
 
-constexpr char32_t kReplacementCharacter = 0xfffd;
+inline constexpr char32_t kReplacementCharacter = 0xfffd;
 
 struct Utf8Character {
-  enum class State : uint8_t { kValid, kInvalid, kCutShort };  // kCutShort: the text ended first
+  enum class State : uint8_t { valid, invalid, cut_short };  // cut_short: the text ended first
   char32_t code_point;
   uint8_t size;  // bytes read, 1 to 4
   State state;
@@ -22,22 +22,22 @@ struct Utf8Character {
 inline Utf8Character decode_utf8(std::string_view text, size_t offset) {
   using State = Utf8Character::State;
   const auto lead = static_cast<uint8_t>(text[offset]);
-  if (lead < 0x80) return {lead, 1, State::kValid};
-  if (lead < 0xc2 || lead > 0xf4) return {kReplacementCharacter, 1, State::kInvalid};
+  if (lead < 0x80) return {lead, 1, State::valid};
+  if (lead < 0xc2 || lead > 0xf4) return {kReplacementCharacter, 1, State::invalid};
   const int size = 2 + int{lead >= 0xe0} + int{lead >= 0xf0};
   // The second byte's range rules out overlong forms, surrogates and values above U+10FFFF.
   int lowest = 0x80 + 0x20 * int{lead == 0xe0} + 0x10 * int{lead == 0xf0};
   int highest = 0xbf - 0x20 * int{lead == 0xed} - 0x30 * int{lead == 0xf4};
   char32_t code_point = lead & (0x7fU >> size);
   for (uint8_t read = 1; int{read} < size; ++read) {
-    if (offset + read == text.size()) return {kReplacementCharacter, read, State::kCutShort};
+    if (offset + read == text.size()) return {kReplacementCharacter, read, State::cut_short};
     const auto byte = static_cast<uint8_t>(text[offset + read]);
-    if (byte < lowest || byte > highest) return {kReplacementCharacter, read, State::kInvalid};
+    if (byte < lowest || byte > highest) return {kReplacementCharacter, read, State::invalid};
     code_point = code_point << 6 | (byte & 0x3fU);
     lowest = 0x80;
     highest = 0xbf;
   }
-  return {code_point, static_cast<uint8_t>(size), State::kValid};
+  return {code_point, static_cast<uint8_t>(size), State::valid};
 }
 
 // Surrogates and values above U+10FFFF are written as U+FFFD.
