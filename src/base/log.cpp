@@ -1,0 +1,76 @@
+#include "base/log.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <mutex>
+
+#include "base/format.h"
+
+namespace tokspur {
+namespace {
+
+// Replaces the progress line, if one is drawn, with a whole line or with another progress line.
+void write_to_log(const std::string& text) {
+  static std::mutex mutex;
+  static bool line_is_open = false;
+  const std::lock_guard lock(mutex);
+  std::fputs(((line_is_open ? "\r\033[K" : "") + text).c_str(), stderr);
+  line_is_open = !text.empty() && text.back() != '\n';
+}
+
+std::string without_controls(std::string_view text) {
+  std::string line(text);
+  const auto is_control = [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; };
+  std::replace_if(line.begin(), line.end(), is_control, ' ');
+  return line;
+}
+
+size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+void log_line(std::string_view text) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  write_to_log(formatted("{:02}:{:02}:{:02} {}\n", local.tm_hour, local.tm_min, local.tm_sec,
+                         without_controls(text)));
+}
+
+ProgressLine::ProgressLine() : terminal_(isatty(STDERR_FILENO) != 0) {}
+
+ProgressLine::~ProgressLine() { write_to_log(""); }
+
+void ProgressLine::show(std::string_view step, uint64_t done, uint64_t total) {
+  const Clock::time_point now = Clock::now();
+  if (step != step_ || done < done_at_start_) {
+    step_ = step;
+    done_at_start_ = done;
+    started_ = shown_ = now;
+  }
+  if (now - shown_ < std::chrono::milliseconds(terminal_ ? 200 : 5000)) return;
+  shown_ = now;
+
+  const double seconds = std::chrono::duration<double>(now - started_).count();
+  const auto rate = static_cast<uint64_t>(static_cast<double>(done - done_at_start_) / seconds);
+  const std::string share =
+      total == 0 ? formatted_bytes(done)
+                 : formatted("{}% of {}", done * 100 / total, formatted_bytes(total));
+  const std::string line = formatted("{}: {}, {}/s", step, share, formatted_bytes(rate));
+  if (terminal_) {
+    // A line that wraps cannot be redrawn, so a long one loses its start.
+    const size_t excess = line.size() - std::min(line.size(), terminal_columns() - 1);
+    write_to_log(without_controls(line.substr(excess)));
+  } else {
+    log_line(line);
+  }
+}
+
+}  // namespace tokspur

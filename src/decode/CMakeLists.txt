@@ -1,0 +1,1 @@
+tokspur_library(decode tokspur_base)

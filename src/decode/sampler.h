@@ -1,0 +1,82 @@
+// From a row of logits to the next token.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "base/token.h"
+
+namespace tokspur {
+
+// The steps apply in the order of these members. The defaults change nothing.
+struct Sampling {
+  float repetition_penalty = 1;  // scales the logits of tokens in the prompt or the reply
+  float presence_penalty = 0;    // taken from the logit of each token in the reply
+  float frequency_penalty = 0;   // taken once for each time that it occurs there
+  std::vector<std::pair<Token, float>> logit_bias;
+  float temperature = 1;  // 0 takes the highest logit
+  uint32_t top_k = 0;     // 0 keeps every token; ties go to the lower id
+  float top_p = 1;        // keeps the fewest tokens that hold this share of what top_k left
+  float min_p = 0;        // drops tokens below this share of the likeliest one's probability
+  uint64_t seed = 0;
+  // Asks for log-probabilities, with this many of the likeliest tokens beside the sampled one.
+  std::optional<uint32_t> top_logprobs;
+};
+
+// Natural logarithm of the model's own probability, before any step of Sampling.
+struct TokenLogprob {
+  Token token = 0;
+  float logprob = 0;
+};
+
+struct SampledToken {
+  Token token = 0;
+  float logprob = 0;                    // set if top_logprobs is
+  std::vector<TokenLogprob> likeliest;  // best first
+};
+
+// The number in [0, 1) that chooses the token at `position`.
+double uniform_at(uint64_t seed, uint32_t position);
+
+// Samples one reply. It keeps no random state: a token follows from the seed, its position, its
+// logits and the tokens before it.
+class Sampler {
+ public:
+  // `textless` are ids that are never sampled, and must outlive the sampler.
+  Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless);
+
+  // The token that follows the prompt and those sampled so far. Throws Error if a logit is NaN or
+  // +infinity.
+  SampledToken next(std::span<const float> logits);
+
+ private:
+  struct Candidate {
+    float score;
+    Token token;
+    float weight;  // in proportion to its probability; the best has 1
+
+    bool operator<(const Candidate& other) const {
+      return score > other.score || (score == other.score && token < other.token);
+    }
+  };
+
+  void adjust_scores();
+  float find_block_maxima();
+  void gather(float floor, uint32_t limit);
+  void keep_nucleus();
+  Token draw(float best);
+
+  Sampling settings_;
+  std::span<const Token> textless_;
+  uint32_t position_;
+  std::unordered_map<Token, uint32_t> reply_counts_;  // 0 for a token only in the prompt
+  std::vector<float> scores_;                         // the logits, padded to whole blocks
+  std::vector<float> block_maxima_;
+  std::vector<Candidate> candidates_;  // in order of id
+};
+
+}  // namespace tokspur

@@ -1,0 +1,1 @@
+tokspur_test(decode tokspur_decode)
