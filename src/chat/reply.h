@@ -1,0 +1,74 @@
+// A model's reply: how it is marked up, the events that it is parsed into, and their sum.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "chat/conversation.h"
+
+namespace tokspur {
+
+inline constexpr std::string_view kThinkOpen = "<think>";
+inline constexpr std::string_view kThinkClose = "</think>";
+inline constexpr std::string_view kCallOpen = "<tool_call>";
+inline constexpr std::string_view kCallClose = "</tool_call>";
+inline constexpr std::string_view kPythonTag = "<|python_tag|>";
+
+enum class CallDialect : uint8_t {
+  xml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
+  json,   // <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
+  llama,  // {"name": NAME, "parameters": {...}} as the whole reply
+};
+
+enum class ReplyStart : uint8_t {
+  text,          // think tags mean nothing
+  may_reason,    // the model may open a think block before anything else
+  in_reasoning,  // the prompt has opened the block
+};
+
+struct ReplySyntax {
+  CallDialect dialect = CallDialect::json;
+  ReplyStart start = ReplyStart::text;
+  // Where the vocabulary has a token for a tag, only that token is markup. The same letters in
+  // ordinary tokens are the model quoting a file.
+  std::optional<Token> think_open;
+  std::optional<Token> think_close;
+  std::optional<Token> call_open;  // kCallOpen, or kPythonTag in the Llama dialect
+};
+
+struct ReplyEvent {
+  enum class Kind : uint8_t {
+    reasoning,       // `text` is more reasoning
+    text,            // `text` is more of the answer
+    call_start,      // `text` is the tool's name, and `id` a fresh id
+    call_arguments,  // `text` is more of the open call's arguments
+    call_end,        // the open call is whole: its arguments add up to a JSON object
+    call_abandoned,  // it is cut off or beyond repair, and its arguments are never valid JSON
+  };
+  Kind kind = Kind::text;
+  std::string text;  // valid UTF-8
+  size_t call = 0;   // for the call events: counts the started calls from 0
+  std::string id;
+};
+
+using ReplyEvents = std::vector<ReplyEvent>;
+
+// The sum of a reply's events.
+class Reply {
+ public:
+  void add(const ReplyEvent& event);
+
+  // An assistant message with the whole calls only.
+  const Message& message() const { return message_; }
+
+ private:
+  Message message_{.role = Role::assistant};
+  ToolCall open_call_;
+};
+
+}  // namespace tokspur
