@@ -25,6 +25,14 @@ enum class TensorType : uint8_t {
 std::string_view name_of(TensorType type);
 bool is_quantized(TensorType type);
 
+// The unit in which a type is stored. A row is a whole number of them.
+struct StorageBlock {
+  uint32_t values = 0;
+  uint32_t bytes = 0;
+};
+
+StorageBlock storage_block(TensorType type);
+
 // A row-major matrix (a vector is one row) over bytes that someone else owns. The reader has
 // checked that the spans have the sizes that the type and shape imply. They may be unaligned.
 struct Tensor {
@@ -40,6 +48,9 @@ struct Tensor {
     std::span<const std::byte> scales;          // [rows][columns / group]
     std::span<const std::byte> biases;          // likewise
   } affine;
+
+  size_t row_bytes() const;  // of `data`
+  size_t bytes() const { return data.size() + affine.scales.size() + affine.biases.size(); }
 };
 
 // How a quantised type turns codes into weights. For column c, in block b = c / block and

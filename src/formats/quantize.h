@@ -1,0 +1,27 @@
+// Quantisation of plain weights at load.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "formats/tensor.h"
+
+namespace tokspur {
+
+enum class Quantize : uint8_t { none, q8, q4 };
+
+// A Tensor with the bytes that it points into. Moving it keeps them in place.
+struct OwnedTensor {
+  Tensor tensor;
+  std::unique_ptr<std::byte[]> storage;
+};
+
+// Rounds a matrix whose columns are a multiple of 32 to q8 or q4, on all processors. `consumed` is
+// told, from any thread, of each part of plain.data that has been read.
+OwnedTensor quantize(const Tensor& plain, Quantize target,
+                     const std::function<void(std::span<const std::byte>)>& consumed);
+
+}  // namespace tokspur

@@ -1,0 +1,35 @@
+// A model's shapes and constants. Families differ in this data, not in code.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backend/layers.h"
+
+namespace tokspur {
+
+enum class MixerKind : uint8_t { attention, delta_net };
+
+struct ModelConfig {
+  std::string family;       // "qwen3_5", "qwen3", "qwen2" or "llama", whatever the file format
+  uint32_t vocabulary = 0;  // logits in a row; a tokenizer may have fewer tokens
+  uint32_t context = 0;     // the positions that the model was trained for
+  uint32_t hidden = 0;
+  uint32_t feed_forward = 0;
+  float epsilon = 0;
+  bool tied_head = false;
+  std::vector<MixerKind> mixers;  // one for each layer
+
+  AttentionShape attention;
+  bool head_norms = false;         // of queries and keys
+  std::vector<float> frequencies;  // [attention.rotary_dim / 2] radians per position
+  DeltaNetShape delta_net;
+
+  size_t count(MixerKind kind) const { return std::count(mixers.begin(), mixers.end(), kind); }
+  // If so, a sequence cannot be truncated: it goes back only to a copy made earlier.
+  bool is_recurrent() const { return count(MixerKind::delta_net) > 0; }
+};
+
+}  // namespace tokspur

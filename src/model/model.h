@@ -1,0 +1,94 @@
+// The one forward pass, which serves prefill, decode and verification for every family.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/scratch.h"
+#include "model/config.h"
+#include "model/model_files.h"
+#include "model/sequence.h"
+#include "model/weights.h"
+
+namespace tokspur {
+
+// Shown the hidden vectors that leave each layer, in the back end's memory, to copy those it wants.
+using LayerObserver = std::function<void(size_t layer, Rows hidden)>;
+
+struct PrefillOptions {
+  // Row counts, ascending, from 1 to the chunk's, after which to save the sequence.
+  std::span<const uint32_t> save_after;
+  std::function<bool()> cancelled;  // asked before each layer
+  LayerObserver observer;
+};
+
+// What a model asks of the machine. A multiply and an add are two operations.
+struct ModelCosts {
+  uint64_t weight_bytes = 0;           // read by one decode step: the layers and the head
+  uint64_t layer_flops = 0;            // of the layers' matrices, for each token
+  uint64_t head_flops = 0;             // for each row of logits
+  uint64_t attention_flops = 0;        // for each token and each position that it attends to
+  uint64_t kv_bytes_per_token = 0;     // held, and read by each later decode step
+  uint64_t recurrent_state_bytes = 0;  // held by a sequence, whatever its length
+};
+
+// Used from the back end's thread. A pass takes one token or more, and throws RequestError for an
+// id outside the vocabulary. If a pass throws, the sequence is as it was, except that a failure in
+// the middle of decode() or commit() empties a recurrent model's.
+class Model {
+ public:
+  Model(Backend& backend, const ModelFiles& files, const LoadOptions& options = {});
+
+  Backend& backend() const { return backend_; }
+  const ModelConfig& config() const { return config_; }
+  ModelCosts costs() const;
+
+  // Appends one chunk of known text; Backend::prefill_rows() is a good size. Gives a saved sequence
+  // for each of options.save_after or, if cancelled, nothing, with `sequence` as it was.
+  std::optional<std::vector<Sequence>> prefill(Sequence& sequence, std::span<const Token> tokens,
+                                               const PrefillOptions& options = {});
+
+  // Appends up to kMaxDecodeRows tokens.
+  void decode(Sequence& sequence, std::span<const Token> tokens,
+              const LayerObserver& observer = {});
+
+  // Gives the logits that decode() would, but appends nothing until commit(), which takes the first
+  // `accepted` tokens and must come before any other pass.
+  void verify(Sequence& sequence, std::span<const Token> tokens,
+              const LayerObserver& observer = {});
+  void commit(Sequence& sequence, uint32_t accepted);
+
+  // Fills `out`, [rows][vocabulary], for rows of the latest pass from `first_row` on. Row i
+  // predicts the token after tokens[i]. Waits for the back end.
+  void logits(uint32_t first_row, std::span<float> out);
+
+ private:
+  struct Pass;
+
+  bool forward(std::span<const Token> tokens, const Pass& pass);
+  void run_delta_net(const DeltaNet& layer, size_t index, Rows projected, const Pass& pass);
+  Rows projected_rows(const Layer& layer, size_t recurrent_index, const Pass& pass);
+  std::vector<Slice> writable_pages(Sequence& sequence, size_t rows);
+  std::shared_ptr<const Buffer> copy_of_state(const Sequence& sequence);
+  std::shared_ptr<const Buffer> take_state(Sequence& sequence);
+
+  Backend& backend_;
+  ModelConfig config_;
+  Weights weights_;
+  size_t page_bytes_;   // for all attention layers
+  size_t state_bytes_;  // for all recurrent layers
+
+  Scratch hidden_scratch_;
+  Scratch projected_scratch_;
+  Scratch verified_scratch_;
+  Scratch logit_scratch_;
+  Rows hidden_;    // of the latest pass
+  Rows verified_;  // [recurrent layer][row] projected rows that await commit()
+};
+
+}  // namespace tokspur

@@ -1,0 +1,60 @@
+// A model on disk, opened and checked, but not yet loaded.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+#include "formats/gguf.h"
+#include "formats/tensor_store.h"
+#include "model/config.h"
+#include "model/stored_weights.h"
+
+namespace tokspur {
+
+// What the files say about generating: generation_config.json and config.json, or GGUF metadata.
+struct GenerationHints {
+  // The ids that they name. Qwen's name only one of <|im_end|> and <|endoftext|>.
+  std::vector<Token> stop_tokens;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<double> top_k;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+};
+
+class ModelFiles {
+ public:
+  // Takes a GGUF file (any shard), a folder of safetensors (or one of them) with config.json, or a
+  // folder that holds one GGUF model. A leading ~ is the home folder. Checks every tensor's type
+  // and shape, and throws FileError.
+  explicit ModelFiles(const std::filesystem::path& path);
+  ModelFiles(const ModelFiles&) = delete;
+  ModelFiles& operator=(const ModelFiles&) = delete;
+
+  // The GGUF file, or the folder of safetensors.
+  const std::filesystem::path& path() const { return store_.path(); }
+  // The file's or folder's name, or OWNER/REPO for a folder in the Hugging Face cache.
+  std::string name() const;
+  const ModelConfig& config() const { return config_; }
+  const GenerationHints& hints() const { return hints_; }
+
+  // Where the tokenizer and the chat template are. If null, they are files in path().
+  const GgufMetadata* gguf() const { return gguf_ ? &*gguf_ : nullptr; }
+
+  const TensorStore& store() const { return store_; }
+  const StoredWeights& weights() const { return weights_; }
+
+ private:
+  TensorStore store_;
+  std::optional<GgufMetadata> gguf_;
+  ModelConfig config_;
+  GenerationHints hints_;
+  StoredWeights weights_;
+};
+
+}  // namespace tokspur

@@ -1,0 +1,51 @@
+// A model's weights by role, with the names and quirks of their file format undone. Matrices still
+// point into the files.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "formats/tensor_store.h"
+#include "model/config.h"
+
+namespace tokspur {
+
+// The vectors have the meaning and order of their namesakes in backend/layers.h. One that the layer
+// does not have is empty.
+struct StoredLayer {
+  std::vector<float> input_gain;
+  std::vector<Tensor> input;  // the parts of a projected row, in order
+  std::vector<float> input_bias;
+  Tensor output;
+
+  std::vector<float> query_gain;
+  std::vector<float> key_gain;
+
+  std::vector<float> convolution;
+  std::vector<float> decay_rate;
+  std::vector<float> decay_bias;
+  std::vector<float> output_gain;
+
+  std::vector<float> feed_forward_gain;
+  Tensor gate;
+  Tensor up;
+  Tensor down;
+};
+
+struct StoredWeights {
+  Tensor embedding;
+  std::vector<StoredLayer> layers;
+  std::vector<float> head_gain;
+  std::optional<Tensor> head;  // none if tied
+
+  uint64_t bytes() const;  // of the matrices
+};
+
+enum class FileFormat : uint8_t { safetensors, gguf };
+
+// Throws FileError for a tensor that is missing or of the wrong shape or an unsupported type, and
+// for one in a layer that the forward pass would leave out.
+StoredWeights find_weights(const TensorStore& store, const ModelConfig& config, FileFormat format);
+
+}  // namespace tokspur
