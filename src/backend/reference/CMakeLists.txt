@@ -1,0 +1,1 @@
+tokspur_library(reference tokspur_backend)

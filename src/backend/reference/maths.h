@@ -1,0 +1,46 @@
+// The vector and matrix arithmetic of the reference back end.
+#pragma once
+
+#include <cmath>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace tokspur::reference {
+
+using Vector = std::vector<double>;
+
+inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+inline double silu(double x) { return x * sigmoid(x); }
+
+inline const float* floats_of(const Buffer& buffer) { return buffer.all().as<float>(); }
+
+// N(x), or x itself if the norm has no gain.
+Vector normalized(const Norm& norm, Vector x);
+
+// Tensors as their files stored them, one below the other.
+class StackedMatrix final : public Matrix {
+ public:
+  // `rows` is what Matrix::rows() reports.
+  StackedMatrix(Backend& backend, std::span<const Tensor> parts, uint32_t rows);
+
+  static const StackedMatrix& from(const Matrix& matrix) {
+    return static_cast<const StackedMatrix&>(matrix);
+  }
+
+  void read_row(uint32_t row, std::span<float> out) const;
+  // The product with each input, over the rows of all parts.
+  std::vector<Vector> times(const std::vector<Vector>& inputs) const;
+  // x[i] += this * inputs[i].
+  void add_product(const std::vector<Vector>& inputs, Rows x) const;
+
+ private:
+  std::unique_ptr<Buffer> storage_;
+  std::vector<Tensor> parts_;
+};
+
+uint32_t total_rows(std::span<const Tensor> parts);
+
+}  // namespace tokspur::reference

@@ -1,0 +1,146 @@
+#include "backend/reference/mixers.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace tokspur::reference {
+namespace {
+
+constexpr size_t kDim = DeltaNetShape::kHeadDim;
+
+Vector rotated_head(const Attention& layer, const Norm& norm, const float* values,
+                    uint32_t position) {
+  const AttentionShape& shape = layer.shape;
+  Vector head = normalized(norm, Vector(values, values + shape.head_dim));
+  const size_t pairs = shape.rotary_dim / 2;
+  const bool adjacent = shape.pairs == RotaryPairs::adjacent;
+  for (size_t j = 0; j < pairs; ++j) {
+    const double angle = floats_of(*layer.frequencies)[j] * static_cast<float>(position);
+    double& first = head[adjacent ? 2 * j : j];
+    double& second = head[adjacent ? 2 * j + 1 : j + pairs];
+    const double turned = first * std::cos(angle) - second * std::sin(angle);
+    second = first * std::sin(angle) + second * std::cos(angle);
+    first = turned;
+  }
+  return head;
+}
+
+void softmax(Vector& scores) {
+  const double highest = *std::max_element(scores.begin(), scores.end());
+  for (double& score : scores) score = std::exp(score - highest);
+  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (double& score : scores) score /= total;
+}
+
+// silu of the convolution over q, k and v, which then moves its history on by one input.
+Vector convolved(const DeltaNet& layer, const float* input, float* history) {
+  constexpr size_t kPast = DeltaNetShape::kTaps - 1;
+  const size_t channels = layer.shape.channels();
+  const float* taps = floats_of(*layer.convolution);
+  Vector out(channels);
+  for (size_t c = 0; c < channels; ++c) {
+    double sum = double{taps[kPast * channels + c]} * input[c];
+    for (size_t age = 0; age < kPast; ++age) {
+      sum += double{taps[age * channels + c]} * history[age * channels + c];
+    }
+    out[c] = silu(sum);
+  }
+  std::copy(history + channels, history + kPast * channels, history);
+  std::copy(input, input + channels, history + (kPast - 1) * channels);
+  return out;
+}
+
+Vector scaled_to_length(const double* head, double length) {
+  const double norm = std::sqrt(std::inner_product(head, head + kDim, head, 0.0) + 1e-6);
+  Vector out(head, head + kDim);
+  for (double& value : out) value *= length / norm;
+  return out;
+}
+
+double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
+
+}  // namespace
+
+size_t attention_page_bytes(const AttentionShape& shape) {
+  return sizeof(float) * kPageTokens * 2 * shape.kv_heads * shape.head_dim;
+}
+
+Vector attention_step(const Attention& layer, const float* projected, std::span<const Slice> pages,
+                      uint32_t position) {
+  TOKSPUR_ASSERT(position / kPageTokens < pages.size());
+  const AttentionShape& shape = layer.shape;
+  const size_t dim = shape.head_dim;
+  const size_t width = shape.kv_heads * dim;
+  const auto keys_of = [&](size_t at) {
+    const Slice page = pages[at / kPageTokens].part(layer.page_offset, attention_page_bytes(shape));
+    return page.as<float>() + at % kPageTokens * 2 * width;
+  };
+  const auto values_of = [&](size_t at) { return keys_of(at) + width; };
+
+  for (size_t at = 0; at < width; at += dim) {
+    const Vector key =
+        rotated_head(layer, layer.key_norm, projected + shape.keys_at() + at, position);
+    std::copy(key.begin(), key.end(), keys_of(position) + at);
+  }
+  std::copy_n(projected + shape.values_at(), width, values_of(position));
+
+  Vector out(shape.query_heads * dim);
+  Vector scores(position + 1);
+  for (size_t head = 0; head < shape.query_heads; ++head) {
+    const float* raw = projected + head * shape.query_stride();
+    const Vector query = rotated_head(layer, layer.query_norm, raw, position);
+    const size_t kv_at = head / (shape.query_heads / shape.kv_heads) * dim;
+    for (size_t at = 0; at <= position; ++at) {
+      scores[at] = std::inner_product(query.begin(), query.end(), keys_of(at) + kv_at, 0.0) /
+                   std::sqrt(static_cast<double>(dim));
+    }
+    softmax(scores);
+    double* mixed = &out[head * dim];
+    for (size_t at = 0; at <= position; ++at) {
+      const float* value = values_of(at) + kv_at;
+      for (size_t i = 0; i < dim; ++i) mixed[i] += scores[at] * value[i];
+    }
+    for (size_t i = 0; shape.gated && i < dim; ++i) mixed[i] *= sigmoid(raw[dim + i]);
+  }
+  return out;
+}
+
+Vector delta_net_step(const DeltaNet& layer, const float* projected, float* state) {
+  const DeltaNetShape& shape = layer.shape;
+  const Vector mixed = convolved(layer, projected, state + shape.matrix_bytes() / sizeof(float));
+  const double* queries = mixed.data();
+  const double* keys = queries + shape.key_heads * kDim;
+  const double* values = keys + shape.key_heads * kDim;
+
+  Vector out;
+  for (size_t head = 0; head < shape.value_heads; ++head) {
+    const size_t key_head = shape.order == HeadOrder::tiled
+                                ? head % shape.key_heads
+                                : head / (shape.value_heads / shape.key_heads);
+    const Vector query = scaled_to_length(queries + key_head * kDim, 1 / std::sqrt(double{kDim}));
+    const Vector key = scaled_to_length(keys + key_head * kDim, 1);
+    const double step =
+        softplus(double{projected[shape.a_at() + head]} + floats_of(*layer.decay_bias)[head]);
+    const double decay = std::exp(floats_of(*layer.decay_rate)[head] * step);
+    const double strength = sigmoid(projected[shape.b_at() + head]);
+
+    Vector read(kDim);
+    for (size_t v = 0; v < kDim; ++v) {
+      float* row = state + (head * kDim + v) * kDim;
+      const double recalled = decay * std::inner_product(key.begin(), key.end(), row, 0.0);
+      const double correction = strength * (values[head * kDim + v] - recalled);
+      for (size_t k = 0; k < kDim; ++k) {
+        row[k] = static_cast<float>(decay * row[k] + correction * key[k]);
+      }
+      read[v] = std::inner_product(query.begin(), query.end(), row, 0.0);
+    }
+    read = normalized(layer.output_norm, read);
+    const float* gate = projected + shape.z_at() + head * kDim;
+    for (size_t v = 0; v < kDim; ++v) out.push_back(read[v] * silu(gate[v]));
+  }
+  return out;
+}
+
+}  // namespace tokspur::reference

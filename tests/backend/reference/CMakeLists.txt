@@ -1,0 +1,1 @@
+tokspur_test(reference tokspur_operator_suite)

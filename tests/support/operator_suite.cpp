@@ -1,0 +1,275 @@
+#include "support/operator_suite.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <numeric>
+
+#include "backend/reference/reference_backend.h"
+#include "base/error.h"
+#include "support/operator_trials.h"
+#include "support/same_bytes.h"
+
+namespace tokspur {
+namespace {
+
+const char* phase_name(Phase phase) { return phase == Phase::prefill ? "prefill" : "decode"; }
+
+bool is_full(const BackendUnderTest& subject) { return subject.size == SuiteSize::full; }
+
+uint32_t trial_rows(const BackendUnderTest& subject) { return is_full(subject) ? 150 : 19; }
+
+Outcome run_in_few_calls(Trial& trial, Phase phase) {
+  return trial.run(phase, {phase == Phase::decode ? kMaxDecodeRows : trial.rows()}, trial.rows());
+}
+
+// The largest error, in the terms of Tolerances.
+struct Deviation {
+  double share = 0;
+  size_t row = 0;
+  size_t column = 0;
+};
+
+Deviation largest_deviation(const std::vector<float>& got, const std::vector<float>& want,
+                            const std::vector<float>& addend, size_t width) {
+  Deviation largest;
+  for (size_t first = 0; first < want.size(); first += width) {
+    double squares = 0;
+    for (size_t i = first; i < first + width; ++i) {
+      squares += std::pow(double{want[i]} - (addend.empty() ? 0 : addend[i]), 2);
+    }
+    const double size = std::sqrt(squares / static_cast<double>(width));
+    for (size_t i = first; i < first + width; ++i) {
+      // The sum with x may round either way, however exact the operator is.
+      const double error = std::abs(double{got[i]} - want[i]) - 0x1p-23 * std::abs(want[i]);
+      const double share = std::isfinite(error) ? error / (size + 1e-30) : INFINITY;
+      if (share > largest.share) largest = {share, first / width, i - first};
+    }
+  }
+  return largest;
+}
+
+void expect_agreement(const BackendUnderTest& subject, Backend& backend,
+                      const std::vector<TrialCase>& cases, double Tolerances::* tolerance) {
+  Ledger ledger;
+  const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
+  Tolerances prefill;
+  Tolerances decode;
+  for (const TrialCase& next : cases) {
+    SCOPED_TRACE(next.name);
+    const Outcome want =
+        run_in_few_calls(*next.make(*reference, trial_rows(subject)), Phase::prefill);
+    const std::unique_ptr<Trial> trial = next.make(backend, trial_rows(subject));
+    for (const Phase phase : {Phase::prefill, Phase::decode}) {
+      const Deviation deviation = largest_deviation(run_in_few_calls(*trial, phase).output,
+                                                    want.output, trial->addend(), trial->width());
+      EXPECT_LE(deviation.share,
+                (phase == Phase::prefill ? subject.prefill : subject.decode).*tolerance)
+          << phase_name(phase) << ", row " << deviation.row << ", column " << deviation.column;
+      double& largest = (phase == Phase::prefill ? prefill : decode).*tolerance;
+      largest = std::max(largest, deviation.share);
+    }
+  }
+  std::cout << "largest error: " << prefill.*tolerance << " in prefill, " << decode.*tolerance
+            << " in decode\n";
+}
+
+void expect_same(const Outcome& got, const Outcome& want, size_t width, const std::string& route) {
+  EXPECT_TRUE(same_bytes(got.output, want.output, width)) << route;
+  EXPECT_TRUE(same_bytes(got.state, want.state, DeltaNetShape::kHeadDim)) << "state, " << route;
+}
+
+void expect_any_chunking(const BackendUnderTest& subject, Backend& backend,
+                         const std::vector<TrialCase>& cases) {
+  std::vector<std::vector<uint32_t>> chunkings = {{1, 2, 9, 4}};
+  if (is_full(subject)) chunkings.insert(chunkings.end(), {{1}, {63, 17, 33}});
+  Ledger ledger;
+  std::vector<std::unique_ptr<Backend>> twins;
+  for (const BackendFactory& make : subject.twins) twins.push_back(make(ledger));
+
+  for (const TrialCase& next : cases) {
+    SCOPED_TRACE(next.name);
+    const std::unique_ptr<Trial> trial = next.make(backend, trial_rows(subject));
+    Outcome want;
+    for (const Phase phase : {Phase::prefill, Phase::decode}) {
+      SCOPED_TRACE(phase_name(phase));
+      const Outcome prefilled = std::exchange(want, run_in_few_calls(*trial, phase));
+      if (phase == Phase::decode && subject.phases_agree) {
+        expect_same(want, prefilled, trial->width(), "against prefill");
+      }
+      for (const std::vector<uint32_t>& calls : chunkings) {
+        expect_same(trial->run(phase, calls, trial->rows()), want, trial->width(),
+                    "in calls of " + testing::PrintToString(calls));
+      }
+      for (const std::unique_ptr<Backend>& twin : twins) {
+        expect_same(run_in_few_calls(*next.make(*twin, trial->rows()), phase), want, trial->width(),
+                    "on " + twin->description());
+      }
+    }
+  }
+}
+
+// Tries the row counts on every `stride`th case.
+void expect_any_row_count(const BackendUnderTest& subject, Backend& backend,
+                          const std::vector<TrialCase>& cases, size_t stride) {
+  std::vector<uint32_t> counts = {1, 3, 8, 16, 17, 33};
+  if (is_full(subject)) {
+    counts.resize(kMaxDecodeRows - 1);
+    std::iota(counts.begin(), counts.end(), 1);
+  }
+  for (size_t i = 1; i < cases.size(); i += is_full(subject) ? stride : cases.size()) {
+    SCOPED_TRACE(cases[i].name);
+    const std::unique_ptr<Trial> trial = cases[i].make(backend, kMaxDecodeRows);
+    const Outcome want = run_in_few_calls(*trial, Phase::decode);
+    for (const uint32_t count : counts) {
+      const std::vector<float> got = trial->run(Phase::decode, {count}, count).output;
+      ASSERT_TRUE(same_bytes(got, std::span(want.output).first(got.size()), trial->width()))
+          << count << " rows";
+    }
+  }
+}
+
+std::vector<float> embedded(Backend& backend, const Tensor& table,
+                            const std::vector<Token>& tokens) {
+  const std::unique_ptr<Buffer> x =
+      backend.allocate(sizeof(float) * tokens.size() * table.columns, Use::scratch);
+  backend.embed(*backend.load_matrix({&table, 1}), tokens,
+                {x->all().as<float>(), static_cast<uint32_t>(tokens.size()), table.columns});
+  return downloaded(backend, x->all());
+}
+
+}  // namespace
+
+void OperatorSuite::SetUp() {
+  try {
+    backend_ = GetParam().make(ledger_);
+  } catch (const DeviceError& error) {
+    GTEST_SKIP() << error.what();
+  }
+}
+
+TEST_P(OperatorSuite, BuffersAreZeroedAlignedAndCopied) {
+  const std::vector<float> values = Random(1).normals(1001, 1);
+  uploaded(*backend_, values);  // leaves used memory for the next allocation to find
+  const std::unique_ptr<Buffer> buffer = backend_->allocate(4004, Use::weights);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(buffer->all().address) % 64, 0U);
+  backend_->copy(buffer->all().part(4, 8), uploaded(*backend_, values)->all().part(3996, 8));
+  std::vector<float> want(1001);
+  want[1] = values[999];
+  want[2] = values[1000];
+  EXPECT_TRUE(same_bytes(downloaded(*backend_, buffer->all()), want, want.size()));
+}
+
+TEST_P(OperatorSuite, TheLedgerGrantsBuffersAndMatrices) {
+  Random random(1);
+  const uint64_t before = ledger_.used(Use::weights);
+  std::unique_ptr<Matrix> matrix = random_matrix(*backend_, random, {TensorType::q8_0}, 64, 256);
+  EXPECT_GE(ledger_.used(Use::weights) - before, 64U * 256);
+  matrix.reset();
+  backend_->finish();
+  EXPECT_EQ(ledger_.used(Use::weights), before);
+  ledger_.set_ceiling(ledger_.used() + 1000);
+  EXPECT_THROW(backend_->allocate(1 << 20, Use::kv_pages), MemoryError);
+}
+
+TEST_P(OperatorSuite, EmbedGivesTheTablesRows) {
+  const std::vector<Token> tokens = {0, 76, 7, 8, 7, 33, 64};
+  Random random(1);
+  for (const TensorKind kind : all_tensor_kinds()) {
+    for (const uint32_t columns : {96U, 512U, 576U}) {
+      if (!kind.fits(columns)) continue;
+      const OwnedTensor table = random_tensor(random, kind, 77, columns);
+      std::vector<float> want(tokens.size() * columns);
+      for (size_t i = 0; i < tokens.size(); ++i) {
+        dequantize_row(table.tensor, tokens[i], std::span(want).subspan(i * columns, columns));
+      }
+      // Repacking is lossless, so only the order of two float32 roundings may differ.
+      const std::vector<float> got = embedded(*backend_, table.tensor, tokens);
+      EXPECT_LE(largest_deviation(got, want, {}, columns).share, 1e-6)
+          << kind.name() << ", " << columns << " columns";
+    }
+  }
+}
+
+TEST_P(OperatorSuite, ProjectAgreesWithTheReference) {
+  expect_agreement(GetParam(), *backend_, projection_cases(GetParam().size), &Tolerances::project);
+}
+
+TEST_P(OperatorSuite, FeedForwardAgreesWithTheReference) {
+  expect_agreement(GetParam(), *backend_, feed_forward_cases(GetParam().size),
+                   &Tolerances::feed_forward);
+}
+
+TEST_P(OperatorSuite, AttendAgreesWithTheReference) {
+  expect_agreement(GetParam(), *backend_, attention_cases(GetParam().size), &Tolerances::attend);
+}
+
+TEST_P(OperatorSuite, DeltaNetAgreesWithTheReference) {
+  expect_agreement(GetParam(), *backend_, delta_net_cases(GetParam().size), &Tolerances::delta_net);
+}
+
+TEST_P(OperatorSuite, ProjectIgnoresChunking) {
+  expect_any_chunking(GetParam(), *backend_, projection_cases(GetParam().size));
+}
+
+TEST_P(OperatorSuite, FeedForwardIgnoresChunking) {
+  expect_any_chunking(GetParam(), *backend_, feed_forward_cases(GetParam().size));
+}
+
+TEST_P(OperatorSuite, AttendIgnoresChunking) {
+  expect_any_chunking(GetParam(), *backend_, attention_cases(GetParam().size));
+}
+
+TEST_P(OperatorSuite, DeltaNetIgnoresChunking) {
+  expect_any_chunking(GetParam(), *backend_, delta_net_cases(GetParam().size));
+}
+
+TEST_P(OperatorSuite, ProjectIgnoresTheDecodeRowCount) {
+  expect_any_row_count(GetParam(), *backend_, projection_cases(GetParam().size), 1);
+}
+
+TEST_P(OperatorSuite, FeedForwardIgnoresTheDecodeRowCount) {
+  expect_any_row_count(GetParam(), *backend_, feed_forward_cases(GetParam().size), 3);
+}
+
+TEST_P(OperatorSuite, AttendIgnoresTheDecodeRowCount) {
+  expect_any_row_count(GetParam(), *backend_, attention_cases(GetParam().size), 2);
+}
+
+TEST_P(OperatorSuite, DeltaNetIgnoresTheDecodeRowCount) {
+  expect_any_row_count(GetParam(), *backend_, delta_net_cases(GetParam().size), 4);
+}
+
+TEST_P(OperatorSuite, StaleRowsInPagesHaveNoEffect) {
+  const std::vector<TrialCase> cases = attention_cases(GetParam().size);
+  for (size_t i = 0; i < (is_full(GetParam()) ? cases.size() : 3); ++i) {
+    SCOPED_TRACE(cases[i].name);
+    for (const Phase phase : {Phase::prefill, Phase::decode}) {
+      const std::unique_ptr<Trial> trial = cases[i].make(*backend_, 11);
+      const Outcome want = trial->run(phase, {2, 9}, trial->rows());
+      for (const float value : {1000.0F, NAN}) {
+        static_cast<AttentionTrial&>(*trial).leave_stale_rows(value);
+        expect_same(trial->run(phase, {2, 9}, trial->rows()), want, trial->width(),
+                    phase_name(phase) + (" over rows of " + std::to_string(value)));
+      }
+    }
+  }
+}
+
+TEST_P(OperatorSuite, KeepThenCommitEqualsStepping) {
+  const uint32_t rows = is_full(GetParam()) ? kMaxDecodeRows : 5;
+  const std::vector<TrialCase> cases = delta_net_cases(GetParam().size);
+  for (uint32_t i = 0; i < cases.size(); ++i) {
+    SCOPED_TRACE(cases[i].name);
+    const uint32_t before = i;  // from a new state to one with a full convolution history
+    const std::unique_ptr<Trial> trial = cases[i].make(*backend_, before + rows);
+    const std::vector<float> output = trial->run(Phase::decode, {1}, trial->rows()).output;
+    for (const uint32_t accepted : {0U, 1U, 2U, rows - 1, rows}) {
+      const Outcome want = {output, trial->run(Phase::decode, {1}, before + accepted).state};
+      expect_same(static_cast<DeltaNetTrial&>(*trial).verify(before, rows, accepted), want,
+                  trial->width(), std::to_string(accepted) + " accepted");
+    }
+  }
+}
+
+}  // namespace tokspur

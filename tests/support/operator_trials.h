@@ -1,0 +1,111 @@
+// One operator with seeded weights and inputs on one back end, to be run by different routes.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "support/backend_under_test.h"
+#include "support/random_tensors.h"
+
+namespace tokspur {
+
+struct Outcome {
+  std::vector<float> output;  // [rows][width]
+  std::vector<float> state;   // of a recurrence, in the back end's layout
+};
+
+class Trial {
+ public:
+  virtual ~Trial() = default;
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+
+  uint32_t rows() const { return output_.count; }
+  uint32_t width() const { return output_.width; }
+  // What the operator adds to; empty if it overwrites.
+  virtual std::vector<float> addend() const { return initial_output_; }
+
+  // Runs the first `rows` rows from the start, in calls of the given sizes, repeated as needed.
+  // Fails the test if the input, or the output beyond those rows, has changed.
+  Outcome run(Phase phase, const std::vector<uint32_t>& calls, uint32_t rows);
+
+ protected:
+  explicit Trial(Backend& backend) : backend_(backend) {}
+
+  void set_input(std::vector<float> values, uint32_t width);
+  void set_output(std::vector<float> values, uint32_t width);
+  void restart();
+
+  virtual void reset_state() {}
+  virtual std::vector<float> final_state() { return {}; }
+  virtual void call(uint32_t first, uint32_t count, Phase phase) = 0;
+
+  Backend& backend_;
+  Rows input_;
+  Rows output_;
+
+ private:
+  std::vector<float> initial_input_;
+  std::vector<float> initial_output_;
+  std::unique_ptr<Buffer> input_buffer_;
+  std::unique_ptr<Buffer> output_buffer_;  // with a guard row at its end
+};
+
+struct AttentionCase {
+  AttentionShape shape;
+  bool head_norms = false;
+  uint32_t position = 0;  // of the first row
+  TensorKind output;
+};
+
+class AttentionTrial final : public Trial {
+ public:
+  AttentionTrial(Backend& backend, const AttentionCase& spec, uint32_t hidden, uint32_t rows);
+
+  // From now on, each run first fills the pages from its position on with keys and values made
+  // from `value`, as rejected rows would.
+  void leave_stale_rows(float value) { stale_value_ = value; }
+
+ private:
+  void reset_state() override;
+  std::vector<float> final_state() override;
+  void call(uint32_t first, uint32_t count, Phase phase) override;
+  void attend_to(const std::vector<float>& projected, const KvWindow& window);
+
+  Attention layer_;
+  uint32_t position_;
+  float stale_value_ = 0;
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+  std::vector<Slice> pages_;  // with other layers' bytes before and after this one's
+};
+
+class DeltaNetTrial final : public Trial {
+ public:
+  DeltaNetTrial(Backend& backend, const DeltaNetShape& shape, TensorKind output, uint32_t hidden,
+                uint32_t rows);
+
+  // Decodes `before` rows, verifies the next `rows` in one call and commits `accepted` of them.
+  Outcome verify(uint32_t before, uint32_t rows, uint32_t accepted);
+
+ private:
+  void reset_state() override;
+  std::vector<float> final_state() override { return downloaded(backend_, state_->all()); }
+  void call(uint32_t first, uint32_t count, Phase phase) override;
+
+  DeltaNet layer_;
+  std::unique_ptr<Buffer> state_;
+};
+
+struct TrialCase {
+  std::string name;
+  std::function<std::unique_ptr<Trial>(Backend&, uint32_t rows)> make;
+};
+
+std::vector<TrialCase> projection_cases(SuiteSize size);
+std::vector<TrialCase> feed_forward_cases(SuiteSize size);
+std::vector<TrialCase> attention_cases(SuiteSize size);  // of AttentionTrial
+std::vector<TrialCase> delta_net_cases(SuiteSize size);  // of DeltaNetTrial
+
+}  // namespace tokspur

@@ -1,0 +1,213 @@
+#include "support/random_tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "base/numbers.h"
+
+namespace tokspur {
+namespace {
+
+void store_value(std::byte* to, TensorType type, float value) {
+  const uint16_t half = type == TensorType::bf16 ? float_to_bf16(value) : float_to_f16(value);
+  if (type == TensorType::f32) {
+    std::memcpy(to, &value, sizeof value);
+  } else {
+    std::memcpy(to, &half, sizeof half);
+  }
+}
+
+// Real files have scales of both signs, which differ by a few times from block to block.
+float random_scale(Random& random, float typical, Codes codes) {
+  if (codes == Codes::extreme) return typical;
+  return typical * random.uniform(0.4F, 1.5F) * (random.below(2) == 0 ? 1.0F : -1.0F);
+}
+
+// Gives a block of random bytes its factors. The divisors are the deviations of what they scale.
+void set_factors(Random& random, TensorType type, float deviation, Codes codes, std::byte* block) {
+  const auto store = [&](size_t at, float value) {
+    store_value(block + at, TensorType::f16, value);
+  };
+  if (type == TensorType::q8_0) {
+    store(0, random_scale(random, deviation / 74, codes));
+  } else if (type == TensorType::q4_0) {
+    store(0, random_scale(random, deviation / 4.6F, codes));
+  } else if (type == TensorType::q6_k) {
+    store(208, random_scale(random, deviation / (74 * 18.5F), codes));
+  } else {
+    const float middle = type == TensorType::q4_k ? 7.5F : 15.5F;
+    const float scale = std::abs(random_scale(random, deviation / (34 * middle), codes));
+    store(0, scale);
+    store(2, scale * middle * random.uniform(0.9F, 1.1F));
+  }
+}
+
+void set_extreme_codes(TensorType type, uint32_t row, std::byte* block) {
+  const bool highest = row % 2 == 0;
+  const int codes = type == TensorType::q8_0 ? (highest ? 0x7f : 0x80) : (highest ? 0xff : 0);
+  std::memset(block, codes, storage_block(type).bytes);
+  if (type == TensorType::q4_k || type == TensorType::q5_k) std::memset(block + 4, 0xff, 12);
+  if (type == TensorType::q6_k) std::memset(block + 192, row % 4 < 2 ? 0x7f : 0x80, 16);
+}
+
+void fill_quantized(Random& random, const Tensor& tensor, float deviation, Codes codes,
+                    std::byte* data) {
+  for (size_t at = 0; at < tensor.data.size(); at += sizeof(uint64_t)) {
+    const uint64_t bits = random.bits();
+    std::memcpy(data + at, &bits, std::min(sizeof bits, tensor.data.size() - at));
+  }
+  for (size_t at = 0; at < tensor.data.size(); at += storage_block(tensor.type).bytes) {
+    const auto row = static_cast<uint32_t>(at / tensor.row_bytes());
+    if (codes == Codes::extreme) set_extreme_codes(tensor.type, row, data + at);
+    if (tensor.type != TensorType::affine4) {
+      set_factors(random, tensor.type, deviation, codes, data + at);
+    }
+  }
+  std::byte* scales = data + tensor.data.size();
+  std::byte* biases = scales + tensor.affine.scales.size();
+  for (size_t at = 0; at < tensor.affine.scales.size(); at += 2) {
+    const float scale = random_scale(random, deviation / 4.6F, codes);
+    store_value(scales + at, tensor.affine.factor_type, scale);
+    store_value(biases + at, tensor.affine.factor_type, -scale * random.uniform(6, 9));
+  }
+}
+
+}  // namespace
+
+uint64_t Random::bits() {  // SplitMix64
+  uint64_t mixed = state_ += 0x9e3779b97f4a7c15;
+  mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
+  mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
+  return mixed ^ mixed >> 31;
+}
+
+float Random::uniform(float low, float high) {
+  return low + (high - low) * static_cast<float>(bits() >> 40) * 0x1p-24F;
+}
+
+std::vector<float> Random::uniforms(size_t count, float low, float high) {
+  std::vector<float> values(count);
+  for (float& value : values) value = uniform(low, high);
+  return values;
+}
+
+std::vector<float> Random::normals(size_t count, float deviation) {
+  std::vector<float> values(count);
+  for (float& value : values) {
+    for (int term = 0; term < 3; ++term) value += uniform(-deviation, deviation);
+  }
+  return values;
+}
+
+std::string TensorKind::name() const {
+  if (type != TensorType::affine4) return std::string(name_of(type));
+  return formatted("affine4/{}/{}", affine_group, name_of(affine_factors));
+}
+
+bool TensorKind::fits(uint32_t columns) const {
+  return columns % (type == TensorType::affine4 ? affine_group : storage_block(type).values) == 0;
+}
+
+std::vector<TensorKind> all_tensor_kinds() {
+  using enum TensorType;
+  return {{f32},
+          {f16},
+          {bf16},
+          {q8_0},
+          {q4_0},
+          {q4_k},
+          {q5_k},
+          {q6_k},
+          {affine4},
+          {affine4, 32, f16},
+          {affine4, 128, bf16}};
+}
+
+OwnedTensor random_tensor(Random& random, TensorKind kind, uint32_t rows, uint32_t columns,
+                          Codes codes) {
+  TOKSPUR_ASSERT(kind.fits(columns));
+  Tensor tensor{.name = kind.name(), .type = kind.type, .rows = rows, .columns = columns};
+  const size_t count = size_t{rows} * columns;
+  const size_t data_bytes = rows * tensor.row_bytes();
+  const size_t factor_bytes = kind.type == TensorType::affine4 ? 2 * count / kind.affine_group : 0;
+  auto storage = std::make_unique<std::byte[]>(1 + data_bytes + 2 * factor_bytes);
+  std::byte* data = storage.get() + 1;
+  tensor.data = {data, data_bytes};
+  if (kind.type == TensorType::affine4) {
+    tensor.affine = {kind.affine_group, kind.affine_factors,
+                     std::span(data + data_bytes, factor_bytes),
+                     std::span(data + data_bytes + factor_bytes, factor_bytes)};
+  }
+  const float deviation = 1 / std::sqrt(static_cast<float>(columns));
+  if (is_quantized(kind.type)) {
+    fill_quantized(random, tensor, deviation, codes, data);
+  } else {
+    for (const float value : random.normals(count, deviation)) {
+      store_value(data, kind.type, value);
+      data += storage_block(kind.type).bytes;
+    }
+  }
+  return {std::move(tensor), std::move(storage)};
+}
+
+std::unique_ptr<Buffer> uploaded(Backend& backend, const std::vector<float>& values, Use use) {
+  std::unique_ptr<Buffer> buffer = backend.allocate(sizeof(float) * values.size(), use);
+  backend.upload(buffer->all(), values.data());
+  return buffer;
+}
+
+std::vector<float> downloaded(Backend& backend, Slice slice) {
+  std::vector<float> values(slice.bytes / sizeof(float));
+  backend.download(values.data(), slice);
+  return values;
+}
+
+Norm random_norm(Backend& backend, Random& random, uint32_t width) {
+  return {uploaded(backend, random.uniforms(width, 0.5F, 2)), 1e-6F};
+}
+
+std::unique_ptr<Matrix> random_matrix(Backend& backend, Random& random, TensorKind kind,
+                                      uint32_t rows, uint32_t columns) {
+  const OwnedTensor owned = random_tensor(random, kind, rows, columns);
+  return backend.load_matrix({&owned.tensor, 1});
+}
+
+Attention random_attention(Backend& backend, Random& random, const AttentionShape& shape,
+                           bool head_norms, TensorKind output, uint32_t hidden) {
+  Attention layer{.shape = shape};
+  if (head_norms) {
+    layer.query_norm = random_norm(backend, random, shape.head_dim);
+    layer.key_norm = random_norm(backend, random, shape.head_dim);
+  }
+  std::vector<float> frequencies(shape.rotary_dim / 2);
+  for (size_t j = 0; j < frequencies.size(); ++j) {
+    frequencies[j] =
+        std::pow(1e4F, -static_cast<float>(j) / static_cast<float>(frequencies.size()));
+  }
+  layer.frequencies = uploaded(backend, frequencies);
+  layer.output = random_matrix(backend, random, output, hidden, shape.query_heads * shape.head_dim);
+  return layer;
+}
+
+DeltaNet random_delta_net(Backend& backend, Random& random, const DeltaNetShape& shape,
+                          TensorKind output, uint32_t hidden) {
+  // From heads that remember hundreds of tokens to heads that forget within a few.
+  std::vector<float> rates = random.uniforms(shape.value_heads, -5, -0.5F);
+  for (float& rate : rates) rate = -std::exp(rate);
+  return {
+      .shape = shape,
+      .convolution =
+          uploaded(backend, random.normals(size_t{DeltaNetShape::kTaps} * shape.channels(), 0.5F)),
+      .decay_rate = uploaded(backend, rates),
+      .decay_bias = uploaded(backend, random.uniforms(shape.value_heads, -2, 1)),
+      .output_norm = random_norm(backend, random, DeltaNetShape::kHeadDim),
+      .output = random_matrix(backend, random, output, hidden,
+                              shape.value_heads * DeltaNetShape::kHeadDim),
+  };
+}
+
+}  // namespace tokspur
