@@ -90,7 +90,7 @@ class Tokenizer {
 
  private:
   struct Tables;
-  explicit Tokenizer(TokenizerParts parts);
+  explicit Tokenizer(const TokenizerParts& parts);
 
   std::shared_ptr<const Tables> tables_;
 };
