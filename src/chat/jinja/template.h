@@ -1,0 +1,26 @@
+// A Jinja template, rendered as transformers renders chat templates.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "chat/jinja/text.h"
+#include "chat/jinja/value.h"
+
+namespace tokspur::jinja {
+
+struct Statement;
+
+// Immutable, so safe on any number of threads.
+class Template {
+ public:
+  // Both throw TemplateError, which names the line. raise_exception() throws Refusal.
+  explicit Template(std::string_view source);
+  Text render(const Mapping& variables) const;
+
+ private:
+  std::shared_ptr<const std::vector<Statement>> body_;
+};
+
+}  // namespace tokspur::jinja
