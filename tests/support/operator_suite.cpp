@@ -66,8 +66,8 @@ void expect_agreement(const BackendUnderTest& subject, Backend& backend,
       EXPECT_LE(deviation.share,
                 (phase == Phase::prefill ? subject.prefill : subject.decode).*tolerance)
           << phase_name(phase) << ", row " << deviation.row << ", column " << deviation.column;
-      double& largest = (phase == Phase::prefill ? prefill : decode).*tolerance;
-      largest = std::max(largest, deviation.share);
+      Tolerances& largest = phase == Phase::prefill ? prefill : decode;
+      largest.*tolerance = std::max(largest.*tolerance, deviation.share);
     }
   }
   std::cout << "largest error: " << prefill.*tolerance << " in prefill, " << decode.*tolerance

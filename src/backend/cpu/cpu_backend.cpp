@@ -1,0 +1,211 @@
+// Cuts each operator into tasks for the pool. The arithmetic is in the kernels.
+#include "backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backend/cpu/kernels.h"
+#include "backend/host_backend.h"
+#include "backend/scratch.h"
+#include "base/error.h"
+#include "base/format.h"
+#include "base/worker_pool.h"
+
+namespace tokspur {
+namespace cpu {
+namespace {
+
+std::span<const PackedPart> parts_of(const Matrix& matrix) {
+  return static_cast<const PackedMatrix&>(matrix).parts();
+}
+
+uint32_t strips_of(const PackedPart& part) { return divide_up(part.rows, kStripRows); }
+
+// Room for the input of a product with `matrix`.
+Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t tokens) {
+  Activations in{.tokens = tokens, .cells = matrix.columns() / kCellColumns};
+  const size_t cells = size_t{tokens} * in.cells;
+  size_t float_bytes = 0;
+  size_t coded_bytes = 0;
+  for (const PackedPart& part : parts_of(matrix)) {
+    if (part.quantized) {
+      coded_bytes = cells * sizeof(CodedCell);
+    } else {
+      float_bytes = cells * sizeof(FloatCell);
+    }
+  }
+  const Slice memory = scratch.reserve(float_bytes + coded_bytes);
+  if (float_bytes > 0) in.floats = memory.as<FloatCell>();
+  if (coded_bytes > 0) in.coded = memory.part(float_bytes, coded_bytes).as<CodedCell>();
+  return in;
+}
+
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend(Ledger& ledger, const CpuOptions& options)
+      : HostBackend(ledger),
+        pool_(options.threads),
+        kernels_(kernels_for(options.instruction_set)),
+        instruction_set_(options.instruction_set) {}
+
+  std::string description() const override {
+    return formatted("CPU ({}, {} thread{})", name_of(instruction_set_), pool_.threads(),
+                     pool_.threads() == 1 ? "" : "s");
+  }
+
+  uint32_t prefill_rows() const override { return 128; }
+
+  std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
+    uint32_t rows = 0;
+    for (const Tensor& part : parts) rows += part.rows;
+    return PackedMatrix::pack(*this, parts, rows, kernels_.lanes);
+  }
+
+  std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) override {
+    TOKSPUR_ASSERT(gate.rows == up.rows);
+    return PackedMatrix::pack(*this, std::array{gate, up}, gate.rows, kernels_.lanes);
+  }
+
+  size_t page_bytes(const AttentionShape& shape) const override {
+    return 2 * sizeof(uint16_t) * kPageTokens * shape.kv_heads * shape.head_dim;
+  }
+
+  void embed(const Matrix& table, std::span<const Token> tokens, Rows x) override {
+    const PackedPart& part = parts_of(table).front();
+    pool_.run(x.count, [&](uint32_t i) {
+      const auto row = static_cast<uint32_t>(tokens[i]);
+      TOKSPUR_ASSERT(row < part.rows);
+      kernels_.read_row(part, row, x.row(i));
+    });
+  }
+
+  void project(const Projection& projection, Rows x, Rows out, Phase /*phase*/) override {
+    const float* bias = projection.bias == nullptr ? nullptr : projection.bias->all().as<float>();
+    multiply(*projection.matrix, normalized(projection.norm, x, *projection.matrix),
+             {.out = out.address, .stride = out.width, .addend = bias});
+  }
+
+  void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
+              Phase /*phase*/) override {
+    if (x.count == 0) return;
+    const AttentionShape& shape = layer.shape;
+    const uint32_t end = window.position + x.count;
+    TOKSPUR_ASSERT(shape.head_dim <= kMaxHeadDim && end <= window.pages.size() * kPageTokens);
+    AttentionCall call{layer, projected, window, reserve_input(mixed_, *layer.output, x.count)};
+
+    // Segments are taken as many at a time as keeps their results in the cache.
+    constexpr size_t kPartialBytes = 2 << 20;
+    const uint32_t heads = x.count * shape.query_heads;
+    const size_t slot_bytes = sizeof(float) * heads * call.partial_width();
+    const auto slots = static_cast<uint32_t>(divide_up(kPartialBytes, slot_bytes));
+    call.queries = heads_.rows(heads, shape.head_dim).address;
+    call.partials = partials_.reserve((1 + slots) * slot_bytes).as<float>();
+
+    pool_.run(x.count, [&](uint32_t token) { kernels_.prepare_token(call, token); });
+    const uint32_t segments = divide_up(end, kSegmentTokens);
+    for (uint32_t first = 0; first < segments; first += slots) {
+      attend_segments(call, {first, std::min(slots, segments - first)});
+    }
+    add_product(*layer.output, call.out, x);
+  }
+
+  void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
+                 Phase /*phase*/) override {
+    const Activations mixed = reserve_input(mixed_, *layer.output, x.count);
+    recur({layer, projected, state, update}, &mixed);
+    add_product(*layer.output, mixed, x);
+  }
+
+  void commit(const DeltaNet& layer, Rows projected, Slice state) override {
+    recur({layer, projected, state, StateUpdate::advance}, nullptr);
+  }
+
+  void feed_forward(const FeedForward& layer, Rows x, Phase /*phase*/) override {
+    const Activations in = normalized(layer.norm, x, *layer.gate_up);
+    const Activations mixed = reserve_input(mixed_, *layer.down, x.count);
+    const std::span<const PackedPart> parts = parts_of(*layer.gate_up);
+    pool_.run(in.tiles() * mixed.cells, [&](uint32_t task) {
+      kernels_.multiply_gated(parts[0], parts[1], task % mixed.cells, in, task / mixed.cells,
+                              mixed);
+    });
+    add_product(*layer.down, mixed, x);
+  }
+
+ private:
+  Activations normalized(const Norm& norm, Rows x, const Matrix& reader) {
+    const Activations in = reserve_input(normalized_, reader, x.count);
+    // Neighbouring tokens share cache lines, and so go to one thread.
+    constexpr uint32_t kTaskTokens = 4;
+    pool_.run(divide_up(x.count, kTaskTokens), [&](uint32_t task) {
+      const uint32_t end = std::min(x.count, (task + 1) * kTaskTokens);
+      for (uint32_t token = task * kTaskTokens; token < end; ++token) {
+        kernels_.normalize(norm, x.row(token), in, token);
+      }
+    });
+    return in;
+  }
+
+  // A thread keeps one tile of activations in its cache while the strips stream past.
+  void multiply(const Matrix& matrix, const Activations& in, const Destination& to) {
+    const std::span<const PackedPart> parts = parts_of(matrix);
+    uint32_t strips = 0;
+    for (const PackedPart& part : parts) strips += strips_of(part);
+    pool_.run(in.tiles() * strips, [&](uint32_t task) {
+      uint32_t strip = task % strips;
+      const PackedPart* part = parts.data();
+      Destination part_to = to;
+      for (; strip >= strips_of(*part); ++part) {
+        strip -= strips_of(*part);
+        part_to.out += part->rows;
+        if (to.addend != nullptr) part_to.addend += part->rows;
+      }
+      kernels_.multiply(*part, strip, in, task / strips, part_to);
+    });
+  }
+
+  void add_product(const Matrix& matrix, const Activations& in, Rows x) {
+    multiply(matrix, in, {x.address, x.width, x.address, x.width});
+  }
+
+  void attend_segments(const AttentionCall& call, Range segments) {
+    const uint32_t kv_heads = call.layer.shape.kv_heads;
+    const uint32_t queries = call.query_count();
+    const uint32_t tiles = divide_up(queries, kMaxQueryTile);
+    const uint32_t tile_queries = divide_up(queries, tiles);
+    pool_.run(kv_heads * segments.count * tiles, [&](uint32_t task) {
+      const uint32_t first = task % tiles * tile_queries;
+      const uint32_t segment = task / tiles % segments.count;
+      kernels_.attend_segment(call, task / tiles / segments.count,
+                              {first, std::min(tile_queries, queries - first)},
+                              segments.first + segment, 1 + segment);
+    });
+    pool_.run(kv_heads * queries, [&](uint32_t task) {
+      kernels_.merge_segments(call, task / queries, task % queries, segments);
+    });
+  }
+
+  void recur(DeltaNetCall call, const Activations* out) {
+    const DeltaNetShape& shape = call.layer.shape;
+    call.convolved = heads_.rows(call.projected.count, shape.channels()).address;
+    pool_.run(shape.channels() / DeltaNetShape::kHeadDim,
+              [&](uint32_t head) { kernels_.convolve(call, head); });
+    pool_.run(shape.value_heads, [&](uint32_t head) { kernels_.recur(call, head, out); });
+  }
+
+  WorkerPool pool_;
+  const Kernels& kernels_;
+  InstructionSet instruction_set_;
+  Scratch normalized_{*this};  // the input of a layer's first product
+  Scratch mixed_{*this};       // and of its second
+  Scratch heads_{*this};       // rotated queries, or the convolution's output
+  Scratch partials_{*this};
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(Ledger& ledger, const CpuOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(ledger, options);
+}
+
+}  // namespace tokspur

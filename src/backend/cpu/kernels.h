@@ -1,0 +1,151 @@
+// What an instruction set supplies: functions that each do one task of an operator, on one thread.
+//
+// avx2.cpp, neon.cpp and portable.cpp each define a few vector primitives and then compile the
+// headers in kernels/, in a namespace of their own. Everything else that those headers use is
+// included here, before the target changes, so that no shared inline function is ever compiled
+// with instructions that the processor may lack.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "backend/backend.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/packed_matrix.h"
+#include "base/numbers.h"
+
+// Arrays of vectors stay in registers only if the loops over them are unrolled and inlined.
+#define UNROLL _Pragma("GCC unroll 16")
+#define TOKSPUR_INLINE [[gnu::always_inline]] inline
+
+namespace tokspur::cpu {
+
+// One task of a product is a *strip* of the matrix's rows times a *tile* of the tokens.
+inline constexpr uint32_t kStripRows = kCellColumns;
+inline constexpr uint32_t kTileTokens = 32;
+// A token's arithmetic is one long chain; this many side by side keep the processor busy.
+inline constexpr size_t kTokensAtOnce = 4;
+
+// 32 activations, each close to scale * code.
+struct alignas(16) CodedCell {
+  std::array<int8_t, kCellColumns> codes;  // from -127 to 127
+  float scale;
+  float sum;  // of the codes
+  std::array<float, 2> half_sums;
+};
+
+using FloatCell = std::array<float, kCellColumns>;
+
+// The input of a product, as [tile][cell][token], in the forms that the matrix's parts read.
+struct Activations {
+  uint32_t tokens = 0;
+  uint32_t cells = 0;
+  CodedCell* coded = nullptr;
+  FloatCell* floats = nullptr;
+
+  uint32_t tiles() const { return divide_up(tokens, kTileTokens); }
+  uint32_t tile_tokens(uint32_t tile) const {
+    return std::min(kTileTokens, tokens - tile * kTileTokens);
+  }
+  size_t tile_start(uint32_t tile) const { return size_t{tile} * kTileTokens * cells; }
+  size_t index(uint32_t token, uint32_t cell) const {
+    const uint32_t tile = token / kTileTokens;
+    return tile_start(tile) + size_t{cell} * tile_tokens(tile) + token % kTileTokens;
+  }
+};
+
+// Where a product goes: out[token][row] = product + addend[token][row].
+struct Destination {
+  float* out = nullptr;
+  size_t stride = 0;
+  const float* addend = nullptr;  // a bias, `out` itself, or null
+  size_t addend_stride = 0;
+};
+
+// Attention is computed apart for each *segment* of positions, and the results are merged in order.
+inline constexpr uint32_t kSegmentTokens = 4 * kPageTokens;
+inline constexpr uint32_t kMaxHeadDim = 256;
+inline constexpr uint32_t kMaxQueryTile = 6;
+
+// A KV head's *queries* are numbered token * group() + the query head's place in the group.
+struct AttentionCall {
+  const Attention& layer;
+  Rows projected;
+  KvWindow window;
+  Activations out;
+  float* queries = nullptr;  // [kv head][query][head_dim]
+  // [slot][kv head][query][partial_width()]: unnormalised values, the largest score and the sum of
+  // weights. Slot 0 has all segments merged so far, and the other slots one segment each.
+  float* partials = nullptr;
+
+  uint32_t group() const { return layer.shape.query_heads / layer.shape.kv_heads; }
+  uint32_t query_count() const { return projected.count * group(); }
+  uint32_t partial_width() const { return layer.shape.head_dim + 16; }
+  float* query(uint32_t kv_head, uint32_t index) const {
+    return queries + (size_t{kv_head} * query_count() + index) * layer.shape.head_dim;
+  }
+  float* partial(uint32_t slot, uint32_t kv_head, uint32_t index) const {
+    const size_t head = size_t{slot} * layer.shape.kv_heads + kv_head;
+    return partials + (head * query_count() + index) * partial_width();
+  }
+};
+
+struct Range {
+  uint32_t first = 0;
+  uint32_t count = 0;
+};
+
+struct DeltaNetCall {
+  const DeltaNet& layer;
+  Rows projected;
+  Slice state;
+  StateUpdate update = StateUpdate::advance;
+  float* convolved = nullptr;  // [head of q, k or v][token][kHeadDim]
+
+  float* head(uint32_t index, uint32_t token) const {
+    return convolved + (size_t{index} * projected.count + token) * DeltaNetShape::kHeadDim;
+  }
+};
+
+struct Kernels {
+  uint32_t lanes;
+
+  // Products.
+  void (*read_row)(const PackedPart& part, uint32_t row, float* out);
+  void (*normalize)(const Norm& norm, const float* x, const Activations& out, uint32_t token);
+  void (*multiply)(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+                   const Destination& to);
+  void (*multiply_gated)(const PackedPart& gate, const PackedPart& up, uint32_t strip,
+                         const Activations& in, uint32_t tile, const Activations& out);
+
+  // Attention, in this order. Segment segments.first + i goes through slot 1 + i.
+  void (*prepare_token)(const AttentionCall& call, uint32_t token);
+  void (*attend_segment)(const AttentionCall& call, uint32_t kv_head, Range queries,
+                         uint32_t segment, uint32_t slot);
+  void (*merge_segments)(const AttentionCall& call, uint32_t kv_head, uint32_t query,
+                         Range segments);
+
+  // Gated DeltaNet, in this order. With no `out`, only the state is computed.
+  void (*convolve)(const DeltaNetCall& call, uint32_t head);
+  void (*recur)(const DeltaNetCall& call, uint32_t value_head, const Activations* out);
+
+  // For measuring the machine. They return the bytes read and the operations done.
+  size_t (*probe_memory)(Slice memory);
+  size_t (*probe_arithmetic)();
+};
+
+// The set must be one of supported_instruction_sets().
+const Kernels& kernels_for(InstructionSet set);
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;  // on x86-64 only
+extern const Kernels kNeonKernels;  // on 64-bit Arm only
+
+}  // namespace tokspur::cpu

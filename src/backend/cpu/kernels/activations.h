@@ -1,0 +1,95 @@
+// Functions of one row of activations, and its way into a product.
+#pragma once
+
+#include "backend/cpu/kernels/vectors.h"
+
+namespace tokspur::cpu::TOKSPUR_ISA {
+
+// Adding this rounds a float below 2^22 to a whole number, which then stands in its low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+// e^x to a relative error of 3e-7. It is 0 below -87, stops growing at 88, and keeps NaN.
+TOKSPUR_INLINE Floats exponential(Floats x) {
+  const Floats bounded = smaller(splat(88), x);
+  // x = n ln 2 + r, with ln 2 in two parts of which the first multiplies exactly.
+  const Floats rounded = multiply_add(bounded, splat(0x1.715476p0F), splat(kRounder));
+  const Floats n = rounded - kRounder;
+  const Floats r =
+      multiply_add(n, splat(-0x1.7f7d1cp-20F), multiply_add(n, splat(-0x1.62e4p-1F), bounded));
+  Floats series = splat(1.0F / 720);
+  UNROLL for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = multiply_add(series, r, splat(term));
+  }
+  const auto power = bits_as<Floats>((bits_as<Words>(rounded) + 127) << 23);
+  return x < -87 ? Floats{} : series * power;
+}
+
+// value * sigmoid(gate)
+TOKSPUR_INLINE Floats gated(Floats value, Floats gate) { return value / (1 + exponential(-gate)); }
+
+TOKSPUR_INLINE Floats silu(Floats x) { return gated(x, x); }
+
+// `count` is a multiple of kCellColumns.
+inline float dot_product(const float* a, const float* b, size_t count) {
+  std::array<Floats, kCellVectors> sums{};
+  for (size_t i = 0; i < count; i += kCellColumns) {
+    UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
+      sums[v] = multiply_add(load(a + i + v * kLanes), load(b + i + v * kLanes), sums[v]);
+    }
+  }
+  UNROLL for (size_t v = 1; v < kCellVectors; ++v) sums[0] += sums[v];
+  return lane_sum(sums[0]);
+}
+
+inline float inverse_rms(const float* x, size_t count, float epsilon) {
+  return 1 / std::sqrt(dot_product(x, x, count) / static_cast<float>(count) + epsilon);
+}
+
+using CellValues = std::array<Floats, kCellVectors>;
+
+TOKSPUR_INLINE void quantize(const CellValues& values, CodedCell& out) {
+  // Compared as integers, NaN is the largest magnitude, and so reaches the scale and the output.
+  Ints magnitudes{};
+  UNROLL for (const Floats& vector : values) {
+    magnitudes = larger(magnitudes, bits_as<Ints>(vector) & 0x7fffffff);
+  }
+  const auto largest = bits_as<float>(lane_max(magnitudes));
+  const float to_code = largest > 0x1p-120F ? 127 / largest : 0;
+  std::array<Ints, kCellVectors> codes;
+  std::array<Floats, 2> sums{};
+  UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
+    const Floats rounded = values[v] * to_code + kRounder;
+    codes[v] = bits_as<Ints>(bits_as<Words>(rounded) - bits_as<uint32_t>(kRounder));
+    sums[2 * v / kCellVectors] += rounded - kRounder;
+  }
+  store_bytes(out.codes.data(), codes);
+  out.scale = largest * (1.0F / 127);
+  out.half_sums = {lane_sum(sums[0]), lane_sum(sums[1])};
+  out.sum = out.half_sums[0] + out.half_sums[1];
+}
+
+TOKSPUR_INLINE void store_cell(const CellValues& values, const Activations& out, uint32_t token,
+                               uint32_t cell) {
+  const size_t index = out.index(token, cell);
+  if (out.coded != nullptr) quantize(values, out.coded[index]);
+  if (out.floats != nullptr) {
+    UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
+      store(&out.floats[index][v * kLanes], values[v]);
+    }
+  }
+}
+
+inline void normalize(const Norm& norm, const float* x, const Activations& out, uint32_t token) {
+  const float factor = inverse_rms(x, size_t{out.cells} * kCellColumns, norm.epsilon);
+  const float* gain = norm.gain->all().as<float>();
+  for (uint32_t cell = 0; cell < out.cells; ++cell) {
+    CellValues values;
+    UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
+      const size_t i = size_t{cell} * kCellColumns + v * kLanes;
+      values[v] = load(x + i) * factor * load(gain + i);
+    }
+    store_cell(values, out, token, cell);
+  }
+}
+
+}  // namespace tokspur::cpu::TOKSPUR_ISA

@@ -1,0 +1,179 @@
+// Readers of the panels that packed_matrix.h describes: all that the kernels know of formats.
+//
+// A reader unpacks one piece of its panel at a time into registers, where every token uses it:
+//   advance(piece)                   unpacks the next piece, which has this place in its block
+//   add_products<n>(piece, x, sums)  adds the piece times each of n tokens' cells to their sums
+//   write_lane(lane, out)            writes one row's weights of the piece
+#pragma once
+
+#include "backend/cpu/kernels/vectors.h"
+
+namespace tokspur::cpu::TOKSPUR_ISA {
+
+// How far ahead of the reader memory is asked for: more than arrives during its latency.
+inline constexpr size_t kPrefetchBytes = 2048;
+
+template <size_t kBytes>
+TOKSPUR_INLINE void prefetch_ahead(const void* reading) {
+  UNROLL for (size_t line = 0; line < kBytes; line += 64) {
+    __builtin_prefetch(static_cast<const std::byte*>(reading) + kPrefetchBytes + line);
+  }
+}
+
+template <TensorType kType>
+TOKSPUR_INLINE Floats load_as(const void* from) {
+  if constexpr (kType == TensorType::f16) return load_f16(from);
+  if constexpr (kType == TensorType::bf16) return load_bf16(from);
+  return load(from);
+}
+
+// The inverse of pack_quads(), in every lane.
+template <uint32_t kBits>
+TOKSPUR_INLINE Words unpack_quad(const std::byte* cell, size_t quad) {
+  const auto* words = cell;
+  constexpr size_t kStep = sizeof(Words);
+  if constexpr (kBits == 8) return load<Words>(words + quad * kStep);
+  if constexpr (kBits == 6) {
+    words += quad / 4 * 3 * kStep;
+    if (quad % 4 < 3) return load<Words>(words + quad % 4 * kStep) & each_byte(0x3f);
+    return (load<Words>(words) >> 6 & each_byte(0x03)) |
+           (load<Words>(words + kStep) >> 4 & each_byte(0x0c)) |
+           (load<Words>(words + 2 * kStep) >> 2 & each_byte(0x30));
+  }
+  const Words nibbles = load<Words>(words + quad / 2 * kStep) >> (quad % 2 * 4) & each_byte(15);
+  if constexpr (kBits == 4) return nibbles;
+  const auto fifths = load<Words>(words + 4 * kStep);
+  return nibbles | ((quad < 4 ? fifths << (4 - quad) : fifths >> (quad - 4)) & each_byte(16));
+}
+
+template <size_t kFormat>
+class CodedPanel {
+  static constexpr CodeLayout kLayout = kCodeLayouts[kFormat];
+  static constexpr uint32_t kBits = kLayout.bits;
+  static constexpr bool kTwoLevels = kLayout.block != kLayout.group;
+  static constexpr size_t kGroups = divide_up(kCellColumns, kLayout.group);  // in a cell
+  static constexpr size_t kGroupQuads = kCellQuads / kGroups;
+  // What each code still lacks when dot() has taken it.
+  static constexpr float kShift = static_cast<float>(kDotZero<kBits>) - kLayout.zero;
+  static_assert(!kLayout.has_offsets || kGroups == 1);
+
+ public:
+  using Cell = CodedCell;
+  static constexpr uint32_t kPieceColumns = kCellColumns;
+  static constexpr uint32_t kBlockColumns = kLayout.block;
+
+  explicit CodedPanel(const std::byte* panel) : next_(panel) {}
+
+  static const Cell* cells_of(const Activations& in) { return in.coded; }
+
+  TOKSPUR_INLINE void advance(uint32_t piece) {
+    prefetch_ahead<(kBits + 1) * sizeof(Words)>(next_);
+    if (piece == 0) {
+      block_scale_ = load_as<kLayout.factor_type>(take(2));
+      if constexpr (kLayout.has_offsets) block_offset_ = load_as<kLayout.factor_type>(take(2));
+    }
+    UNROLL for (Floats& scale : scales_) {
+      scale = kTwoLevels ? block_scale_ * load_int8(take(1)) : block_scale_;
+    }
+    if constexpr (kLayout.has_offsets) {
+      offset_ = kTwoLevels ? block_offset_ * load_uint8(take(1)) : block_offset_;
+    }
+    codes_ = take(size_t{4} * kBits);
+    UNROLL for (size_t quad = 0; quad < kCellQuads; ++quad) {
+      operands_[quad] = dot_operand<kBits>(unpack_quad<kBits>(codes_, quad));
+    }
+  }
+
+  template <size_t kTokens>
+  TOKSPUR_INLINE void add_products(uint32_t /*piece*/, const Cell* x, Floats* sums) const {
+    std::array<Floats, kTokens> products;
+    UNROLL for (size_t group = 0; group < kGroups; ++group) {
+      const auto dots = dot<kBits, kGroupQuads, kTokens>(operands_.data(), x, group * kGroupQuads);
+      UNROLL for (size_t t = 0; t < kTokens; ++t) {
+        Floats codes = to_floats(dots[t]);
+        if constexpr (kShift != 0) {
+          codes = multiply_add(splat(kShift),
+                               splat(kGroups == 1 ? x[t].sum : x[t].half_sums[group]), codes);
+        }
+        products[t] =
+            group == 0 ? scales_[0] * codes : multiply_add(scales_[group], codes, products[t]);
+      }
+    }
+    UNROLL for (size_t t = 0; t < kTokens; ++t) {
+      if constexpr (kLayout.has_offsets) {
+        products[t] = multiply_add(offset_, splat(x[t].sum), products[t]);
+      }
+      sums[t] = multiply_add(products[t], splat(x[t].scale), sums[t]);
+    }
+  }
+
+  TOKSPUR_INLINE void write_lane(uint32_t lane, float* out) const {
+    for (size_t column = 0; column < kCellColumns; ++column) {
+      const uint32_t code = unpack_quad<kBits>(codes_, column / 4)[lane] >> (column % 4 * 8) & 255;
+      out[column] =
+          scales_[column / kLayout.group][lane] * (static_cast<float>(code) - kLayout.zero);
+      if constexpr (kLayout.has_offsets) out[column] += offset_[lane];
+    }
+  }
+
+ private:
+  TOKSPUR_INLINE const std::byte* take(size_t bytes_per_lane) {
+    const std::byte* taken = next_;
+    next_ += bytes_per_lane * kLanes;
+    return taken;
+  }
+
+  Floats block_scale_{};
+  Floats block_offset_{};
+  std::array<Floats, kGroups> scales_{};
+  Floats offset_{};
+  std::array<DotOperand<kBits>, kCellQuads> operands_{};
+  const std::byte* codes_ = nullptr;
+  const std::byte* next_;
+};
+
+template <size_t kFormat>
+class FloatPanel {
+  static constexpr TensorType kType = kFloatTypes[kFormat];
+  static constexpr size_t kColumnBytes = size_t{kLanes} * (kType == TensorType::f32 ? 4 : 2);
+
+ public:
+  using Cell = FloatCell;
+  static constexpr uint32_t kPieceColumns = 8;
+  static constexpr uint32_t kBlockColumns = kCellColumns;
+
+  explicit FloatPanel(const std::byte* panel) : next_(panel) {}
+
+  static const Cell* cells_of(const Activations& in) { return in.floats; }
+
+  TOKSPUR_INLINE void advance(uint32_t /*piece*/) {
+    prefetch_ahead<kPieceColumns * kColumnBytes>(next_);
+    UNROLL for (Floats& column : columns_) {
+      column = load_as<kType>(next_);
+      next_ += kColumnBytes;
+    }
+  }
+
+  // The piece is summed apart, so that a single token's pieces do not wait for each other.
+  template <size_t kTokens>
+  TOKSPUR_INLINE void add_products(uint32_t piece, const Cell* x, Floats* sums) const {
+    std::array<Floats, kTokens> products;
+    UNROLL for (size_t i = 0; i < kPieceColumns; ++i) {
+      UNROLL for (size_t t = 0; t < kTokens; ++t) {
+        const Floats value = splat(x[t][size_t{piece} * kPieceColumns + i]);
+        products[t] = i == 0 ? columns_[0] * value : multiply_add(columns_[i], value, products[t]);
+      }
+    }
+    UNROLL for (size_t t = 0; t < kTokens; ++t) sums[t] += products[t];
+  }
+
+  TOKSPUR_INLINE void write_lane(uint32_t lane, float* out) const {
+    for (size_t i = 0; i < kPieceColumns; ++i) out[i] = columns_[i][lane];
+  }
+
+ private:
+  std::array<Floats, kPieceColumns> columns_{};
+  const std::byte* next_;
+};
+
+}  // namespace tokspur::cpu::TOKSPUR_ISA

@@ -1,0 +1,73 @@
+// All the kernels, over these primitives, which the including file has defined:
+//
+//   multiply_add(a, b, c)                     a * b + c, fused where the processor can
+//   load_f16, load_bf16, load_int8, load_uint8  kLanes values, as Floats
+//   store_f16(to, floats)                     rounds to nearest
+//   store_bytes(to, ints)                     narrows a cell's codes
+//   dot_operand<bits>(quad)                   a DotOperand<bits>: the form in which dot() reads it
+//   dot<bits, quads, n>(operands, x, first)   for n tokens and each lane, the exact sum over those
+//                                             quads of (code - kDotZero<bits>) * activation
+#pragma once
+
+#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/delta_net.h"
+#include "backend/cpu/kernels/products.h"
+
+namespace tokspur::cpu::TOKSPUR_ISA {
+
+// Keeps the compiler from dropping the work that led to `result`, or from reusing what it read.
+template <class T>
+TOKSPUR_INLINE void keep(const T& result) {
+  asm volatile("" : : "r"(&result) : "memory");
+}
+
+inline size_t probe_memory(Slice memory) {
+  constexpr size_t kStep = 256;
+  Words all{};
+  for (size_t at = 0; at + kStep <= memory.bytes; at += kStep) {
+    prefetch_ahead<kStep>(memory.address + at);
+    UNROLL for (size_t i = 0; i < kStep; i += sizeof all) all |=
+        load<Words>(memory.address + at + i);
+  }
+  const Words result = all;
+  keep(result);
+  return memory.bytes / kStep * kStep;
+}
+
+// The bare integer products of 4-bit codes in registers with activations in the nearest cache.
+inline size_t probe_arithmetic() {
+  constexpr size_t kRounds = 2048;
+  std::array<CodedCell, kTileTokens> cells{};
+  keep(cells);
+  std::array<DotOperand<4>, kCellQuads> operands;
+  UNROLL for (size_t i = 0; i < kCellQuads; ++i) operands[i] =
+      dot_operand<4>(load<Words>(&cells[i]));
+  Words all{};
+  for (size_t round = 0; round < kRounds; ++round) {
+    keep(cells);
+    for (size_t t = 0; t < kTileTokens; t += kTokensAtOnce) {
+      UNROLL for (const Ints& sum :
+                  dot<4, kCellQuads, kTokensAtOnce>(operands.data(), &cells[t], 0)) {
+        all += bits_as<Words>(sum);
+      }
+    }
+  }
+  const Words result = all;
+  keep(result);
+  return 2 * kRounds * kTileTokens * kCellColumns * kLanes;
+}
+
+inline constexpr Kernels kTable = {.lanes = kLanes,
+                                   .read_row = read_row,
+                                   .normalize = normalize,
+                                   .multiply = multiply,
+                                   .multiply_gated = multiply_gated,
+                                   .prepare_token = prepare_token,
+                                   .attend_segment = attend_segment,
+                                   .merge_segments = merge_segments,
+                                   .convolve = convolve,
+                                   .recur = recur,
+                                   .probe_memory = probe_memory,
+                                   .probe_arithmetic = probe_arithmetic};
+
+}  // namespace tokspur::cpu::TOKSPUR_ISA

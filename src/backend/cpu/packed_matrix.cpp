@@ -1,0 +1,168 @@
+#include "backend/cpu/packed_matrix.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "base/numbers.h"
+#include "base/parallel.h"
+
+namespace tokspur::cpu {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using Quads = std::array<uint32_t, kCellQuads>;
+
+// Squeezes a cell's quads into the first `bits` words. unpack_quads() is the inverse.
+Quads pack_quads(const Quads& quads, uint32_t bits) {
+  if (bits == 8) return quads;
+  Quads words{};
+  if (bits == 6) {
+    // Every fourth quad is spread over the top two bits of the three before it.
+    for (size_t i = 0; i < 6; ++i) {
+      const uint32_t spread = quads[i / 3 * 4 + 3] >> (i % 3 * 2) & each_byte(3);
+      words[i] = quads[i / 3 * 4 + i % 3] | spread << 6;
+    }
+    return words;
+  }
+  // Two quads share a word as nibbles, and a fifth word collects the fifth bits.
+  for (size_t i = 0; i < kCellQuads; ++i) {
+    words[i / 2] |= (quads[i] & each_byte(15)) << (i % 2 * 4);
+    words[4] |= (quads[i] >> 4 & each_byte(1)) << i;
+  }
+  return words;
+}
+
+// Writes one row's values into a panel, where each is followed by those of the other lanes.
+class LaneWriter {
+ public:
+  LaneWriter(const PackedPart& part, uint32_t row, uint32_t lanes)
+      : next_(part.panels + row / lanes * part.panel_bytes), lane_(row % lanes), lanes_(lanes) {}
+
+  template <class T>
+  void put(T value) {
+    std::memcpy(next_ + lane_ * sizeof value, &value, sizeof value);
+    next_ += lanes_ * sizeof value;
+  }
+
+ private:
+  std::byte* next_;
+  size_t lane_;
+  size_t lanes_;
+};
+
+void pack_coded_row(const CodedRow& row, const CodeLayout& layout, LaneWriter out) {
+  const auto narrow = layout.factor_type == TensorType::f16 ? float_to_f16 : float_to_bf16;
+  const bool two_levels = layout.block != layout.group;
+  const uint8_t* codes = row.codes.data();
+  size_t group = 0;
+  for (size_t block = 0; block < row.codes.size() / layout.block; ++block) {
+    out.put(narrow(row.block_scales[block]));
+    if (layout.has_offsets) out.put(narrow(row.block_offsets[block]));
+    for (uint32_t column = 0; column < layout.block; column += kCellColumns) {
+      for (uint32_t done = 0; two_levels && done < kCellColumns; done += layout.group, ++group) {
+        out.put(row.group_scales[group]);
+        if (layout.has_offsets) out.put(row.group_offsets[group]);
+      }
+      Quads quads;
+      std::memcpy(quads.data(), codes, kCellColumns);
+      codes += kCellColumns;
+      const Quads words = pack_quads(quads, layout.bits);
+      for (uint32_t i = 0; i < layout.bits; ++i) out.put(words[i]);
+    }
+  }
+}
+
+template <class Bits>
+void pack_float_row(const Tensor& tensor, uint32_t row, LaneWriter out) {
+  const std::byte* values = tensor.data.data() + sizeof(Bits) * row * tensor.columns;
+  for (size_t column = 0; column < tensor.columns; ++column) {
+    Bits value = 0;
+    std::memcpy(&value, values + column * sizeof value, sizeof value);
+    out.put(value);
+  }
+}
+
+void pack_part(const Tensor& tensor, const PackedPart& part, uint32_t lanes) {
+  constexpr uint32_t kTaskRows = 128;
+  parallel_for(divide_up(part.rows, kTaskRows), [&](size_t task) {
+    CodedRow coded;
+    const auto first = static_cast<uint32_t>(task * kTaskRows);
+    for (uint32_t row = first; row < std::min(first + kTaskRows, part.rows); ++row) {
+      const LaneWriter out(part, row, lanes);
+      if (part.quantized) {
+        unpack_row(tensor, row, coded);
+        pack_coded_row(coded, kCodeLayouts[part.format], out);
+      } else if (tensor.type == TensorType::f32) {
+        pack_float_row<uint32_t>(tensor, row, out);
+      } else {
+        pack_float_row<uint16_t>(tensor, row, out);
+      }
+    }
+  });
+}
+
+size_t coded_row_bytes(const CodeLayout& layout, size_t columns) {
+  const size_t groups = layout.block == layout.group ? 0 : columns / layout.group;
+  const size_t scale_bytes = columns / layout.block * sizeof(uint16_t) + groups;
+  return columns * layout.bits / 8 + scale_bytes * (layout.has_offsets ? 2 : 1);
+}
+
+template <class Formats>
+uint32_t format_index(const Formats& formats, const typename Formats::value_type& format,
+                      const Tensor& tensor) {
+  const auto found = std::find(formats.begin(), formats.end(), format);
+  if (found == formats.end()) {
+    throw Error(formatted("{}: the CPU has no kernel for this kind of {}", tensor.name,
+                          name_of(tensor.type)));
+  }
+  return static_cast<uint32_t>(found - formats.begin());
+}
+
+PackedPart plan_part(const Tensor& tensor, uint32_t lanes) {
+  PackedPart part{.quantized = is_quantized(tensor.type),
+                  .rows = tensor.rows,
+                  .cells = tensor.columns / kCellColumns};
+  if (part.quantized) {
+    part.format = format_index(kCodeLayouts, code_layout(tensor), tensor);
+    part.panel_bytes = lanes * coded_row_bytes(kCodeLayouts[part.format], tensor.columns);
+  } else {
+    part.format = format_index(kFloatTypes, tensor.type, tensor);
+    part.panel_bytes = size_t{lanes} * tensor.columns * (tensor.type == TensorType::f32 ? 4 : 2);
+  }
+  return part;
+}
+
+}  // namespace
+
+std::unique_ptr<Matrix> PackedMatrix::pack(Backend& backend, std::span<const Tensor> tensors,
+                                           uint32_t rows, uint32_t lanes) {
+  TOKSPUR_ASSERT(!tensors.empty());
+  std::vector<PackedPart> parts;
+  std::vector<size_t> starts;
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors) {
+    TOKSPUR_ASSERT(tensor.columns == tensors[0].columns && tensor.columns % kCellColumns == 0);
+    parts.push_back(plan_part(tensor, lanes));
+    starts.push_back(round_up(bytes, 64));
+    bytes = starts.back() + divide_up(tensor.rows, lanes) * parts.back().panel_bytes;
+  }
+  std::unique_ptr<Buffer> buffer = backend.allocate(bytes, Use::weights);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i].panels = buffer->all().address + starts[i];
+    pack_part(tensors[i], parts[i], lanes);
+  }
+  return std::make_unique<PackedMatrix>(rows, std::move(parts), std::move(buffer));
+}
+
+PackedMatrix::PackedMatrix(uint32_t rows, std::vector<PackedPart> parts,
+                           std::unique_ptr<Buffer> buffer)
+    : Matrix(rows, parts[0].cells * kCellColumns, buffer->all().bytes),
+      parts_(std::move(parts)),
+      buffer_(std::move(buffer)) {}
+
+}  // namespace tokspur::cpu

@@ -1,0 +1,1 @@
+tokspur_test(cpu tokspur_operator_suite tokspur_cpu)

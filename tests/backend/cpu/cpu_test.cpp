@@ -1,0 +1,211 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/reference/reference_backend.h"
+#include "base/error.h"
+#include "support/operator_suite.h"
+#include "support/operator_trials.h"
+
+namespace tokspur {
+namespace {
+
+// Rounding 32 activations to 8 bits leaves an error of 1 / (127 sqrt(12)) of the largest, which is
+// 0.55% of the root mean square of bell-shaped values. The worst of 10^5 outputs is five deviations
+// out, in a row of weights up to twice the usual size. A feed-forward takes three such errors, the
+// last on spiky values. CpuKernels, below, shows that there is no error besides this rounding.
+constexpr Tolerances kTolerances = {
+    .project = 0.055, .attend = 0.055, .delta_net = 0.055, .feed_forward = 0.14};
+
+#ifdef TOKSPUR_EMULATED
+constexpr bool kEmulated = true;
+#else
+constexpr bool kEmulated = false;
+#endif
+
+BackendFactory factory(InstructionSet set, unsigned threads) {
+  return [=](Ledger& ledger) { return make_cpu_backend(ledger, {threads, set}); };
+}
+
+// Every instruction set compiles the same loops, so only the fastest takes the long suite.
+std::vector<BackendUnderTest> subjects() {
+  std::vector<BackendUnderTest> all;
+  for (const InstructionSet set : supported_instruction_sets()) {
+    all.push_back({.name = std::string(name_of(set)),
+                   .make = factory(set, 2),
+                   .prefill = kTolerances,
+                   .decode = kTolerances,
+                   .size = all.empty() && !kEmulated ? SuiteSize::full : SuiteSize::small,
+                   .twins = {factory(set, 1), factory(set, 5)}});
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, OperatorSuite, testing::ValuesIn(subjects()),
+                         testing::PrintToStringParamName());
+
+// The largest difference, as a share of the root mean square of `want`.
+double worst_error(const std::vector<float>& got, const std::vector<float>& want) {
+  double squares = 0;
+  double worst = 0;
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (!std::isfinite(got.at(i))) return INFINITY;
+    squares += double{want[i]} * want[i];
+    worst = std::max<double>(worst, std::abs(got[i] - want[i]));
+  }
+  return worst / std::sqrt(squares / static_cast<double>(want.size()));
+}
+
+std::vector<float> product(Backend& backend, const Tensor& weights, const std::vector<float>& x) {
+  const auto rows = static_cast<uint32_t>(x.size() / weights.columns);
+  const Projection projection{{uploaded(backend, std::vector<float>(weights.columns, 1)), 1e-6F},
+                              backend.load_matrix({&weights, 1})};
+  const std::unique_ptr<Buffer> in = uploaded(backend, x);
+  const std::unique_ptr<Buffer> out =
+      backend.allocate(sizeof(float) * rows * weights.rows, Use::scratch);
+  backend.project(projection, {in->all().as<float>(), rows, weights.columns},
+                  {out->all().as<float>(), rows, weights.rows}, Phase::prefill);
+  return downloaded(backend, out->all());
+}
+
+// The suite's tolerances must allow for 8-bit activations. These cases avoid that rounding, and so
+// see faults a thousand times smaller.
+class CpuKernels : public OperatorSuite {
+ protected:
+  double product_error(const Tensor& weights, const std::vector<float>& x) {
+    return worst_error(product(*backend_, weights, x), product(*reference_, weights, x));
+  }
+
+  template <class SomeTrial, class... Arguments>
+  double trial_error(const Arguments&... arguments) {
+    const auto added = [&](Backend& backend) {
+      SomeTrial trial(backend, arguments...);
+      std::vector<float> output = trial.run(Phase::prefill, {trial.rows()}, trial.rows()).output;
+      const std::vector<float> addend = trial.addend();
+      for (size_t i = 0; i < output.size(); ++i) output[i] -= addend[i];
+      return output;
+    };
+    return worst_error(added(*backend_), added(*reference_));
+  }
+
+  std::unique_ptr<Backend> reference_ = make_reference_backend(ledger_);
+  Random random_{7};
+};
+
+TEST_P(CpuKernels, ProductsOfWholeCodesAreExact) {
+  // Every 32 values are codes up to 127 times a step of their own, from 1 to 4096.
+  std::vector<float> x;
+  for (int cell = 0; cell < 37 * 512 / 32; ++cell) {
+    const auto step = static_cast<float>(1 + random_.below(4096));
+    const uint32_t largest = random_.below(32);
+    for (uint32_t i = 0; i < 32; ++i) {
+      x.push_back(step * (i == largest ? -127 : static_cast<float>(random_.below(255)) - 127));
+    }
+  }
+  for (const TensorKind kind : all_tensor_kinds()) {
+    EXPECT_LT(product_error(random_tensor(random_, kind, 43, 512).tensor, x), 1e-5) << kind.name();
+  }
+}
+
+TEST_P(CpuKernels, ProductsErrOnlyByRoundingEachCellToItsOwnStep) {
+  constexpr uint32_t kRows = 8;
+  constexpr uint32_t kColumns = 256;
+  std::vector<float> x = random_.normals(size_t{1000} * kColumns, 1);
+  for (size_t i = 70; i < x.size(); i += kColumns) x[i] = 30;  // an outlier channel
+  const OwnedTensor weights = random_tensor(random_, {TensorType::q5_k}, kRows, kColumns);
+  const std::vector<float> got = product(*backend_, weights.tensor, x);
+  const std::vector<float> want = product(*reference_, weights.tensor, x);
+
+  double squared_deviations = 0;
+  std::vector<float> row(kColumns);
+  for (size_t i = 0; i < got.size(); ++i) {
+    dequantize_row(weights.tensor, i % kRows, row);
+    const float* token = &x[i / kRows * kColumns];
+    const double mean_square = std::inner_product(token, token + kColumns, token, 0.0) / kColumns;
+    double variance = 0;
+    for (size_t cell = 0; cell < kColumns; cell += 32) {
+      const auto [low, high] = std::minmax_element(token + cell, token + cell + 32);
+      const double step = std::max(-*low, *high) / 127;
+      const float* part = &row[cell];
+      variance += std::inner_product(part, part + 32, part, 0.0) * step * step / 12 / mean_square;
+    }
+    squared_deviations += std::pow(got[i] - want[i], 2) / variance;
+  }
+  EXPECT_NEAR(squared_deviations / static_cast<double>(got.size()), 1, 0.1);
+}
+
+TEST_P(CpuKernels, AFeedForwardOfFloatsIsExactToFloatRounding) {
+  const OwnedTensor gate = random_tensor(random_, {TensorType::bf16}, 96, 64);
+  const OwnedTensor up = random_tensor(random_, {TensorType::f16}, 96, 64);
+  const OwnedTensor down = random_tensor(random_, {TensorType::f32}, 64, 96);
+  const std::vector<float> x = random_.normals(size_t{7} * 64, 1);
+  // The larger gain takes the exponential beyond both ends of its range.
+  for (const float gain : {2.0F, 100.0F}) {
+    const auto output = [&](Backend& backend) {
+      const FeedForward layer{{uploaded(backend, std::vector<float>(64, gain)), 1e-6F},
+                              backend.load_gate_up(gate.tensor, up.tensor),
+                              backend.load_matrix({&down.tensor, 1})};
+      const std::unique_ptr<Buffer> rows = uploaded(backend, x);
+      backend.feed_forward(layer, {rows->all().as<float>(), 7, 64}, Phase::prefill);
+      return downloaded(backend, rows->all());
+    };
+    EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 1e-5) << gain;
+  }
+}
+
+TEST_P(CpuKernels, ExtremeCodesDoNotSaturate) {
+  std::vector<float> x(size_t{5} * 512, 1);
+  std::fill_n(x.begin() + 512, 1024, -1);
+  for (const TensorKind kind : all_tensor_kinds()) {
+    if (!is_quantized(kind.type)) continue;
+    const OwnedTensor weights = random_tensor(random_, kind, 16, 512, Codes::extreme);
+    EXPECT_LT(product_error(weights.tensor, x), 1e-5) << kind.name();
+  }
+}
+
+TEST_P(CpuKernels, RowsOfZerosGiveZerosAndNanIsNotHidden) {
+  const OwnedTensor weights = random_tensor(random_, {TensorType::q4_k}, 9, 256);
+  std::vector<float> x(512);
+  x[300] = NAN;
+  const std::vector<float> out = product(*backend_, weights.tensor, x);
+  for (size_t i = 0; i < 9; ++i) {
+    EXPECT_EQ(out[i], 0);
+    EXPECT_TRUE(std::isnan(out[9 + i]));
+  }
+}
+
+TEST_P(CpuKernels, AttentionIsAsExactAsItsSixteenBitPages) {
+  // The rows cross from one segment into the next.
+  const AttentionCase spec = {{3, 1, 128, 40, RotaryPairs::halves, true}, true, 505, {}};
+  EXPECT_LT(trial_error<AttentionTrial>(spec, 32U, 13U), 3e-3);
+}
+
+TEST_P(CpuKernels, TheRecurrenceIsExactToFloatRounding) {
+  const DeltaNetShape shape = {2, 4, HeadOrder::tiled};
+  EXPECT_LT(trial_error<DeltaNetTrial>(shape, TensorKind{}, 32U, 35U), 2e-5);
+}
+
+TEST_P(CpuKernels, PackedWeightsAreHardlyLargerThanInTheFile) {
+  for (const TensorKind kind : all_tensor_kinds()) {
+    const OwnedTensor weights = random_tensor(random_, kind, 32, 512);
+    const Tensor& tensor = weights.tensor;
+    const size_t stored = tensor.data.size() + 2 * tensor.affine.scales.size();
+    EXPECT_LE(backend_->load_matrix({&tensor, 1})->bytes(), stored * 103 / 100) << kind.name();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuKernels, testing::ValuesIn(subjects()),
+                         testing::PrintToStringParamName());
+
+TEST(CpuBackend, RefusesAnInstructionSetThatTheProcessorLacks) {
+  const bool arm = supported_instruction_sets().front() == InstructionSet::neon;
+  Ledger ledger;
+  EXPECT_THROW(make_cpu_backend(ledger, {1, arm ? InstructionSet::avx2 : InstructionSet::neon}),
+               Error);
+}
+
+}  // namespace
+}  // namespace tokspur
