@@ -255,8 +255,9 @@ Expression ExpressionParser::number() {
   if (lexeme.type == Lexeme::Type::floating) {
     return constant(Value::floating(std::strtod(text.c_str(), nullptr)));
   }
-  const int base =
-      text.starts_with("0x") ? 16 : (text.starts_with("0o") ? 8 : (text.starts_with("0b") ? 2 : 10));
+  const int base = text.starts_with("0x")
+                       ? 16
+                       : (text.starts_with("0o") ? 8 : (text.starts_with("0b") ? 2 : 10));
   const char* end = text.data() + text.size();
   int64_t whole = 0;
   const auto read = std::from_chars(text.data() + (base == 10 ? 0 : 2), end, whole, base);

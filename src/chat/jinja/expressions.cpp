@@ -46,7 +46,7 @@ Value Evaluator::evaluate(const Expression& expression, Scope& scope) {
 Value Evaluator::look_up(const Expression& variable, const Scope& scope) const {
   if (const Value* local = scope.find(variable.name)) return *local;
   if (const Value* given = variables_.find(variable.name)) return *given;
-  if (const Builtin* global = find_global(variable.name)) return Value::function(*global);
+  if (const Builtin* global = find_global(variable.name)) return Value::function(*global, {});
   return Value::undefined(variable.name.c_str());
 }
 
@@ -55,8 +55,8 @@ Value Evaluator::evaluate_collection(const Expression& expression, Scope& scope)
   for (const Expression& operand : expression.operands) items.push_back(evaluate(operand, scope));
   line_ = expression.line;
   if (expression.type != Expression::Type::dict) {
-    return Value::sequence(std::move(items),
-                           expression.type == Expression::Type::list ? Flavor::list : Flavor::tuple);
+    return Value::sequence(
+        std::move(items), expression.type == Expression::Type::list ? Flavor::list : Flavor::tuple);
   }
   Mapping entries;
   for (size_t i = 0; i < items.size(); i += 2) entries.set(items[i], items[i + 1]);
@@ -70,7 +70,8 @@ Value Evaluator::evaluate_access(const Expression& expression, Scope& scope) {
     keys[i - 1] = evaluate(expression.operands[i], scope);
   }
   line_ = expression.line;
-  if (expression.type == Expression::Type::slice) return slice_of(object, keys[0], keys[1], keys[2]);
+  if (expression.type == Expression::Type::slice)
+    return slice_of(object, keys[0], keys[1], keys[2]);
   if (expression.type == Expression::Type::item) return item_of(object, keys[0]);
   return object.is(Kind::loop) ? object.object<Loop>().attribute(object, expression.name)
                                : attribute_of(object, expression.name);

@@ -146,7 +146,8 @@ Value filter_round(const Value& self, const Parameters& given) {
   const double scale = std::pow(10.0, static_cast<double>(places));
   const double scaled = self.number() * scale;
   // Python goes through an integer, which has no negative zero.
-  return Value::floating(((method == "ceil" ? std::ceil(scaled) : std::floor(scaled)) + 0.0) / scale);
+  return Value::floating(((method == "ceil" ? std::ceil(scaled) : std::floor(scaled)) + 0.0) /
+                         scale);
 }
 
 constexpr Builtin kFilters[] = {

@@ -39,7 +39,8 @@ Value string_strip(const Value& self, const Parameters& given) {
 
 template <Side From>
 Value string_split(const Value& self, const Parameters& given) {
-  return list_of_strings(split_text(self.text(), given.view_if_set(0), given.whole_or(1, -1), From));
+  return list_of_strings(
+      split_text(self.text(), given.view_if_set(0), given.whole_or(1, -1), From));
 }
 
 Value string_splitlines(const Value& self, const Parameters& given) {
@@ -79,7 +80,8 @@ template <Side At>
 Value string_remove_affix(const Value& self, const Parameters& given) {
   if (!has_affix(self.view(), given[0].view(), At)) return self;
   const size_t size = given[0].text().size();
-  return substring(self, self.view().substr(At == Side::left ? size : 0, self.text().size() - size));
+  return substring(self,
+                   self.view().substr(At == Side::left ? size : 0, self.text().size() - size));
 }
 
 template <Side From>

@@ -203,7 +203,8 @@ Value slice_of(const Value& object, const Value& start, const Value& stop, const
     fail("cannot slice " + object.description());
   }
   const auto length = static_cast<int64_t>(length_of(object));
-  const int64_t stride = step.is(Kind::none) ? 1 : std::clamp(step.whole(), -length - 1, length + 1);
+  const int64_t stride =
+      step.is(Kind::none) ? 1 : std::clamp(step.whole(), -length - 1, length + 1);
   if (stride == 0) fail("the step of a slice is zero");
   const int64_t lowest = stride < 0 ? -1 : 0;
   const int64_t highest = lowest + length;
@@ -225,7 +226,8 @@ Value slice_of(const Value& object, const Value& start, const Value& stop, const
   for (int64_t i = first; stride < 0 ? i > end : i < end; i += stride) {
     chosen.push_back(all[static_cast<size_t>(i)]);
   }
-  if (object.is(Kind::sequence)) return Value::sequence(std::move(chosen), object.sequence().flavor);
+  if (object.is(Kind::sequence))
+    return Value::sequence(std::move(chosen), object.sequence().flavor);
   Text text;
   for (const Value& character : chosen) text.append(character.text());
   return Value::string(std::move(text));

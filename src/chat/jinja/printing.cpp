@@ -221,7 +221,8 @@ Text percent_formatted(const Text& pattern, const Value& arguments) {
     out.append(pattern, done, at + size_t{doubled});
     if (!doubled) {
       const Value* value = nullptr;
-      if (const size_t close = rest.starts_with('(') ? rest.find(')') : kNotFound; close != kNotFound) {
+      if (const size_t close = rest.starts_with('(') ? rest.find(')') : kNotFound;
+          close != kNotFound) {
         value = arguments.mapping().find(rest.substr(1, close - 1));
         rest.remove_prefix(close + 1);
       } else if (used < values.size()) {

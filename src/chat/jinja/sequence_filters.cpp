@@ -87,7 +87,8 @@ Value filter_last(const Value& self, const Parameters&) {
 }
 
 Value filter_reverse(const Value& self, const Parameters&) {
-  if (self.is(Kind::string)) return slice_of(self, Value::none(), Value::none(), Value::integer(-1));
+  if (self.is(Kind::string))
+    return slice_of(self, Value::none(), Value::none(), Value::integer(-1));
   Values items = items_of(self);
   std::reverse(items.begin(), items.end());
   const bool generator = self.is(Kind::sequence) && self.sequence().flavor == Flavor::generator;
@@ -131,7 +132,8 @@ Value filter_dictsort(const Value& self, const Parameters& given) {
   const std::string_view by = given.view_if_set(1).value_or("key");
   if (by != "key" && by != "value") fail("dictsort() sorts by key or by value");
   Values keys;
-  for (const auto& [key, value] : self.mapping().entries()) keys.push_back(by == "key" ? key : value);
+  for (const auto& [key, value] : self.mapping().entries())
+    keys.push_back(by == "key" ? key : value);
   return sorted_by(pairs_of(self.mapping()), comparison_keys(std::move(keys), given.flag(0)),
                    given.flag(2));
 }

@@ -98,7 +98,8 @@ Evaluator::Flow Evaluator::run_loop(const Statement& statement, Scope& scope, Te
 Evaluator::Flow Evaluator::run_captured(const Statement& statement, Scope& scope, Text& out) {
   Scope inner(&scope);
   Text captured;
-  if (const Flow flow = run(statement.bodies[0], inner, captured); flow != Flow::onward) return flow;
+  if (const Flow flow = run(statement.bodies[0], inner, captured); flow != Flow::onward)
+    return flow;
   captured_ = Value::string(std::move(captured));
   Value value = evaluate(statement.expressions.back(), inner);
   if (statement.type == Statement::Type::assign_block) {
@@ -143,7 +144,8 @@ Value Evaluator::make_macro(const Statement& definition, Scope& scope) {
 Value Evaluator::call_macro(const Macro& macro, const Arguments& arguments) {
   const MacroSignature& signature = macro.definition->signature;
   const auto home = macro.scope.lock();
-  if (!home) fail(formatted("calling '{}' after its block has ended is not supported", signature.name));
+  if (!home)
+    fail(formatted("calling '{}' after its block has ended is not supported", signature.name));
   Scope inner(*home);
 
   const Values& positional = arguments.positional;

@@ -16,23 +16,23 @@ struct Expression {
   enum class Type : uint8_t {
     constant,
     variable,
-    captured,     // the output of the block that is being set or filtered
-    list,         // items
-    tuple,        // items
-    dict,         // key, value, key, value, ...
-    attribute,    // object
-    item,         // object, key
-    slice,        // object, start, stop, step
-    call,         // callee, arguments
-    filter,       // subject, arguments
-    test,         // subject, arguments
-    logical_not,  // subject
-    logical_and,  // left, right
-    logical_or,   // left, right
-    conditional,  // value, condition, value otherwise
-    signed_value, // subject; `operators` holds the sign
-    arithmetic,   // two or more, with one of `operators` between each two, from left to right
-    comparison,   // the same, as in a < b < c
+    captured,      // the output of the block that is being set or filtered
+    list,          // items
+    tuple,         // items
+    dict,          // key, value, key, value, ...
+    attribute,     // object
+    item,          // object, key
+    slice,         // object, start, stop, step
+    call,          // callee, arguments
+    filter,        // subject, arguments
+    test,          // subject, arguments
+    logical_not,   // subject
+    logical_and,   // left, right
+    logical_or,    // left, right
+    conditional,   // value, condition, value otherwise
+    signed_value,  // subject; `operators` holds the sign
+    arithmetic,    // two or more, with one of `operators` between each two, from left to right
+    comparison,    // the same, as in a < b < c
   };
 
   Type type = Type::constant;
@@ -64,9 +64,9 @@ struct MacroSignature {
 struct Statement {
   // The comments name the expressions.
   enum class Type : uint8_t {
-    output,        // value
-    choice,        // one condition for each body; a further body is the `else`
-    loop,          // target, items, perhaps a condition; a second body is the `else`
+    output,  // value
+    choice,  // one condition for each body; a further body is the `else`
+    loop,    // target, items, perhaps a condition; a second body is the `else`
     leave_loop,
     next_iteration,
     assign,        // target, value
@@ -74,7 +74,7 @@ struct Statement {
     filter_block,  // a value made from the captured body
     scope,         // target, value, target, value, ...
     macro,
-    call_block,    // the call; the body is a macro that it gets as `caller`
+    call_block,  // the call; the body is a macro that it gets as `caller`
   };
 
   Type type = Type::output;

@@ -67,7 +67,8 @@ void Text::mark_opening(size_t offset, Label label) {
   const auto next = first_span_past(spans_, offset);
   if (offset == size() || (next != spans_.end() && next->begin <= offset)) return;
   const auto begin = static_cast<uint32_t>(offset);
-  spans_.insert(next, {begin, begin + decode_utf8(bytes_, offset).size, label, Span::Kind::opening});
+  spans_.insert(next,
+                {begin, begin + decode_utf8(bytes_, offset).size, label, Span::Kind::opening});
 }
 
 void Text::add_span(size_t begin, size_t end, const Span& like) {

@@ -5,8 +5,8 @@
 
 #include "base/format.h"
 #include "chat/jinja/bounds.h"
-#include "text/utf8.h"
 #include "chat/jinja/python_strings.h"
+#include "text/utf8.h"
 
 namespace tokspur::jinja {
 namespace {

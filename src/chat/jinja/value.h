@@ -71,7 +71,7 @@ class Value {
   static Value sequence(Values items, Flavor flavor = Flavor::list);
   static Value mapping(Mapping entries);
   static Value name_space(Mapping& entries);
-  static Value function(const Builtin& builtin, const Value& receiver = {});
+  static Value function(const Builtin& builtin, const Value& receiver);
   // A macro or a loop, whose types only the evaluator knows.
   static Value opaque(Kind kind, std::shared_ptr<void> object);
 
