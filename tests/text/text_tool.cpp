@@ -1,7 +1,7 @@
 // Lets Python compare src/text with its oracles, and time it.
 //
 //   text_tool encode FOLDER | encode-gguf FILE | decode FOLDER | time FOLDER
-//   text_tool split RULE | nfc VERSION | classes
+//   text_tool split RULE | nfc VERSION | classes | repair
 //
 // Standard input and output are records: a 32-bit size, then that many bytes. Each input record
 // gets one output record. Token ids and piece sizes are arrays of 32-bit integers.
@@ -110,6 +110,7 @@ Job job_named(const std::string& name, const std::string& argument) {
   if (name == "time") return timer(argument);
   if (name == "split") return splitter(argument);
   if (name == "classes") return classes_of;
+  if (name == "repair") return to_valid_utf8;
   if (name == "decode") {
     return [tokenizer = Tokenizer::from_folder(argument)](std::string_view ids) {
       return to_valid_utf8(tokenizer.decode(unpacked(ids)));
