@@ -29,6 +29,7 @@ struct HubSettings {
   std::string ca_folder;     // likewise
   int attempts = 6;          // in a row that bring no bytes, before giving up
   int first_pause_ms = 500;  // between attempts; it doubles each time
+  int stall_seconds = 60;    // without a byte, before an attempt fails; HF_HUB_DOWNLOAD_TIMEOUT
 };
 
 struct DownloadProgress {
@@ -53,7 +54,8 @@ struct HubListener {
 std::filesystem::path resolve_model(const std::string& model, const HubSettings& settings,
                                     const HubListener& listener = {});
 
-// The same, but asks the hub for the newest revision even if the cache has the model.
+// The same, but asks the hub for the newest revision even if the cache has the model, and replaces
+// cached files that fail their checksums.
 std::filesystem::path pull_model(const std::string& model, const HubSettings& settings,
                                  const HubListener& listener = {});
 

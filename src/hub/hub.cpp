@@ -1,0 +1,195 @@
+#include "hub/hub.h"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/format.h"
+#include "hub/cache.h"
+#include "hub/remote.h"
+#include "hub/selection.h"
+#include "hub/settings.h"
+
+namespace tokspur {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class CacheUse : uint8_t { trust, refresh };
+
+class ModelFetch {
+ public:
+  ModelFetch(HubName name, const HubSettings& settings, HubListener listener)
+      : name_(std::move(name)),
+        settings_(settings),
+        listener_(std::move(listener)),
+        cache_(settings.cache, name_.repository) {
+    if (!listener_.progress) listener_.progress = [](const DownloadProgress&) {};
+    if (!listener_.notice) listener_.notice = [](const std::string&) {};
+  }
+
+  fs::path run(CacheUse use) {
+    if (use == CacheUse::trust || settings_.offline) {
+      const std::string commit = cache_.main_commit();
+      if (const auto path = cached(commit, cache_.listing(commit).value_or(Listing{})))
+        return *path;
+    }
+    const std::optional<fs::path> fallback = any_cached();
+    if (settings_.offline) {
+      if (fallback) return *fallback;
+      throw HubError(formatted("{}{}{} is not in {}, and HF_HUB_OFFLINE forbids downloading it",
+                               name_.repository, name_.quant.empty() ? "" : ":", name_.quant,
+                               settings_.cache.string()));
+    }
+    RemoteRepository remote(name_.repository, settings_, listener_);
+    const bool may_fall_back = fallback && use == CacheUse::trust;
+    std::string commit;
+    try {
+      commit = remote.newest_commit(may_fall_back ? 1 : settings_.attempts);
+    } catch (const HubError& error) {
+      if (!may_fall_back) throw;
+      listener_.notice(formatted("{}. Using the copy in the cache", error.what()));
+      return *fallback;
+    }
+    return fetch(remote, commit, use);
+  }
+
+ private:
+  fs::path path_of(const std::string& commit, const Selection& selection) const {
+    return selection.gguf.empty() ? cache_.snapshot(commit)
+                                  : cache_.snapshot(commit) / selection.gguf;
+  }
+
+  // The model, if the snapshot has all the files of the listing that it needs.
+  std::optional<fs::path> cached(const std::string& commit, const Listing& listing) const {
+    try {
+      const Selection selection = select_files(name_, listing);
+      for (const RepositoryFile& file : selection.files) {
+        if (!has_right_size(cache_.snapshot(commit) / file.path, file)) return std::nullopt;
+      }
+      return path_of(commit, selection);
+    } catch (const HubError&) {
+      return std::nullopt;  // a later commit may have it
+    }
+  }
+
+  // For when the hub cannot be asked: an older commit will do, or a quantisation other than the
+  // default, or a snapshot whose client kept no listing.
+  std::optional<fs::path> any_cached() const {
+    for (const std::string& commit : cache_.commits()) {
+      if (auto path = cached(commit, cache_.files_present(commit))) return path;
+    }
+    return std::nullopt;
+  }
+
+  fs::path fetch(RemoteRepository& remote, const std::string& commit, CacheUse use) {
+    const Listing listing = remote.listing(commit);
+    const Selection selection = select_files(name_, listing);
+    if (name_.quant.empty() && !selection.gguf.empty()) {
+      listener_.notice(
+          formatted("Chose {}; write {}:QUANT for another", selection.gguf, name_.repository));
+    }
+    if (use == CacheUse::refresh) discard_damaged(commit, selection.files);
+    Listing unlinked = selection.files;
+    std::erase_if(unlinked, [&](const RepositoryFile& file) {
+      return has_right_size(cache_.snapshot(commit) / file.path, file);
+    });
+    Listing missing = unlinked;
+    std::erase_if(missing,
+                  [&](const auto& file) { return has_right_size(cache_.blob(file), file); });
+    if (!missing.empty()) download(remote, commit, missing);
+    // Linking comes last, so that no client finds half a model.
+    for (const RepositoryFile& file : unlinked) cache_.link(commit, file);
+    cache_.record_main(commit, listing);
+    return path_of(commit, selection);
+  }
+
+  void discard_damaged(const std::string& commit, const Listing& files) const {
+    for (const RepositoryFile& file : files) {
+      const fs::path link = cache_.snapshot(commit) / file.path;
+      const fs::path path = fs::exists(link) ? link : cache_.blob(file);
+      if (!fs::exists(path) || has_right_checksum(path, file)) continue;
+      listener_.notice(formatted("The cached {} is damaged; replacing it", file.path));
+      fs::remove(link);
+      if (fs::exists(cache_.blob(file)) && !has_right_checksum(cache_.blob(file), file)) {
+        fs::remove(cache_.blob(file));
+      }
+    }
+  }
+
+  void download(RemoteRepository& remote, const std::string& commit, const Listing& files) const {
+    const auto kept_bytes = [&](const RepositoryFile& file) {
+      return std::min(bytes_on_disk(cache_.partial_blob(file)), file.size);
+    };
+    DownloadProgress progress;
+    std::vector<uint64_t> kept;
+    for (const RepositoryFile& file : files) {
+      progress.bytes_total += file.size;
+      progress.bytes_done += kept.emplace_back(kept_bytes(file));
+    }
+    cache_.make_room(progress.bytes_total - progress.bytes_done);
+
+    for (size_t i = 0; i < files.size(); ++i) {
+      const RepositoryFile& file = files[i];
+      const uint64_t other_files = progress.bytes_done - kept[i];
+      const auto report = [&](uint64_t bytes) {
+        progress.file = file.path;
+        progress.bytes_done = other_files + bytes;
+        listener_.progress(progress);
+      };
+      const auto lock = cache_.lock(file, [&] {
+        listener_.notice("Waiting for another process that is downloading " + file.path);
+      });
+      if (!has_right_size(cache_.blob(file), file)) {
+        PartialFile partial(cache_.partial_blob(file), file);
+        std::chrono::steady_clock::time_point next_report;
+        remote.download(commit, file, partial, [&] {
+          const auto now = std::chrono::steady_clock::now();
+          if (now < next_report || partial.size() == file.size) return;
+          next_report = now + std::chrono::milliseconds(100);
+          report(partial.size());
+        });
+        partial.move_to(cache_.blob(file));
+      }
+      report(file.size);
+    }
+  }
+
+  HubName name_;
+  const HubSettings& settings_;
+  HubListener listener_;
+  RepositoryCache cache_;
+};
+
+fs::path locate_model(const std::string& model, const HubSettings& settings,
+                      const HubListener& listener, CacheUse use) {
+  fs::path local = with_home_expanded(model);
+  std::error_code unreachable;
+  if (fs::exists(fs::symlink_status(local, unreachable))) return local;
+  const std::optional<HubName> name = HubName::parse(model);
+  if (!name) {
+    throw FileError(model, unreachable.message() +
+                               ". A model is a file, a folder, OWNER/REPO or OWNER/REPO:QUANT");
+  }
+  try {
+    return ModelFetch(*name, settings, listener).run(use);
+  } catch (const fs::filesystem_error& error) {
+    throw FileError(error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace
+
+fs::path resolve_model(const std::string& model, const HubSettings& settings,
+                       const HubListener& listener) {
+  return locate_model(model, settings, listener, CacheUse::trust);
+}
+
+fs::path pull_model(const std::string& model, const HubSettings& settings,
+                    const HubListener& listener) {
+  return locate_model(model, settings, listener, CacheUse::refresh);
+}
+
+}  // namespace tokspur

@@ -1,0 +1,28 @@
+// Which of a repository's files make up the model that a name asks for.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "hub/listing.h"
+
+namespace tokspur {
+
+struct HubName {
+  // From OWNER/REPO or OWNER/REPO:QUANT. Nothing for any other text, such as a file's path.
+  static std::optional<HubName> parse(const std::string& text);
+
+  std::string repository;
+  std::string quant;  // may be empty
+};
+
+struct Selection {
+  Listing files;
+  std::string
+      gguf;  // the file to open, the first if it is split; empty for a folder of safetensors
+};
+
+// Throws HubError, which lists the choices.
+Selection select_files(const HubName& name, const Listing& listing);
+
+}  // namespace tokspur

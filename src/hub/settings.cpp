@@ -1,0 +1,77 @@
+#include "hub/settings.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <initializer_list>
+
+#include "hub/hub.h"
+
+namespace tokspur {
+namespace {
+
+// The first of these variables that is set and not empty.
+std::string first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return {};
+}
+
+std::filesystem::path path_variable(std::initializer_list<const char*> names,
+                                    const std::filesystem::path& otherwise) {
+  const std::string value = first_variable(names);
+  return value.empty() ? otherwise : with_home_expanded(value);
+}
+
+// Dropping spaces and line ends also keeps a token from ending the header that carries it.
+std::string visible_characters(std::string text) {
+  std::erase_if(text, [](unsigned char c) { return c <= ' ' || c > '~'; });
+  return text;
+}
+
+}  // namespace
+
+std::filesystem::path with_home_expanded(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  std::string home = first_variable({"HOME"});
+  if (const passwd* user = home.empty() ? getpwuid(getuid()) : nullptr) home = user->pw_dir;
+  return home + path.substr(1);
+}
+
+std::string lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
+HubSettings HubSettings::from_environment() {
+  HubSettings settings;
+  settings.endpoint = first_variable({"HF_ENDPOINT"});
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  if (settings.endpoint.empty()) settings.endpoint = "https://huggingface.co";
+  // libcurl would assume http, and send the token in the clear.
+  if (settings.endpoint.find("://") == std::string::npos) settings.endpoint.insert(0, "https://");
+
+  const auto caches = path_variable({"XDG_CACHE_HOME"}, with_home_expanded("~/.cache"));
+  const auto home = path_variable({"HF_HOME"}, caches / "huggingface");
+  settings.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
+
+  std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (token.empty()) std::ifstream(path_variable({"HF_TOKEN_PATH"}, home / "token")) >> token;
+  settings.token = visible_characters(token);
+
+  const std::string offline = lower_case(first_variable({"HF_HUB_OFFLINE"}));
+  settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+  settings.ca_file = first_variable({"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"});
+  settings.ca_folder = first_variable({"SSL_CERT_DIR"});
+  const long seconds =
+      std::strtol(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).c_str(), nullptr, 10);
+  if (seconds > 0) settings.stall_seconds = static_cast<int>(std::min(seconds, 86'400L));
+  return settings;
+}
+
+}  // namespace tokspur

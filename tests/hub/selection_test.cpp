@@ -1,0 +1,80 @@
+#include "hub/selection.h"
+
+#include <gmock/gmock.h>
+
+#include "hub/hub.h"
+
+namespace tokspur {
+namespace {
+
+using testing::HasSubstr;
+using Paths = std::vector<std::string>;
+
+// The chosen files, separated by spaces, or the error.
+std::string chosen(const std::string& name, const Paths& paths) {
+  Listing listing;
+  for (const std::string& path : paths) listing.push_back({path, 1024});
+  try {
+    std::string text;
+    for (const RepositoryFile& file : select_files(*HubName::parse(name), listing).files) {
+      text += (text.empty() ? "" : " ") + file.path;
+    }
+    return text;
+  } catch (const HubError& error) {
+    return error.what();
+  }
+}
+
+TEST(HubName, IsOwnerAndRepositoryAndNothingElse) {
+  EXPECT_EQ(HubName::parse("Qwen/Qwen3.5-0.8B")->repository, "Qwen/Qwen3.5-0.8B");
+  EXPECT_EQ(HubName::parse("a/b:UD-Q4_K_M")->quant, "UD-Q4_K_M");
+  for (const char* text : {"", "a", "a/", "/a", "../a", "a/..", "./a", "~/a", "a/b/c", "a--b/c",
+                           "a/b?c", "a/b c", "models/a.gguf", "a:b/c"}) {
+    EXPECT_FALSE(HubName::parse(text)) << text;
+  }
+}
+
+TEST(Selection, MatchesAQuantisationExactlyInAnyCase) {
+  const Paths paths = {"mmproj-F16.gguf",     "M-Q8_0-mmproj.gguf", "mtp-M-Q4_0.gguf",
+                       "MTP/M-Q8_0.gguf",     "M-BF16.gguf",        "M.q4_k_m.gguf",
+                       "M_Q4_0-it.gguf",      "M-IQ4_NL.gguf",      "M-UD-Q4_K_XL.gguf",
+                       "imatrix_unsloth.gguf"};
+  EXPECT_EQ(chosen("a/M:Q4_K_M", paths), "M.q4_k_m.gguf");
+  EXPECT_EQ(chosen("a/M:q4_0", paths), "M_Q4_0-it.gguf");
+  EXPECT_EQ(chosen("a/M:ud-q4_k_xl", paths), "M-UD-Q4_K_XL.gguf");
+  EXPECT_EQ(chosen("a/M:m-bf16.gguf", paths), "M-BF16.gguf");
+  EXPECT_EQ(chosen("a/M", paths), "M.q4_k_m.gguf");
+  for (const std::string absent : {"F16", "Q4_K", "Q4_NL", "Q8_0", "Q4_K_XL"}) {
+    EXPECT_EQ(chosen("a/M:" + absent, paths),
+              "a/M has no single " + absent +
+                  " file. Write a/M:QUANT with one of BF16 (1.0 KiB), IQ4_NL (1.0 KiB), "
+                  "UD-Q4_K_XL (1.0 KiB), q4_k_m (1.0 KiB), Q4_0 (1.0 KiB)");
+  }
+}
+
+TEST(Selection, HandlesOddRepositories) {
+  EXPECT_EQ(chosen("a/M", {"model.gguf"}), "model.gguf");
+  EXPECT_EQ(chosen("a/M-MTP-GGUF:Q4_0", {"M-MTP-Q4_0.gguf", "mtp-M-Q4_0.gguf"}), "M-MTP-Q4_0.gguf");
+  EXPECT_THAT(chosen("a/M:Q4_0", {"S-Q4_0.gguf", "L-Q4_0.gguf"}),
+              HasSubstr("L-Q4_0 (1.0 KiB), S-Q4_0"));
+  EXPECT_THAT(chosen("a/M", {"pytorch_model.bin"}), HasSubstr("no model in safetensors or GGUF"));
+  EXPECT_THAT(chosen("a/M:Q4_0", {"model.safetensors"}), HasSubstr("leave out ':Q4_0'"));
+  EXPECT_EQ(chosen("a/M", {"model.safetensors", "config.json"}), "a/M has no tokenizer.json");
+}
+
+TEST(Selection, TakesEveryPartOfASplitFile) {
+  EXPECT_EQ(chosen("a/M:Q8_0", {"Q8_0/M-00001-of-00002.gguf", "Q8_0/M-00002-of-00002.gguf"}),
+            "Q8_0/M-00001-of-00002.gguf Q8_0/M-00002-of-00002.gguf");
+  EXPECT_THAT(chosen("a/M", {"M-Q8_0-00001-of-00002.gguf"}), HasSubstr("only 1 of the 2 parts"));
+}
+
+TEST(Selection, PrefersSafetensorsAndTakesOnlyWhatServingNeeds) {
+  EXPECT_EQ(chosen("a/M", {"README.md", "M-Q4_0.gguf", "config.json", "consolidated.safetensors",
+                           "model.safetensors-00001-of-00001.safetensors", "onnx/a.safetensors",
+                           "tokenizer.json", "vocab.json", "chat_template.jinja"}),
+            "model.safetensors-00001-of-00001.safetensors config.json tokenizer.json "
+            "chat_template.jinja");
+}
+
+}  // namespace
+}  // namespace tokspur
