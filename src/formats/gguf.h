@@ -20,7 +20,6 @@ class GgufMetadata {
  public:
   struct Value {
     uint32_t type = 0;  // of the elements, by GGUF's numbering
-    bool is_array = false;
     uint64_t count = 1;
     std::span<const std::byte> bytes;  // the elements
   };

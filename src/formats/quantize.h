@@ -11,7 +11,11 @@
 
 namespace tokspur {
 
-enum class Quantize : uint8_t { none, q8, q4 };
+enum class Quantize : uint8_t {
+  none,
+  q8,  // Q8_0
+  q4,  // affine 4-bit in groups of 32, the layout that measured best (docs/models.md)
+};
 
 // A Tensor with the bytes that it points into. Moving it keeps them in place.
 struct OwnedTensor {

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "backend/layers.h"
+#include "base/token.h"
 
 namespace tokspur {
 
@@ -30,6 +32,18 @@ struct ModelConfig {
   size_t count(MixerKind kind) const { return std::count(mixers.begin(), mixers.end(), kind); }
   // If so, a sequence cannot be truncated: it goes back only to a copy made earlier.
   bool is_recurrent() const { return count(MixerKind::delta_net) > 0; }
+};
+
+// What the files say about generating: generation_config.json and config.json, or GGUF metadata.
+struct GenerationHints {
+  // The ids that they name. Qwen's name only one of <|im_end|> and <|endoftext|>.
+  std::vector<Token> stop_tokens;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<double> top_k;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
 };
 
 }  // namespace tokspur

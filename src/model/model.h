@@ -71,11 +71,11 @@ class Model {
   struct Pass;
 
   bool forward(std::span<const Token> tokens, const Pass& pass);
-  void run_delta_net(const DeltaNet& layer, size_t index, Rows projected, const Pass& pass);
-  Rows projected_rows(const Layer& layer, size_t recurrent_index, const Pass& pass);
-  std::vector<Slice> writable_pages(Sequence& sequence, size_t rows);
+  void recur(const DeltaNet& layer, size_t index, Rows projected, Rows x, const Pass& pass);
+  std::vector<Slice> begin_pass(Sequence& sequence, std::span<const Token> tokens);
+  void advance(Sequence& sequence, uint32_t rows, const std::function<void(const Buffer*)>& step);
   std::shared_ptr<const Buffer> copy_of_state(const Sequence& sequence);
-  std::shared_ptr<const Buffer> take_state(Sequence& sequence);
+  Slice layer_state(const Buffer& state, size_t index) const;
 
   Backend& backend_;
   ModelConfig config_;
@@ -89,6 +89,7 @@ class Model {
   Scratch logit_scratch_;
   Rows hidden_;    // of the latest pass
   Rows verified_;  // [recurrent layer][row] projected rows that await commit()
+  std::optional<uint32_t> verified_at_;  // their sequence's length
 };
 
 }  // namespace tokspur

@@ -1,31 +1,16 @@
 // A model on disk, opened and checked, but not yet loaded.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "base/token.h"
 #include "formats/gguf.h"
 #include "formats/tensor_store.h"
 #include "model/config.h"
 #include "model/stored_weights.h"
 
 namespace tokspur {
-
-// What the files say about generating: generation_config.json and config.json, or GGUF metadata.
-struct GenerationHints {
-  // The ids that they name. Qwen's name only one of <|im_end|> and <|endoftext|>.
-  std::vector<Token> stop_tokens;
-  std::optional<double> temperature;
-  std::optional<double> top_p;
-  std::optional<double> top_k;
-  std::optional<double> min_p;
-  std::optional<double> repetition_penalty;
-  std::optional<double> presence_penalty;
-};
 
 class ModelFiles {
  public:

@@ -1,0 +1,51 @@
+#include "formats/file_names.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/format.h"
+
+namespace tokspur {
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
+}
+
+std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder,
+                                            std::string_view extension) {
+  std::vector<std::filesystem::path> files;
+  try {
+    for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
+      // macOS leaves a ._NAME beside each file that it copies to another kind of disk.
+      if (file.extension() == extension && !file.filename().string().starts_with('.')) {
+        files.push_back(file);
+      }
+    }
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw FileError(folder.string(), error.code().message());
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+std::optional<ShardName> ShardName::of(const std::filesystem::path& path) {
+  constexpr size_t kSuffix = std::string_view("-00002-of-00003").size();
+  const std::string stem = path.stem().string();
+  if (stem.size() < kSuffix) return std::nullopt;
+  ShardName name{.stem = stem.substr(0, stem.size() - kSuffix)};
+  const char* suffix = stem.data() + name.stem.size();
+  std::from_chars(suffix + 1, suffix + 6, name.number);
+  std::from_chars(suffix + 10, suffix + 15, name.count);
+  if (suffix != formatted("-{:05}-of-{:05}", name.number, name.count)) return std::nullopt;
+  return name;
+}
+
+std::filesystem::path sibling_shard(const std::filesystem::path& shard, uint32_t number) {
+  const ShardName name = ShardName::of(shard).value();
+  return shard.parent_path() / formatted("{}-{:05}-of-{:05}{}", name.stem, number, name.count,
+                                         shard.extension().string());
+}
+
+}  // namespace tokspur

@@ -1,0 +1,125 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "formats/file_names.h"
+#include "formats/json_file.h"
+
+namespace tokspur {
+namespace {
+
+namespace fs = std::filesystem;
+
+// None unless `record[field]` is an array of whole numbers.
+std::optional<std::vector<uint64_t>> whole_numbers(const nlohmann::json& record,
+                                                   const char* field) {
+  if (!record.contains(field) || !record[field].is_array()) return std::nullopt;
+  std::vector<uint64_t> numbers;
+  for (const nlohmann::json& number : record[field]) {
+    if (!number.is_number_unsigned()) return std::nullopt;
+    numbers.push_back(number);
+  }
+  return numbers;
+}
+
+TensorStore::Entry safetensors_entry(const MappedFile& file, std::span<const std::byte> data,
+                                     const std::string& name, const nlohmann::json& record) {
+  const auto damaged = [&](std::string_view cause) {
+    return FileError(file.path().string(),
+                     formatted("damaged header: tensor {} {}", quoted_name(name), cause));
+  };
+  const auto shape = whole_numbers(record, "shape");
+  const auto offsets = whole_numbers(record, "data_offsets");
+  if (!shape || !offsets || offsets->size() != 2 || offsets->front() > offsets->back() ||
+      !record.contains("dtype") || !record["dtype"].is_string()) {
+    throw damaged("lacks a valid dtype, shape or data_offsets");
+  }
+  if (offsets->back() > data.size()) {
+    throw FileError(file.path().string(),
+                    formatted("the file is cut short: tensor {} lies beyond its {} bytes",
+                              quoted_name(name), file.bytes().size()));
+  }
+  TensorStore::Entry entry{
+      .file = &file,
+      .type_name = record["dtype"],
+      .shape = *shape,
+      .data = data.subspan(offsets->front(), offsets->back() - offsets->front()),
+  };
+  for (const TensorType type : {TensorType::f32, TensorType::f16, TensorType::bf16}) {
+    if (entry.type_name == name_of(type)) entry.type = type;
+  }
+  if (!entry.type && entry.type_name != "U32") {  // nothing will read it
+    entry.type_name = quoted_name(entry.type_name);
+    return entry;
+  }
+  const std::optional<uint64_t> count = value_count(entry.shape);
+  if (!count || *count * (entry.type ? storage_block(*entry.type).bytes : 4) != entry.data.size()) {
+    throw damaged("has a size that does not match its shape");
+  }
+  return entry;
+}
+
+void read_safetensors_file(const fs::path& path, TensorStore& store) {
+  const MappedFile& file = store.add_file(path);
+  const std::span<const std::byte> bytes = file.bytes();
+  uint64_t header_bytes = 0;
+  constexpr size_t kLength = sizeof header_bytes;
+  if (bytes.size() <= kLength || file.text()[kLength] != '{') {
+    throw FileError(path.string(), "not a safetensors file");
+  }
+  std::memcpy(&header_bytes, bytes.data(), kLength);
+  if (header_bytes > bytes.size() - kLength) {
+    throw FileError(path.string(), "the file is cut short, or its header is damaged");
+  }
+  const nlohmann::json header = parse_json_object(file.text().substr(kLength, header_bytes), path);
+  for (const auto& [name, record] : header.items()) {
+    if (name == "__metadata__") continue;
+    store.add(name, safetensors_entry(file, bytes.subspan(kLength + header_bytes), name, record));
+  }
+}
+
+std::set<fs::path> indexed_shards(const fs::path& index_path) {
+  const nlohmann::json index = read_json_file(index_path);
+  if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
+    throw FileError(index_path.string(), "it has no weight_map");
+  }
+  std::set<fs::path> shards;
+  for (const nlohmann::json& entry : index["weight_map"]) {
+    const fs::path name = entry.is_string() ? entry.get<std::string>() : "";
+    if (name.empty() || name.is_absolute() || *name.lexically_normal().begin() == "..") {
+      throw FileError(index_path.string(), "weight_map should name only files in its own folder");
+    }
+    shards.insert(index_path.parent_path() / name.lexically_normal());
+  }
+  return shards;
+}
+
+std::set<fs::path> shards_to_read(const fs::path& folder) {
+  if (is_present(folder / "model.safetensors")) return {folder / "model.safetensors"};
+  const fs::path index = folder / "model.safetensors.index.json";
+  std::set<fs::path> shards = is_present(index) ? indexed_shards(index) : std::set<fs::path>();
+  const std::vector<fs::path> found = files_in(folder, ".safetensors");
+  // Some converted models keep their original's index, which names none of their files.
+  if (found.empty() || std::any_of(shards.begin(), shards.end(), is_present)) return shards;
+  shards = {found.begin(), found.end()};
+  for (const fs::path& file : found) {
+    const uint32_t count = ShardName::of(file).value_or(ShardName()).count;
+    for (uint32_t number = 1; number <= count; ++number) shards.insert(sibling_shard(file, number));
+  }
+  return shards;
+}
+
+}  // namespace
+
+void read_safetensors(const fs::path& folder, TensorStore& store) {
+  const std::set<fs::path> shards = shards_to_read(folder);
+  if (shards.empty()) throw FileError(folder.string(), "it holds no .safetensors or .gguf file");
+  for (const fs::path& shard : shards) read_safetensors_file(shard, store);
+}
+
+}  // namespace tokspur

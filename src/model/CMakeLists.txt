@@ -1,0 +1,1 @@
+tokspur_library(model tokspur_backend)

@@ -1,0 +1,211 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numbers>
+
+#include "base/format.h"
+#include "formats/file_names.h"
+#include "formats/json_file.h"
+#include "model/settings.h"
+
+namespace tokspur {
+namespace {
+
+// The fields of a JSON object. One that is null counts as absent, as do all of an absent object.
+class JsonFields : public SettingsChecker {
+ public:
+  JsonFields(const SettingsChecker& checker, const nlohmann::json* object)
+      : SettingsChecker(checker), object_(object) {}
+
+  bool exists() const { return object_ != nullptr; }
+
+  const nlohmann::json* find(const std::string& key) const {
+    if (!exists() || !object_->contains(key) || (*object_)[key].is_null()) return nullptr;
+    return &(*object_)[key];
+  }
+
+  JsonFields object(const std::string& key) const {
+    if (find(key) != nullptr && !find(key)->is_object()) refuse(key + " should be an object");
+    return {*this, find(key)};
+  }
+  std::optional<double> number(const std::string& key) const {
+    return typed<double>(key, &nlohmann::json::is_number, "a number");
+  }
+  std::optional<bool> flag(const std::string& key) const {
+    return typed<bool>(key, &nlohmann::json::is_boolean, "true or false");
+  }
+  std::optional<std::string> text(const std::string& key) const {
+    return typed<std::string>(key, &nlohmann::json::is_string, "a string");
+  }
+
+  uint32_t size(const std::string& key, uint32_t limit = kMaxWidth,
+                std::optional<double> fallback = {}) const {
+    return dimension(key, number(key) ? number(key) : fallback, limit);
+  }
+  float factor(const std::string& key) const { return positive(key, number(key)); }
+
+ private:
+  template <class T>
+  std::optional<T> typed(const std::string& key, bool (nlohmann::json::*is_right)() const noexcept,
+                         std::string_view expected) const {
+    const nlohmann::json* value = find(key);
+    if (value == nullptr) return std::nullopt;
+    if (!(value->*is_right)()) refuse(formatted("{} should be {}", key, expected));
+    return value->get<T>();
+  }
+
+  const nlohmann::json* object_;
+};
+
+std::string json_family(const JsonFields& top, const JsonFields& fields) {
+  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+    fields.require_dense(key, fields.number(key));
+  }
+  std::string type = top.text("model_type").value_or("");
+  if (type == "qwen3_5_text") return "qwen3_5";
+  if (type != "qwen3_5" && type != "qwen3" && type != "qwen2" && type != "llama") {
+    top.refuse(formatted("model_type {} is not supported, only qwen3_5, qwen3, qwen2 and llama",
+                         quoted_name(type)));
+  }
+  return type;
+}
+
+void refuse_other_layers(const JsonFields& top, const JsonFields& fields) {
+  for (const char* key : {"hidden_act", "output_gate_type"}) {
+    const std::string activation = fields.text(key).value_or("silu");
+    if (activation != "silu" && activation != "swish") {
+      fields.refuse(formatted("{} {} is not supported, only silu", key, quoted_name(activation)));
+    }
+  }
+  if (fields.flag("use_sliding_window").value_or(false) && fields.number("sliding_window")) {
+    fields.refuse("sliding-window attention is not supported (use_sliding_window is true)");
+  }
+  if (const auto method = top.object("quantization_config").text("quant_method")) {
+    top.refuse(formatted("quantisation by {} is not supported, only GGUF and MLX affine 4-bit",
+                         quoted_name(*method)));
+  }
+  const std::string mode = top.object("quantization").text("mode").value_or("affine");
+  if (mode != "affine") {
+    top.refuse(
+        formatted("MLX quantisation mode {} is not supported, only affine", quoted_name(mode)));
+  }
+}
+
+std::vector<MixerKind> json_mixers(const JsonFields& fields, bool hybrid) {
+  const uint32_t layers = fields.size("num_hidden_layers", kMaxLayers);
+  const nlohmann::json* types = fields.find("layer_types");
+  if (types == nullptr) {
+    return interleaved_mixers(layers,
+                              hybrid ? fields.size("full_attention_interval", kMaxLayers, 4) : 1);
+  }
+  if (!types->is_array() || types->size() != layers) {
+    fields.refuse(formatted("layer_types should list {} layers", layers));
+  }
+  std::vector<MixerKind> mixers;
+  for (const nlohmann::json& type : *types) {
+    const std::string name = type.is_string() ? type.get<std::string>() : type.type_name();
+    if (name != "full_attention" && (name != "linear_attention" || !hybrid)) {
+      fields.refuse(formatted("layers of type {} are not supported", quoted_name(name)));
+    }
+    mixers.push_back(name == "full_attention" ? MixerKind::attention : MixerKind::delta_net);
+  }
+  return mixers;
+}
+
+DeltaNetShape json_delta_net(const JsonFields& fields) {
+  for (const char* key : {"linear_key_head_dim", "linear_value_head_dim"}) {
+    fields.require(key, fields.number(key), DeltaNetShape::kHeadDim);
+  }
+  fields.require("linear_conv_kernel_dim", fields.number("linear_conv_kernel_dim"),
+                 DeltaNetShape::kTaps);
+  return {fields.size("linear_num_key_heads", kMaxHeads),
+          fields.size("linear_num_value_heads", kMaxHeads), HeadOrder::grouped};
+}
+
+// Llama 3 slows the frequencies that turn only a few times within its original context.
+void scale_frequencies(const JsonFields& rope, std::vector<float>& frequencies) {
+  const std::string type = rope.text("rope_type").value_or(rope.text("type").value_or("default"));
+  if (type == "default" || type == "mrope") return;  // on text, mrope's three axes are one
+  if (type != "llama3") {
+    rope.refuse(formatted("rotary scaling of type {} is not supported", quoted_name(type)));
+  }
+  const double low = rope.factor("low_freq_factor");
+  const double high = rope.factor("high_freq_factor");
+  const double context = rope.factor("original_max_position_embeddings");
+  for (float& frequency : frequencies) {
+    const double turns = context * frequency / (2 * std::numbers::pi);
+    const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
+    frequency = static_cast<float>(frequency * (kept + (1 - kept) / rope.factor("factor")));
+  }
+}
+
+ModelConfig json_config(const JsonFields& top, const JsonFields& fields) {
+  ModelConfig config{.family = json_family(top, fields)};
+  const bool hybrid = config.family == "qwen3_5";
+  refuse_other_layers(top, fields);
+  config.vocabulary = fields.size("vocab_size");
+  config.context = fields.size("max_position_embeddings", kMaxContext);
+  config.hidden = fields.size("hidden_size");
+  config.feed_forward = fields.size("intermediate_size");
+  config.epsilon = fields.positive("rms_norm_eps", fields.number("rms_norm_eps").value_or(1e-6));
+  config.tied_head =
+      top.flag("tie_word_embeddings").value_or(fields.flag("tie_word_embeddings").value_or(false));
+  config.mixers = json_mixers(fields, hybrid);
+  config.head_norms = hybrid || config.family == "qwen3";
+  if (hybrid) config.delta_net = json_delta_net(fields);
+
+  // Older files have rope_scaling, and keep the other rotary settings beside it.
+  const JsonFields rope =
+      fields.object(fields.find("rope_scaling") != nullptr ? "rope_scaling" : "rope_parameters");
+  const auto rotary = [&](const std::string& key, double fallback) {
+    fallback = fields.object("rope_parameters")
+                   .number(key)
+                   .value_or(fields.number(key).value_or(fallback));
+    return fields.positive(key, rope.number(key).value_or(fallback));
+  };
+  AttentionShape& shape = config.attention;
+  shape.query_heads = fields.size("num_attention_heads", kMaxHeads);
+  shape.kv_heads = fields.size("num_key_value_heads", kMaxHeads, shape.query_heads);
+  shape.head_dim = fields.size("head_dim", kMaxWidth, config.hidden / shape.query_heads);
+  shape.rotary_dim = fields.dimension(
+      "head_dim times partial_rotary_factor",
+      double{rotary("partial_rotary_factor", hybrid ? 0.25 : 1)} * shape.head_dim, kMaxWidth);
+  shape.gated = hybrid && fields.flag("attn_output_gate").value_or(true);
+  fields.complete(config, rotary("rope_theta", 10000));
+  scale_frequencies(rope, config.frequencies);
+  return config;
+}
+
+void add_stop_tokens(Settings& settings, const JsonFields& fields) {
+  const nlohmann::json* ids = fields.find("eos_token_id");
+  if (ids == nullptr) return;
+  for (const nlohmann::json& id : *ids) {  // a lone number iterates as a list of one
+    if (!id.is_number_integer()) fields.refuse("eos_token_id should be an id or a list of ids");
+    add_stop_token(settings, id);
+  }
+}
+
+}  // namespace
+
+Settings read_json_settings(const std::filesystem::path& folder) {
+  const std::filesystem::path config_path = folder / "config.json";
+  const nlohmann::json config = read_json_file(config_path);
+  const JsonFields top(SettingsChecker(config_path), &config);
+  const JsonFields text = top.object("text_config").exists() ? top.object("text_config") : top;
+
+  const std::filesystem::path generation_path = folder / "generation_config.json";
+  const nlohmann::json generation_config =
+      is_present(generation_path) ? read_json_file(generation_path) : nlohmann::json::object();
+  const JsonFields generation(SettingsChecker(generation_path), &generation_config);
+
+  Settings settings{json_config(top, text),
+                    {.temperature = generation.number("temperature"),
+                     .top_p = generation.number("top_p"),
+                     .top_k = generation.number("top_k"),
+                     .min_p = generation.number("min_p"),
+                     .repetition_penalty = generation.number("repetition_penalty"),
+                     .presence_penalty = generation.number("presence_penalty")}};
+  for (const JsonFields* fields : {&generation, &top, &text}) add_stop_tokens(settings, *fields);
+  return settings;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,87 @@
+#include "model/settings.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "base/format.h"
+
+namespace tokspur {
+
+void SettingsChecker::refuse(const std::string& cause) const { throw FileError(file_, cause); }
+
+float SettingsChecker::positive(const std::string& key, std::optional<double> value) const {
+  if (!value) refuse(key + " is missing");
+  if (!(*value >= std::numeric_limits<float>::min() &&
+        *value <= std::numeric_limits<float>::max())) {
+    refuse(formatted("{} is {}, but should be a positive number", key, *value));
+  }
+  return static_cast<float>(*value);
+}
+
+uint32_t SettingsChecker::dimension(const std::string& key, std::optional<double> value,
+                                    uint32_t limit) const {
+  if (!value) refuse(key + " is missing");
+  if (!(*value >= 1 && *value <= limit) || *value != std::floor(*value)) {
+    refuse(formatted("{} is {}, but should be a whole number from 1 to {}", key, *value, limit));
+  }
+  return static_cast<uint32_t>(*value);
+}
+
+void SettingsChecker::require(const std::string& key, std::optional<double> value,
+                              uint32_t supported) const {
+  if (value && *value != supported) {
+    refuse(formatted("{} is {}, and only {} is supported", key, *value, supported));
+  }
+}
+
+void SettingsChecker::require_dense(const std::string& key, std::optional<double> experts) const {
+  if (experts > 0) {
+    refuse(formatted("mixture-of-experts models are not supported ({} is {})", key, *experts));
+  }
+}
+
+void SettingsChecker::complete(ModelConfig& config, float theta) const {
+  const AttentionShape& shape = config.attention;
+  if (config.hidden % 32 != 0 || config.feed_forward % 32 != 0) {
+    refuse(formatted("the hidden and feed-forward widths, {} and {}, must be multiples of 32",
+                     config.hidden, config.feed_forward));
+  }
+  if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256) {
+    refuse(formatted("attention heads of size {} are not supported, only 64, 128 and 256",
+                     shape.head_dim));
+  }
+  if (shape.rotary_dim == 0 || shape.rotary_dim % 2 != 0 || shape.rotary_dim > shape.head_dim) {
+    refuse(formatted("{} of a head's {} dimensions cannot rotate in pairs", shape.rotary_dim,
+                     shape.head_dim));
+  }
+  if (shape.query_heads % shape.kv_heads != 0) {
+    refuse(formatted("{} query heads cannot share {} KV heads evenly", shape.query_heads,
+                     shape.kv_heads));
+  }
+  if (config.is_recurrent() && config.delta_net.value_heads % config.delta_net.key_heads != 0) {
+    refuse(formatted("{} value heads cannot share {} key heads evenly",
+                     config.delta_net.value_heads, config.delta_net.key_heads));
+  }
+  // In float32 at each step, as the models were trained.
+  for (uint32_t i = 0; i < shape.rotary_dim; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(shape.rotary_dim);
+    config.frequencies.push_back(1 / std::pow(theta, exponent));
+  }
+}
+
+std::vector<MixerKind> interleaved_mixers(uint32_t layers, uint32_t interval) {
+  std::vector<MixerKind> mixers(layers, MixerKind::delta_net);
+  for (uint32_t i = interval - 1; i < layers; i += interval) mixers[i] = MixerKind::attention;
+  return mixers;
+}
+
+void add_stop_token(Settings& settings, int64_t id) {
+  std::vector<Token>& tokens = settings.hints.stop_tokens;
+  if (id >= 0 && id < settings.config.vocabulary &&
+      std::find(tokens.begin(), tokens.end(), id) == tokens.end()) {
+    tokens.push_back(static_cast<Token>(id));
+  }
+}
+
+}  // namespace tokspur

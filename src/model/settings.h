@@ -1,0 +1,58 @@
+// A model's settings, from either file format. All of these throw FileError, and name what they
+// find unsupported.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "formats/gguf.h"
+#include "model/config.h"
+
+namespace tokspur {
+
+struct Settings {
+  ModelConfig config;
+  GenerationHints hints;
+};
+
+// From config.json and generation_config.json.
+Settings read_json_settings(const std::filesystem::path& folder);
+Settings read_gguf_settings(const GgufMetadata& metadata, const TensorStore& store);
+
+// What the two readers share: the checks of a file's settings, with errors that name the file.
+class SettingsChecker {
+ public:
+  explicit SettingsChecker(const std::filesystem::path& file) : file_(file.string()) {}
+
+  [[noreturn]] void refuse(const std::string& cause) const;
+
+  // A value that is present, positive and finite.
+  float positive(const std::string& key, std::optional<double> value) const;
+  // Also whole, and no more than `limit`.
+  uint32_t dimension(const std::string& key, std::optional<double> value, uint32_t limit) const;
+  // For a setting that the kernels are built around.
+  void require(const std::string& key, std::optional<double> value, uint32_t supported) const;
+  void require_dense(const std::string& key, std::optional<double> experts) const;
+
+  // Checks the shapes against each other and against the back ends' limits, then fills in the
+  // frequencies for the rotary base `theta`.
+  void complete(ModelConfig& config, float theta) const;
+
+ private:
+  std::string file_;
+};
+
+// Far above any real model's, and low enough to keep every derived width within 32 bits.
+inline constexpr uint32_t kMaxWidth = 1 << 22;
+inline constexpr uint32_t kMaxContext = 1 << 30;
+inline constexpr uint32_t kMaxLayers = 1024;
+inline constexpr uint32_t kMaxHeads = 1024;
+
+// Every `interval`th layer attends, and the rest are recurrent.
+std::vector<MixerKind> interleaved_mixers(uint32_t layers, uint32_t interval);
+
+// Leaves out an id that is listed already, or that the model cannot produce.
+void add_stop_token(Settings& settings, int64_t id);
+
+}  // namespace tokspur

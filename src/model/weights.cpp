@@ -1,0 +1,114 @@
+#include "model/weights.h"
+
+#include <array>
+#include <utility>
+
+namespace tokspur {
+namespace {
+
+class WeightLoader {
+ public:
+  WeightLoader(Backend& backend, const ModelFiles& files, const LoadOptions& options)
+      : backend_(backend),
+        files_(files),
+        config_(files.config()),
+        options_(options),
+        total_bytes_(files.weights().bytes()),
+        frequencies_(buffer(config_.frequencies)) {}
+
+  Weights load() {
+    // A matrix is resident twice while it is repacked, so the largest go while little else is.
+    const StoredWeights& stored = files_.weights();
+    Weights weights;
+    weights.embedding = matrix({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
+    weights.head.matrix = stored.head ? matrix({&*stored.head, 1}, Role::head) : weights.embedding;
+    weights.head.norm = norm(stored.head_gain);
+    for (size_t i = 0; i < stored.layers.size(); ++i) {
+      weights.layers.push_back(layer(stored.layers[i], config_.mixers[i]));
+    }
+    return weights;
+  }
+
+ private:
+  enum class Role : uint8_t { head, other };
+
+  Layer layer(const StoredLayer& stored, MixerKind kind) {
+    Layer layer;
+    layer.input = {norm(stored.input_gain), matrix(stored.input), buffer(stored.input_bias)};
+    if (kind == MixerKind::attention) {
+      layer.mixer = Attention{.shape = config_.attention,
+                              .query_norm = norm(stored.query_gain),
+                              .key_norm = norm(stored.key_gain),
+                              .frequencies = frequencies_,
+                              .output = matrix({&stored.output, 1}),
+                              .page_offset = page_offset_};
+      page_offset_ += backend_.page_bytes(config_.attention);
+    } else {
+      layer.mixer = DeltaNet{.shape = config_.delta_net,
+                             .convolution = buffer(stored.convolution),
+                             .decay_rate = buffer(stored.decay_rate),
+                             .decay_bias = buffer(stored.decay_bias),
+                             .output_norm = norm(stored.output_gain),
+                             .output = matrix({&stored.output, 1})};
+    }
+    layer.feed_forward.norm = norm(stored.feed_forward_gain);
+    layer.feed_forward.gate_up = repacked(
+        std::array{stored.gate, stored.up}, Role::other,
+        [&](std::span<const Tensor> two) { return backend_.load_gate_up(two[0], two[1]); });
+    layer.feed_forward.down = matrix({&stored.down, 1});
+    return layer;
+  }
+
+  std::unique_ptr<Buffer> buffer(const std::vector<float>& values) {
+    if (values.empty()) return nullptr;
+    std::unique_ptr<Buffer> buffer = backend_.allocate(sizeof(float) * values.size(), Use::weights);
+    backend_.upload(buffer->all(), values.data());
+    return buffer;
+  }
+
+  Norm norm(const std::vector<float>& gain) { return {buffer(gain), config_.epsilon}; }
+
+  std::unique_ptr<Matrix> matrix(std::span<const Tensor> parts, Role role = Role::other) {
+    return repacked(parts, role,
+                    [&](std::span<const Tensor> ready) { return backend_.load_matrix(ready); });
+  }
+
+  // Quantises the parts if that was asked for, hands them to `repack`, and lets their pages go.
+  template <class Repack>
+  std::unique_ptr<Matrix> repacked(std::span<const Tensor> parts, Role role, const Repack& repack) {
+    const TensorStore& store = files_.store();
+    std::vector<Tensor> ready(parts.begin(), parts.end());
+    std::vector<OwnedTensor> quantized;
+    for (Tensor& part : ready) {
+      if (options_.quantize == Quantize::none || is_quantized(part.type)) continue;
+      // The head's errors go straight into the logits, so it keeps 8 bits.
+      quantized.push_back(quantize(part, role == Role::head ? Quantize::q8 : options_.quantize,
+                                   [&](std::span<const std::byte> read) { store.release(read); }));
+      part = quantized.back().tensor;
+    }
+    std::unique_ptr<Matrix> matrix = repack(ready);
+    for (const Tensor& part : parts) {
+      store.release(part);
+      done_bytes_ += part.bytes();
+    }
+    if (options_.progress) options_.progress(done_bytes_, total_bytes_);
+    return matrix;
+  }
+
+  Backend& backend_;
+  const ModelFiles& files_;
+  const ModelConfig& config_;
+  const LoadOptions& options_;
+  uint64_t total_bytes_;
+  uint64_t done_bytes_ = 0;
+  size_t page_offset_ = 0;
+  std::shared_ptr<const Buffer> frequencies_;
+};
+
+}  // namespace
+
+Weights load_weights(Backend& backend, const ModelFiles& files, const LoadOptions& options) {
+  return WeightLoader(backend, files, options).load();
+}
+
+}  // namespace tokspur
