@@ -80,9 +80,9 @@ void Model::recur(const DeltaNet& layer, size_t index, Rows projected, Rows x, c
 std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
                                                     std::span<const Token> tokens,
                                                     const PrefillOptions& options) {
-  const std::vector<Slice> pages = begin_pass(sequence, tokens);
-  // The pass moves a copy of the state, since it may be stopped with only some layers done.
+  // The pass works on a fork, since it may be stopped with only some layers done.
   Sequence next = sequence;
+  const std::vector<Slice> pages = begin_pass(next, tokens);
   next.state_ = copy_of_state(sequence);
   next.length_ += tokens.size();
 
@@ -100,7 +100,6 @@ std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
   const KvWindow window = {pages, sequence.length_};
   if (!forward(tokens,
                {Phase::prefill, StateUpdate::advance, window, next.state_.get(), options, saved})) {
-    sequence.truncate(sequence.length_);
     return std::nullopt;
   }
   sequence = std::move(next);
@@ -184,11 +183,9 @@ std::vector<Slice> Model::begin_pass(Sequence& sequence, std::span<const Token> 
     backend_.copy(own->all(), pages.back()->all());
     pages.back() = std::move(own);
   }
-  std::vector<std::shared_ptr<const Buffer>> added;  // freed again if one of them is refused
-  while ((pages.size() + added.size()) * kPageTokens < sequence.length_ + tokens.size()) {
-    added.push_back(backend_.allocate(page_bytes_, Use::kv_pages));
+  while (pages.size() * kPageTokens < sequence.length_ + tokens.size()) {
+    pages.push_back(backend_.allocate(page_bytes_, Use::kv_pages));
   }
-  pages.insert(pages.end(), added.begin(), added.end());
 
   std::vector<Slice> slices(pages.size());
   for (size_t i = 0; i < pages.size(); ++i) slices[i] = pages[i]->all();

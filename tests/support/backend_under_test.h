@@ -1,6 +1,8 @@
 // How a back end is described to the shared suites.
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -9,6 +11,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/error.h"
 
 namespace tokspur {
 
@@ -43,5 +46,19 @@ struct BackendUnderTest {
 inline std::ostream& operator<<(std::ostream& out, const BackendUnderTest& subject) {
   return out << subject.name;
 }
+
+class BackendTest : public testing::TestWithParam<BackendUnderTest> {
+ protected:
+  void SetUp() override {
+    try {
+      backend_ = GetParam().make(ledger_);
+    } catch (const DeviceError& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  Ledger ledger_;
+  std::unique_ptr<Backend> backend_;
+};
 
 }  // namespace tokspur

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iostream>
 #include <numeric>
+#include <utility>
 
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
@@ -53,8 +54,8 @@ void expect_agreement(const BackendUnderTest& subject, Backend& backend,
                       const std::vector<TrialCase>& cases, double Tolerances::* tolerance) {
   Ledger ledger;
   const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
-  Tolerances prefill;
-  Tolerances decode;
+  double prefill = 0;
+  double decode = 0;
   for (const TrialCase& next : cases) {
     SCOPED_TRACE(next.name);
     const Outcome want =
@@ -63,15 +64,14 @@ void expect_agreement(const BackendUnderTest& subject, Backend& backend,
     for (const Phase phase : {Phase::prefill, Phase::decode}) {
       const Deviation deviation = largest_deviation(run_in_few_calls(*trial, phase).output,
                                                     want.output, trial->addend(), trial->width());
-      EXPECT_LE(deviation.share,
-                (phase == Phase::prefill ? subject.prefill : subject.decode).*tolerance)
+      const Tolerances& allowed = phase == Phase::prefill ? subject.prefill : subject.decode;
+      EXPECT_LE(deviation.share, allowed.*tolerance)
           << phase_name(phase) << ", row " << deviation.row << ", column " << deviation.column;
       Tolerances& largest = phase == Phase::prefill ? prefill : decode;
       largest.*tolerance = std::max(largest.*tolerance, deviation.share);
     }
   }
-  std::cout << "largest error: " << prefill.*tolerance << " in prefill, " << decode.*tolerance
-            << " in decode\n";
+  std::cout << "largest error: " << prefill << " in prefill, " << decode << " in decode\n";
 }
 
 void expect_same(const Outcome& got, const Outcome& want, size_t width, const std::string& route) {
@@ -139,14 +139,6 @@ std::vector<float> embedded(Backend& backend, const Tensor& table,
 }
 
 }  // namespace
-
-void OperatorSuite::SetUp() {
-  try {
-    backend_ = GetParam().make(ledger_);
-  } catch (const DeviceError& error) {
-    GTEST_SKIP() << error.what();
-  }
-}
 
 TEST_P(OperatorSuite, BuffersAreZeroedAlignedAndCopied) {
   const std::vector<float> values = Random(1).normals(1001, 1);

@@ -5,18 +5,10 @@
 //                            testing::PrintToStringParamName());
 #pragma once
 
-#include <gtest/gtest.h>
-
 #include "support/backend_under_test.h"
 
 namespace tokspur {
 
-class OperatorSuite : public testing::TestWithParam<BackendUnderTest> {
- protected:
-  void SetUp() override;
-
-  Ledger ledger_;
-  std::unique_ptr<Backend> backend_;
-};
+class OperatorSuite : public BackendTest {};
 
 }  // namespace tokspur

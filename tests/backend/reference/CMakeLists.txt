@@ -1,1 +1,1 @@
-tokspur_test(reference tokspur_operator_suite)
+tokspur_test(reference tokspur_operator_suite tokspur_model_suite)

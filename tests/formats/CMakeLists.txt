@@ -1,0 +1,1 @@
+tokspur_test(formats tokspur_test_support)

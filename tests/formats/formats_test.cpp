@@ -1,0 +1,255 @@
+// Unpacking is compared with the gguf package's in tests/model.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "formats/gguf.h"
+#include "formats/json_file.h"
+#include "formats/quantize.h"
+#include "formats/safetensors.h"
+#include "support/damage.h"
+#include "support/gguf_writer.h"
+#include "support/random_tensors.h"
+#include "support/temporary_folder.h"
+
+namespace tokspur {
+namespace {
+
+using testing::ElementsAre;
+
+std::vector<float> weights_of(const Tensor& tensor) {
+  std::vector<float> weights(size_t{tensor.rows} * tensor.columns);
+  for (size_t row = 0; row < tensor.rows; ++row) {
+    dequantize_row(tensor, row, std::span(weights).subspan(row * tensor.columns, tensor.columns));
+  }
+  return weights;
+}
+
+GgufWriter small_gguf() {
+  GgufWriter writer;
+  writer.set("count", 7U);
+  writer.set("ratio", 0.5F);
+  writer.set("words", std::vector<std::string>{"a", "", "bc"});
+  writer.set("signed", std::vector<int16_t>{-3, 4});
+  Random random(1);
+  writer.set_tensor("w", random_tensor(random, {TensorType::q4_0}, 16, 32).tensor);
+  return writer;
+}
+
+void use_gguf(const std::filesystem::path& path) {
+  TensorStore store(path);
+  const GgufMetadata metadata = read_gguf(path, store);
+  metadata.strings("words");
+  metadata.integers("signed");
+  metadata.number("ratio");
+  weights_of(store.matrix("w", 16, 32));
+}
+
+std::string safetensors_file(const std::string& header, size_t data_bytes) {
+  return bytes_of<uint64_t>(header.size()) + header + std::string(data_bytes, '\x3c');
+}
+
+const std::string kAffineHeader = R"({"__metadata__":{"format":"mlx"},
+  "w.weight":{"dtype":"U32","shape":[2,8],"data_offsets":[0,64]},
+  "w.scales":{"dtype":"F16","shape":[2,1],"data_offsets":[64,68]},
+  "w.biases":{"dtype":"F16","shape":[2,1],"data_offsets":[68,72]}})";
+
+Tensor use_safetensors(const std::filesystem::path& folder, uint32_t columns = 64) {
+  TensorStore store(folder);
+  read_safetensors(folder, store);
+  Tensor tensor = store.matrix("w.weight", 2, columns);
+  weights_of(tensor);
+  return tensor;
+}
+
+TEST(CodedRow, KeepsToItsLayout) {
+  Random random(1);
+  CodedRow row;
+  for (const TensorKind kind : all_tensor_kinds()) {
+    if (!is_quantized(kind.type)) continue;
+    SCOPED_TRACE(kind.name());
+    const OwnedTensor owned = random_tensor(random, kind, 2, 4096);
+    const CodeLayout layout = code_layout(owned.tensor);
+    unpack_row(owned.tensor, 1, row);
+    EXPECT_EQ(*std::max_element(row.codes.begin(), row.codes.end()), (1 << layout.bits) - 1);
+    EXPECT_EQ(row.block_scales.size(), 4096 / layout.block);
+    EXPECT_EQ(row.group_scales.size(), 4096 / layout.group);
+    EXPECT_EQ(std::count(row.block_offsets.begin(), row.block_offsets.end(), 0.0F) == 0,
+              layout.has_offsets);
+    EXPECT_EQ(row.group_scales == std::vector<int8_t>(row.group_scales.size(), 1),
+              layout.block == layout.group);
+  }
+}
+
+// Rounding to steps of size s leaves an error of s / sqrt(12). A group of 32 bell-shaped values
+// spans about 4 deviations, and reaches about 2.2 from zero.
+TEST(Quantize, ErrorsAreThoseOfRounding) {
+  Random random(1);
+  const OwnedTensor plain = random_tensor(random, {TensorType::bf16}, 3000, 96);
+  const std::vector<float> want = weights_of(plain.tensor);
+  for (const auto& [target, step] :
+       {std::pair{Quantize::q8, 2.3 / 127}, {Quantize::q4, 4.0 / 15}}) {
+    std::atomic<size_t> consumed = 0;
+    const std::vector<float> got = weights_of(
+        quantize(plain.tensor, target, [&](auto part) { consumed += part.size(); }).tensor);
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < want.size(); ++i) {
+      errors += (got[i] - want[i]) * (got[i] - want[i]);
+      squares += want[i] * want[i];
+    }
+    EXPECT_LT(std::sqrt(errors / squares), step / std::sqrt(12));
+    EXPECT_EQ(consumed, plain.tensor.data.size());
+  }
+}
+
+TEST(Quantize, KeepsGroupsOfZerosAndOfOneValue) {
+  std::vector<float> values(64, 0);
+  std::fill_n(values.begin(), 32, -127.0F / 64);
+  const Tensor plain = {"w", TensorType::f32, 1, 64, std::as_bytes(std::span(values))};
+  for (const Quantize target : {Quantize::q8, Quantize::q4}) {
+    EXPECT_EQ(weights_of(quantize(plain, target, [](auto) {}).tensor), values);
+  }
+}
+
+TEST(Gguf, GivesMetadataByKind) {
+  const TemporaryFolder folder;
+  TensorStore store(folder.write("m.gguf", small_gguf().file()));
+  const GgufMetadata metadata = read_gguf(store.path(), store);
+  EXPECT_EQ(metadata.integer("count"), 7);
+  EXPECT_EQ(metadata.number("count"), 7);
+  EXPECT_EQ(metadata.number("ratio"), 0.5);
+  EXPECT_THAT(metadata.strings("words"), ElementsAre("a", "", "bc"));
+  EXPECT_THAT(metadata.integers("signed"), ElementsAre(-3, 4));
+  EXPECT_EQ(metadata.string("absent"), std::nullopt);
+  EXPECT_TRUE(refuses([&] { metadata.string("count"); }, "m.gguf", "'count' should hold text"));
+  EXPECT_TRUE(refuses([&] { metadata.integer("signed"); }, "m.gguf", "one integer"));
+  EXPECT_TRUE(refuses([&] { store.matrix("w", 16, 64); }, "m.gguf", "[16, 32]"));
+}
+
+TEST(Gguf, AnUnsupportedTypeIsNamedOnlyWhenAskedFor) {
+  const TemporaryFolder folder;
+  GgufWriter writer = small_gguf();
+  writer.set_tensor("other", {1, 256}, 23, std::vector<std::byte>(136));
+  TensorStore store(folder.write("m.gguf", writer.file()));
+  read_gguf(store.path(), store);
+  EXPECT_EQ(store.matrix("w", 16, 32).type, TensorType::q4_0);
+  EXPECT_TRUE(refuses([&] { store.matrix("other", 1, 256); }, "m.gguf", "IQ4_XS"));
+}
+
+TEST(Gguf, EveryTruncationIsRefused) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.write("m.gguf", small_gguf().file());
+  for (size_t size = std::filesystem::file_size(path); size-- > 4;) {
+    std::filesystem::resize_file(path, size);
+    ASSERT_TRUE(refuses([&] { use_gguf(path); }, path, "cut short")) << size;
+  }
+}
+
+TEST(Gguf, ADamagedHeaderIsReadOrRefused) {
+  const TemporaryFolder folder;
+  expect_read_or_refused(folder, "m.gguf", small_gguf().file(), small_gguf().header().size(), 2000,
+                         use_gguf);
+}
+
+TEST(Gguf, ShardsAreFoundBesideTheirLinksAndChecked) {
+  const TemporaryFolder folder;
+  const auto shard = [&](uint32_t number) {
+    return folder.path() / ("m-0000" + std::to_string(number) + "-of-00003.gguf");
+  };
+  for (uint32_t i = 0; i < 3; ++i) {
+    GgufWriter writer = i == 0 ? small_gguf() : GgufWriter();
+    writer.set("split.no", i);
+    writer.set("split.count", 3U);
+    writer.set_tensor("part" + std::to_string(i), std::vector<float>{1});
+    std::filesystem::create_symlink(folder.write("blobs/" + std::to_string(i), writer.file()),
+                                    shard(i + 1));
+  }
+  TensorStore store(shard(2));
+  EXPECT_EQ(read_gguf(shard(2), store).integer("count"), 7);
+  EXPECT_EQ(store.entries().size(), 4U);
+
+  EXPECT_TRUE(refuses([&] { use_gguf(folder.path() / "blobs/0"); }, "blobs/0", "one of 3 shards"));
+  std::filesystem::remove(folder.path() / "blobs/2");
+  EXPECT_TRUE(refuses([&] { use_gguf(shard(1)); }, "m-00003-of-00003.gguf", "blobs/2"));
+  folder.write("blobs/2", GgufWriter().file());
+  EXPECT_TRUE(refuses([&] { use_gguf(shard(1)); }, "m-00003-of-00003.gguf", "shard 3 of 3"));
+}
+
+TEST(Safetensors, AffineWidthAndGroupFollowFromTheShapes) {
+  const TemporaryFolder folder;
+  folder.write("model.safetensors", safetensors_file(kAffineHeader, 72));
+  EXPECT_EQ(use_safetensors(folder.path()).affine.group, 64U);
+  EXPECT_TRUE(refuses([&] { use_safetensors(folder.path(), 32); }, "model.safetensors", "8-bit"));
+}
+
+TEST(Safetensors, EveryTruncationIsRefused) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path =
+      folder.write("m.safetensors", safetensors_file(kAffineHeader, 72));
+  for (size_t size = std::filesystem::file_size(path); size-- > 9;) {
+    std::filesystem::resize_file(path, size);
+    ASSERT_TRUE(refuses([&] { use_safetensors(folder.path()); }, path, "cut short")) << size;
+  }
+}
+
+TEST(Safetensors, ADamagedHeaderIsReadOrRefused) {
+  const TemporaryFolder folder;
+  expect_read_or_refused(folder, "model.safetensors", safetensors_file(kAffineHeader, 72),
+                         8 + kAffineHeader.size(), 2000,
+                         [](const auto& path) { use_safetensors(path.parent_path()); });
+}
+
+TEST(Safetensors, AMissingShardIsNamedWithOrWithoutAnIndex) {
+  const TemporaryFolder folder;
+  const auto use = [&] { use_safetensors(folder.path()); };
+  const auto index = [&](const std::string& first, const std::string& second) {
+    folder.write("model.safetensors.index.json",
+                 R"({"weight_map": {"a": ")" + first + R"(", "b": ")" + second + R"("}})");
+  };
+  folder.write("m-00001-of-00002.safetensors", safetensors_file(kAffineHeader, 72));
+  folder.write("._m-00001-of-00002.safetensors", "resource fork");
+  EXPECT_TRUE(refuses(use, "m-00002-of-00002.safetensors", "No such file"));
+  folder.write("m-00002-of-00002.safetensors", safetensors_file("{}", 0));
+  EXPECT_NO_THROW(use());
+  index("m-00001-of-00002.safetensors", "extra.safetensors");
+  EXPECT_TRUE(refuses(use, "extra.safetensors", "No such file"));
+  index("of-the-original-1.safetensors", "of-the-original-2.safetensors");
+  EXPECT_NO_THROW(use());
+  index("m-00001-of-00002.safetensors", "a/../../b.safetensors");
+  EXPECT_TRUE(refuses(use, "index.json", "its own folder"));
+}
+
+TEST(Placeholders, AreNamedByEveryReader) {
+  const TemporaryFolder folder;
+  const std::vector<std::pair<std::string, std::string>> placeholders = {
+      {"", "empty"},
+      {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"},
+      {"\n<!DOCTYPE html><title>Sign in</title>", "HTML page"},
+  };
+  for (const auto& placeholder : placeholders) {
+    const std::filesystem::path path = folder.write("model.safetensors", placeholder.first);
+    EXPECT_TRUE(refuses([&] { use_gguf(path); }, path, placeholder.second));
+    EXPECT_TRUE(refuses([&] { use_safetensors(folder.path()); }, path, placeholder.second));
+    EXPECT_TRUE(refuses([&] { read_json_file(path); }, path, placeholder.second));
+  }
+}
+
+TEST(JsonFile, TakesAByteOrderMarkAndNamesDamage) {
+  const TemporaryFolder folder;
+  const auto read = [&](const std::string& text) {
+    return read_json_file(folder.write("c", text));
+  };
+  EXPECT_EQ(read("\xef\xbb\xbf{\"a\": 1}\r\n").at("a"), 1);
+  EXPECT_TRUE(refuses([&] { read("{\n\"a\": \xff"); }, "/c", "line 2"));
+  EXPECT_TRUE(refuses([&] { read("[1e999]"); }, "/c", "damaged JSON"));
+  EXPECT_TRUE(
+      refuses([&] { read(std::string(20000, '[') + std::string(20000, ']')); }, "/c", "array"));
+}
+
+}  // namespace
+}  // namespace tokspur

@@ -1,0 +1,147 @@
+#include "support/gguf_writer.h"
+
+#include <array>
+#include <utility>
+
+#include "base/format.h"
+#include "base/numbers.h"
+#include "support/random_tensors.h"
+
+namespace tokspur {
+namespace {
+
+constexpr uint32_t kStringValue = 8;
+constexpr uint32_t kArrayValue = 9;
+constexpr size_t kAlignment = 32;
+
+std::string counted(const std::string& text) { return bytes_of<uint64_t>(text.size()) + text; }
+
+std::string padded(std::string bytes) {
+  bytes.resize(round_up(bytes.size(), kAlignment));
+  return bytes;
+}
+
+}  // namespace
+
+void GgufWriter::set(const std::string& key, const std::string& value) {
+  values_[key] = bytes_of(kStringValue) + counted(value);
+}
+
+void GgufWriter::set(const std::string& key, const std::vector<std::string>& values) {
+  values_[key] = bytes_of(kArrayValue) + bytes_of(kStringValue) + bytes_of<uint64_t>(values.size());
+  for (const std::string& value : values) values_[key] += counted(value);
+}
+
+void GgufWriter::set(const std::string& key, const std::vector<int16_t>& values) {
+  values_[key] = bytes_of(kArrayValue) + bytes_of(3U) + bytes_of<uint64_t>(values.size());
+  for (const int16_t value : values) values_[key] += bytes_of(value);
+}
+
+void GgufWriter::set_tensor(const std::string& name, std::vector<uint64_t> shape, uint32_t type,
+                            std::span<const std::byte> data) {
+  tensors_[name] = {std::move(shape), type,
+                    padded({reinterpret_cast<const char*>(data.data()), data.size()})};
+}
+
+void GgufWriter::set_tensor(const std::string& name, const Tensor& tensor) {
+  constexpr std::array<uint32_t, 8> kNumbers = {0, 1, 30, 8, 2, 12, 13, 14};
+  set_tensor(name, {tensor.rows, tensor.columns}, kNumbers.at(static_cast<size_t>(tensor.type)),
+             tensor.data);
+}
+
+void GgufWriter::set_tensor(const std::string& name, const std::vector<float>& values) {
+  set_tensor(name, {values.size()}, 0, std::as_bytes(std::span(values)));
+}
+
+void GgufWriter::remove(const std::string& key_or_tensor) {
+  values_.erase(key_or_tensor);
+  tensors_.erase(key_or_tensor);
+}
+
+std::string GgufWriter::header() const {
+  std::string out = "GGUF" + bytes_of(3U) + bytes_of<uint64_t>(tensors_.size()) +
+                    bytes_of<uint64_t>(values_.size());
+  for (const auto& [key, value] : values_) out += counted(key) + value;
+  uint64_t offset = 0;
+  for (const auto& [name, tensor] : tensors_) {
+    out += counted(name) + bytes_of<uint32_t>(tensor.shape.size());
+    for (size_t i = tensor.shape.size(); i-- > 0;) out += bytes_of(tensor.shape[i]);
+    out += bytes_of(tensor.type) + bytes_of(offset);
+    offset += tensor.data.size();
+  }
+  return out;
+}
+
+std::string GgufWriter::file() const {
+  std::string out = padded(header());
+  for (const auto& [name, tensor] : tensors_) out += tensor.data;
+  return out;
+}
+
+GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
+  constexpr uint32_t kLayers = 4;
+  constexpr uint32_t kHead = 64;
+  const bool hybrid = architecture == "qwen35";
+  const AttentionShape attention = {
+      .query_heads = 2, .kv_heads = 1, .head_dim = kHead, .gated = hybrid};
+  const DeltaNetShape delta = {.key_heads = 1, .value_heads = 2};
+  const uint32_t values = delta.value_heads * DeltaNetShape::kHeadDim;
+
+  GgufWriter writer;
+  writer.set("general.architecture", architecture);
+  writer.set(architecture + ".attention.layer_norm_rms_epsilon", 1e-6F);
+  const std::map<std::string, uint32_t> sizes = {
+      {"block_count", kLayers},
+      {"context_length", 4096},
+      {"embedding_length", hidden},
+      {"feed_forward_length", hidden},
+      {"attention.head_count", attention.query_heads},
+      {"attention.head_count_kv", attention.kv_heads},
+      {"attention.key_length", kHead},
+      {"full_attention_interval", 2},
+      {"ssm.group_count", delta.key_heads},
+      {"ssm.time_step_rank", delta.value_heads},
+  };
+  for (const auto& [key, size] : sizes) writer.set(architecture + "." + key, size);
+
+  Random random(1);
+  std::string prefix;
+  const auto matrix = [&](const std::string& name, uint32_t rows, uint32_t columns) {
+    TensorKind kind;
+    do {
+      kind.type = static_cast<TensorType>(random.below(static_cast<uint32_t>(TensorType::affine4)));
+    } while (!kind.fits(columns));
+    writer.set_tensor(prefix + name + ".weight", random_tensor(random, kind, rows, columns).tensor);
+  };
+  const auto gain = [&](const std::string& name, uint32_t count) {
+    writer.set_tensor(prefix + name + ".weight", random.uniforms(count, 0.5F, 1.5F));
+  };
+  matrix("token_embd", kRandomVocabulary, hidden);
+  gain("output_norm", hidden);
+  for (uint32_t layer = 0; layer < kLayers; ++layer) {
+    prefix = formatted("blk.{}.", layer);
+    gain("attn_norm", hidden);
+    gain(hybrid ? "post_attention_norm" : "ffn_norm", hidden);
+    for (const char* name : {"ffn_gate", "ffn_up", "ffn_down"}) matrix(name, hidden, hidden);
+    if (hybrid && layer % 2 == 0) {
+      matrix("attn_qkv", delta.channels(), hidden);
+      matrix("attn_gate", values, hidden);
+      for (const char* name : {"ssm_alpha", "ssm_beta"}) matrix(name, delta.value_heads, hidden);
+      matrix("ssm_out", hidden, values);
+      gain("ssm_norm", DeltaNetShape::kHeadDim);
+      writer.set_tensor(prefix + "ssm_conv1d.weight",
+                        random.normals(size_t{DeltaNetShape::kTaps} * delta.channels(), 0.5F));
+      writer.set_tensor(prefix + "ssm_a", random.uniforms(delta.value_heads, -0.2F, -0.01F));
+      writer.set_tensor(prefix + "ssm_dt.bias", random.normals(delta.value_heads, 1));
+      continue;
+    }
+    matrix("attn_q", attention.keys_at(), hidden);
+    for (const char* name : {"attn_k", "attn_v"}) matrix(name, kHead, hidden);
+    matrix("attn_output", hidden, attention.query_heads * kHead);
+    if (architecture == "llama") continue;
+    for (const char* name : {"attn_q_norm", "attn_k_norm"}) gain(name, kHead);
+  }
+  return writer;
+}
+
+}  // namespace tokspur
