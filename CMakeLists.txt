@@ -5,6 +5,7 @@ option(TOKSPUR_TESTS "Build the tests" OFF)
 option(TOKSPUR_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 tokspur_add_subdirectories(src)

@@ -1,0 +1,118 @@
+// Device over the CUDA runtime, which loads the driver only when asked for a GPU.
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backend/gpu/cuda/kernels.h"
+#include "backend/gpu/device.h"
+#include "base/error.h"
+#include "base/format.h"
+
+namespace tokspur {
+namespace {
+
+void check(cudaError_t status, std::string_view doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw DeviceError(formatted("the GPU failed in {}: {}", doing, cudaGetErrorString(status)));
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice() {
+    int driver = 0;
+    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+      throw DeviceError("no NVIDIA driver is installed");
+    }
+    check(cudaGetDeviceProperties(&properties_, 0), "starting");
+    if (properties_.major < 8) {
+      throw DeviceError(
+          formatted("{} has no bfloat16 matrix units (compute capability 8.0)", name()));
+    }
+    // Only code that was compiled for Hopper or later waits for the dispatch before it.
+    cudaFuncAttributes compiled{};
+    check(cudaFuncGetAttributes(&compiled, cuda_kernels().begin()->second.function),
+          "loading kernels");
+    overlap_dispatches_ = compiled.ptxVersion >= 90;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free_bytes_, &total), "starting");
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "starting");
+  }
+
+  ~CudaDevice() override {
+    cudaStreamSynchronize(stream_);
+    cudaStreamDestroy(stream_);
+  }
+
+  std::string name() const override { return properties_.name; }
+  uint32_t cores() const override { return properties_.multiProcessorCount; }
+  uint64_t memory_bytes() const override { return free_bytes_; }
+
+  Slice allocate(size_t bytes) override {
+    void* address = nullptr;
+    const cudaError_t status = cudaMallocAsync(&address, std::max<size_t>(bytes, 1), stream_);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      throw MemoryError(formatted("{} has no room for another {}", name(), formatted_bytes(bytes)));
+    }
+    check(status, "an allocation");
+    check(cudaMemsetAsync(address, 0, bytes, stream_), "an allocation");
+    return {static_cast<std::byte*>(address), bytes};
+  }
+
+  void release(Slice allocation) noexcept override { cudaFreeAsync(allocation.address, stream_); }
+
+  // The runtime has taken its own copy of pageable memory when the call returns.
+  void upload(Slice to, const void* from) override {
+    check(cudaMemcpyAsync(to.address, from, to.bytes, cudaMemcpyHostToDevice, stream_),
+          "an upload");
+  }
+
+  void download(void* to, Slice from) override {
+    check(cudaMemcpyAsync(to, from.address, from.bytes, cudaMemcpyDeviceToHost, stream_),
+          "a download");
+    finish();
+  }
+
+  void copy(Slice to, Slice from) override {
+    check(cudaMemcpyAsync(to.address, from.address, to.bytes, cudaMemcpyDeviceToDevice, stream_),
+          "a copy");
+  }
+
+  void submit(const Dispatch& dispatch) override {
+    const CudaKernel& kernel = cuda_kernels().at(dispatch.kernel);
+    TOKSPUR_ASSERT(kernel.threads == dispatch.grid.threads &&
+                   kernel.buffers == dispatch.buffers.size() &&
+                   kernel.argument_bytes == dispatch.arguments.size());
+    std::array<const void*, 32> parameters{dispatch.arguments.data()};
+    for (size_t i = 0; i < kernel.buffers; ++i)
+      parameters[i + 1] = static_cast<const void*>(&dispatch.buffers[i]);
+
+    cudaLaunchAttribute overlap{};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t launch{};
+    launch.gridDim = {dispatch.grid.x, dispatch.grid.y, 1};
+    launch.blockDim = {kernel.threads, 1, 1};
+    launch.stream = stream_;
+    launch.attrs = &overlap;
+    launch.numAttrs = overlap_dispatches_ ? 1 : 0;
+    check(cudaLaunchKernelExC(&launch, kernel.function, const_cast<void**>(parameters.data())),
+          dispatch.kernel);
+  }
+
+  void finish() override { check(cudaStreamSynchronize(stream_), "its queued work"); }
+
+ private:
+  cudaDeviceProp properties_{};
+  size_t free_bytes_ = 0;
+  bool overlap_dispatches_ = false;
+  cudaStream_t stream_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_gpu() { return std::make_unique<CudaDevice>(); }
+
+}  // namespace tokspur

@@ -1,0 +1,51 @@
+// The helpers of kernels/dialect.h on NVIDIA GPUs.
+#pragma once
+
+// nvcc spends two instructions on this expression unless told otherwise.
+FN uint and_or(uint value, uint mask, uint bits) {
+  uint out;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(out) : "r"(value), "r"(mask), "r"(bits));
+  return out;
+}
+
+FN uint4 load_once(const uint4* from) {
+  uint4 v;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(from));
+  return v;
+}
+
+FN uint load_once(const uint* from) {
+  uint v;
+  asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(v) : "l"(from));
+  return v;
+}
+
+FN uint load_once(const ushort* from) {
+  uint v;
+  asm volatile("ld.global.nc.L1::no_allocate.u16 %0, [%1];" : "=r"(v) : "l"(from));
+  return v;
+}
+
+FN void stage(uint4* to, const uint4* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(uint(__cvta_generic_to_shared(to))), "l"(from)
+               : "memory");
+}
+
+FN void finish_staging() { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
+// From Hopper on, a dispatch may take its place on the GPU while the one before still runs.
+FN void admit_next_dispatch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+FN void await_earlier_dispatches() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}

@@ -1,0 +1,233 @@
+#include "backend/gpu/gpu_backend.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <utility>
+#include <vector>
+
+#include "backend/gpu/kernels/params.h"
+#include "backend/gpu/packed_matrix.h"
+#include "backend/gpu/products.h"
+#include "backend/scratch.h"
+#include "base/error.h"
+#include "base/format.h"
+#include "base/numbers.h"
+
+namespace tokspur {
+namespace {
+
+static_assert(kKvPageTokens == kPageTokens);
+static_assert(kDeltaDim == DeltaNetShape::kHeadDim && kDeltaTaps == DeltaNetShape::kTaps);
+
+class DeviceBuffer final : public Buffer {
+ public:
+  DeviceBuffer(Device& device, size_t bytes, Ledger::Grant grant)
+      : Buffer(device.allocate(bytes)), device_(device), grant_(std::move(grant)) {}
+  ~DeviceBuffer() override { device_.release(all()); }
+
+ private:
+  Device& device_;
+  Ledger::Grant grant_;
+};
+
+const void* address_of(const std::unique_ptr<Buffer>& buffer) {
+  return buffer ? buffer->all().address : nullptr;
+}
+
+// For kernels that give each head of each token to one simdgroup.
+Grid head_grid(uint32_t heads, uint32_t tokens) {
+  return {32 * kHeadSimds, divide_up(heads, kHeadSimds), tokens};
+}
+
+AttentionArgs attention_arguments(const Attention& layer, Rows projected, uint32_t position,
+                                  const Operand& mixed) {
+  const AttentionShape& shape = layer.shape;
+  return {
+      .tokens = projected.count,
+      .position = position,
+      .query_heads = shape.query_heads,
+      .kv_heads = shape.kv_heads,
+      .head_dim = shape.head_dim,
+      .rotary_dim = shape.rotary_dim,
+      .adjacent_pairs = shape.pairs == RotaryPairs::adjacent,
+      .gated = shape.gated,
+      .width = projected.width,
+      .page_offset = static_cast<uint32_t>(layer.page_offset / 16),
+      .out_steps = mixed.steps,
+      .norm_queries = layer.query_norm.gain != nullptr,
+      .norm_keys = layer.key_norm.gain != nullptr,
+      .query_epsilon = layer.query_norm.epsilon,
+      .key_epsilon = layer.key_norm.epsilon,
+      .score_scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(shape.head_dim))};
+}
+
+DeltaNetArgs delta_net_arguments(const DeltaNet& layer, Rows projected, StateUpdate update) {
+  return {.tokens = projected.count,
+          .key_heads = layer.shape.key_heads,
+          .value_heads = layer.shape.value_heads,
+          .tiled_heads = layer.shape.order == HeadOrder::tiled,
+          .channels = layer.shape.channels(),
+          .width = projected.width,
+          .advance = update == StateUpdate::advance,
+          .epsilon = layer.output_norm.epsilon};
+}
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(std::unique_ptr<Device> device, Ledger& ledger)
+      : device_(std::move(device)), ledger_(ledger) {}
+
+  std::string description() const override { return formatted("GPU ({})", device_->name()); }
+  uint32_t prefill_rows() const override { return 2048; }
+
+  std::unique_ptr<Buffer> allocate(size_t bytes, Use use) override {
+    return std::make_unique<DeviceBuffer>(*device_, bytes, ledger_.grant(use, bytes));
+  }
+  void upload(Slice to, const void* from) override { device_->upload(to, from); }
+  void download(void* to, Slice from) override { device_->download(to, from); }
+  void copy(Slice to, Slice from) override {
+    TOKSPUR_ASSERT(to.bytes == from.bytes);
+    device_->copy(to, from);
+  }
+  void finish() override { device_->finish(); }
+
+  std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
+    return PackedMatrix::stack(*this, parts);
+  }
+  std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) override {
+    return PackedMatrix::gate_up(*this, gate, up);
+  }
+
+  size_t page_bytes(const AttentionShape& shape) const override {
+    return 2 * sizeof(uint16_t) * kPageTokens * shape.kv_heads * shape.head_dim;
+  }
+
+  void embed(const Matrix& table, std::span<const Token> tokens, Rows x) override {
+    const MatrixPart& part = packed(table).parts().front();
+    const Slice ids = tokens_.reserve(tokens.size_bytes());
+    upload(ids, tokens.data());
+    device_->run(formatted("embed_{}", part.format->name),
+                 {kEmbedThreads, divide_up(x.width / kUnitColumns, kEmbedThreads), x.count},
+                 EmbedArgs{x.width, part.steps, part.halves},
+                 {address_of(part.buffer), ids.address, x.address});
+  }
+
+  void project(const Projection& projection, Rows x, Rows out, Phase phase) override {
+    products_.project(projection, x, out, phase);
+  }
+
+  void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
+              Phase phase) override {
+    const AttentionShape& shape = layer.shape;
+    const uint32_t tokens = projected.count;
+    const uint32_t columns = shape.query_heads * shape.head_dim;
+    TOKSPUR_ASSERT(window.pages.size() * kPageTokens >= size_t{window.position} + tokens);
+    const Operand mixed = products_.mixed(tokens, columns);
+    const AttentionArgs arguments = attention_arguments(layer, projected, window.position, mixed);
+    const void* pages = page_table(window.pages);
+    const void* queries = heads_.reserve(sizeof(uint16_t) * tokens * columns).address;
+    device_->run(
+        "place_heads", head_grid(shape.query_heads + 2 * shape.kv_heads, tokens), arguments,
+        {projected.address, address_of(layer.query_norm.gain), address_of(layer.key_norm.gain),
+         layer.frequencies->all().address, pages, queries});
+
+    const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
+    if (phase == Phase::prefill) {
+      device_->run(
+          formatted("prefill_attention_{}", shape.head_dim),
+          {32 * kAttentionPrefillSimds, shape.kv_heads, divide_up(tiles, kAttentionPrefillSimds)},
+          arguments, {queries, pages, projected.address, nullptr, nullptr, mixed.memory.address});
+    } else {
+      const Rows sums = head_sums_.rows(tokens, columns * kAttentionSplits);
+      const Rows weights = head_factors_.rows(tokens, 2 * shape.query_heads * kAttentionSplits);
+      const std::initializer_list<const void*> buffers = {
+          queries, pages, projected.address, sums.address, weights.address, mixed.memory.address};
+      const uint32_t splits =
+          std::min<uint32_t>(divide_up(window.position + tokens, kRunTokens), kAttentionSplits);
+      device_->run(formatted("decode_attention_{}", shape.head_dim),
+                   {32 * shape.head_dim / kAttentionDecodeDims, shape.kv_heads * tiles, splits},
+                   arguments, buffers);
+      device_->run("join_splits", {32 * kHeadSimds, columns / kAttentionDecodeDims, tokens},
+                   arguments, buffers);
+    }
+    products_.add(*layer.output, mixed, x, phase);
+  }
+
+  void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
+                 Phase phase) override {
+    DeltaNetArgs arguments = delta_net_arguments(layer, projected, update);
+    const Operand mixed = products_.mixed(projected.count, layer.shape.value_heads * kDeltaDim);
+    const Rows outputs = recur(layer, arguments, projected, state);
+    arguments.out_steps = mixed.steps;
+    device_->run("gate_heads", head_grid(layer.shape.value_heads, projected.count), arguments,
+                 {projected.address, outputs.address, address_of(layer.output_norm.gain),
+                  mixed.memory.address});
+    products_.add(*layer.output, mixed, x, phase);
+  }
+
+  void commit(const DeltaNet& layer, Rows projected, Slice state) override {
+    if (projected.count == 0) return;
+    recur(layer, delta_net_arguments(layer, projected, StateUpdate::advance), projected, state);
+  }
+
+  void feed_forward(const FeedForward& layer, Rows x, Phase phase) override {
+    products_.add(*layer.down, products_.gate_up(layer, x, phase), x, phase);
+  }
+
+ private:
+  // The pages' addresses on the device. All layers, and most steps, ask for the same list.
+  const void* page_table(std::span<const Slice> pages) {
+    const auto same = [](const Slice& page, const std::byte* listed) {
+      return page.address == listed;
+    };
+    if (std::equal(pages.begin(), pages.end(), listed_pages_.begin(), listed_pages_.end(), same)) {
+      return page_table_address_;
+    }
+    listed_pages_.clear();
+    const Slice table = page_table_.reserve(sizeof(std::byte*) * std::bit_ceil(pages.size()));
+    for (const Slice& page : pages) listed_pages_.push_back(page.address);
+    upload(table.part(0, sizeof(std::byte*) * pages.size()),
+           static_cast<const void*>(listed_pages_.data()));
+    return page_table_address_ = table.address;
+  }
+
+  // The convolution and the recurrence. Returns each value head's output.
+  Rows recur(const DeltaNet& layer, const DeltaNetArgs& arguments, Rows projected, Slice state) {
+    const DeltaNetShape& shape = layer.shape;
+    const Rows convolved = heads_.rows(projected.count, shape.channels());
+    const Rows gates = head_factors_.rows(projected.count, 2 * shape.value_heads);
+    const Rows outputs = head_sums_.rows(projected.count, shape.value_heads * kDeltaDim);
+    device_->run("convolve", head_grid(shape.channels() / kDeltaDim, projected.count), arguments,
+                 {projected.address, state.address + shape.matrix_bytes(),
+                  address_of(layer.convolution), address_of(layer.decay_rate),
+                  address_of(layer.decay_bias), convolved.address, gates.address});
+    device_->run(
+        "recur", {kRecurrenceThreads, uint32_t{kDeltaDim} / kRecurrenceRows, shape.value_heads},
+        arguments,
+        {projected.address, convolved.address, gates.address, state.address, outputs.address});
+    return outputs;
+  }
+
+  std::unique_ptr<Device> device_;
+  Ledger& ledger_;
+  Products products_{*this, *device_};
+  Scratch tokens_{*this};
+  // Both kinds of mixer use these three: for their prepared input, their sums, and two factors
+  // that go with each head.
+  Scratch heads_{*this};
+  Scratch head_sums_{*this};
+  Scratch head_factors_{*this};
+  Scratch page_table_{*this};
+  std::vector<const std::byte*> listed_pages_;
+  const void* page_table_address_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger) {
+  return std::make_unique<GpuBackend>(std::move(device), ledger);
+}
+
+}  // namespace tokspur

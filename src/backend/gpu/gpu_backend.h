@@ -1,0 +1,13 @@
+// The operators on a GPU. It multiplies in bfloat16 and sums in float32.
+#pragma once
+
+#include <memory>
+
+#include "backend/backend.h"
+#include "backend/gpu/device.h"
+
+namespace tokspur {
+
+std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger);
+
+}  // namespace tokspur

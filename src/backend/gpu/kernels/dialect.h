@@ -1,0 +1,64 @@
+// All that a kernel needs beyond plain Metal Shading Language.
+#pragma once
+#include <metal_stdlib>
+using namespace metal;
+
+#ifndef UNROLL
+#define UNROLL _Pragma("unroll")
+#endif
+
+struct Thread {
+  uint group_x, group_y;  // the threadgroup
+  uint index;             // within the threadgroup: 32 * simd + lane
+  uint simd, lane;
+};
+
+struct NothingShared {
+  uint unused;
+};
+
+#ifdef __CUDACC__
+#define FN __device__ __forceinline__
+#include "../cuda/intrinsics.h"
+#else
+#define FN inline __attribute__((always_inline))
+
+FN uint and_or(uint value, uint mask, uint bits) { return (value & mask) | bits; }
+
+// A load of something that is read only once, and need not be cached.
+template <class T>
+FN T load_once(device const T* from) {
+  return *from;
+}
+
+// A copy that may still be under way until finish_staging(), which precedes the barrier.
+FN void stage(threadgroup uint4* to, device const uint4* from) { *to = *from; }
+FN void finish_staging() {}
+
+// Where dispatches can overlap, a kernel that sets `starts_early` may read constant weights before
+// it calls this. Other kernels start after it.
+FN void await_earlier_dispatches() {}
+#endif
+
+// KERNEL(name, BUFFERS, Body) defines an entry point. Body is a struct with Args, Shared, threads
+// and run(). BUFFERS(X) lists X(slot, element type, name); slot 0 holds the argument block.
+#define KERNEL(name, BUFFERS, ...)                                                       \
+  typedef __VA_ARGS__ name##_body;                                                       \
+  static_assert(sizeof(name##_body::Shared) <= 32768, "threadgroup memory over 32 KiB"); \
+  static_assert(sizeof(name##_body::Args) <= 4096, "argument block over 4 KiB");         \
+  ENTRY(name, name##_body, BUFFERS)
+#define PARAMETER(slot, T, name) , device T* name
+#define ARGUMENT(slot, T, name) , name
+
+#ifndef ENTRY  // The CUDA and emulator builds bring their own.
+#define BOUND_PARAMETER(slot, T, name) , device T* name [[buffer(slot)]]
+#define ENTRY(name, Body, BUFFERS)                                                                \
+  [[max_total_threads_per_threadgroup(int(Body::threads))]] kernel void name(                     \
+      constant Body::Args& args [[buffer(0)]] BUFFERS(BOUND_PARAMETER),                           \
+      uint3 group [[threadgroup_position_in_grid]], uint index [[thread_index_in_threadgroup]],   \
+      uint simd_index [[simdgroup_index_in_threadgroup]],                                         \
+      uint lane [[thread_index_in_simdgroup]]) {                                                  \
+    threadgroup Body::Shared shared;                                                              \
+    Body::run(args BUFFERS(ARGUMENT), shared, Thread{group.x, group.y, index, simd_index, lane}); \
+  }
+#endif

@@ -1,0 +1,42 @@
+// Every entry point. TENSOR_OPS chooses between the two Apple tiers of fragment.h.
+// clang-format off
+#include "dialect.h"
+#include "params.h"
+#include "arithmetic.h"
+#include "fragment.h"
+#include "operand.h"
+#include "weights.h"
+#include "embed.h"
+#include "norm.h"
+#include "product.h"
+#include "product_decode.h"
+#include "product_prefill.h"
+#include "kv_pages.h"
+#include "attention.h"
+#include "delta_net.h"
+// clang-format on
+
+#define FORMAT_KERNELS(name, bits, factors)                                                   \
+  typedef Unit<bits, factors> name##_unit;                                                    \
+  KERNEL(embed_##name, EMBED_BUFFERS, Embed<name##_unit>)                                     \
+  KERNEL(decode8_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 8, 1, 2>)                \
+  KERNEL(decode16_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 16, 2, 1>)              \
+  KERNEL(decode32_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 32, 2, 1>)              \
+  KERNEL(prefill_narrow_##name, PRODUCT_BUFFERS, PrefillProduct<name##_unit, 1, kPrefillSimds>) \
+  KERNEL(prefill_wide_##name, PRODUCT_BUFFERS, PrefillProduct<name##_unit, kPrefillWideTiles, kPrefillSimds>)
+WEIGHT_FORMATS(FORMAT_KERNELS)
+
+KERNEL(normalize_rows, NORM_BUFFERS, Normalize)
+
+#define ATTENTION_KERNELS(dim)                                                 \
+  KERNEL(prefill_attention_##dim, ATTENTION_BUFFERS, PrefillAttention<dim>) \
+  KERNEL(decode_attention_##dim, ATTENTION_BUFFERS, DecodeAttention<dim>)
+ATTENTION_KERNELS(64)
+ATTENTION_KERNELS(128)
+ATTENTION_KERNELS(256)
+KERNEL(place_heads, PLACE_HEADS_BUFFERS, PlaceHeads)
+KERNEL(join_splits, ATTENTION_BUFFERS, JoinSplits)
+
+KERNEL(convolve, CONVOLVE_BUFFERS, Convolve)
+KERNEL(recur, RECUR_BUFFERS, Recur)
+KERNEL(gate_heads, GATE_HEADS_BUFFERS, GateHeads)

@@ -1,0 +1,45 @@
+// operand = gain * x / sqrt(mean(x^2) + epsilon). One threadgroup for each token.
+#pragma once
+
+#define NORM_BUFFERS(X) X(1, const float4, x) X(2, const float4, gain) X(3, uint4, operand)
+
+struct Normalize {
+  enum { threads = kNormThreads, simds = threads / 32, batch = 6 };
+  typedef NormArgs Args;
+  struct Shared {
+    float squares[simds];
+  };
+
+  // A batch of loads is in flight at once, since this kernel's time is mostly their latency.
+  static FN void run(constant Args& a NORM_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+    const uint quads = a.columns / 4;
+    x += t.group_x * quads;
+    float squares = 0.0f;
+    for (uint first = t.index; first < quads; first += batch * threads) {
+      float4 v[batch];
+      UNROLL for (int i = 0; i < batch; ++i) {
+        v[i] = 0.0f;
+        if (first + i * threads < quads) v[i] = x[first + i * threads];
+      }
+      UNROLL for (int i = 0; i < batch; ++i) squares += dot(v[i], v[i]);
+    }
+    squares = simd_sum(squares);
+    if (t.lane == 0) s.squares[t.simd] = squares;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    squares = 0.0f;
+    UNROLL for (int i = 0; i < simds; ++i) squares += s.squares[i];
+    const float scale = precise::rsqrt(squares / float(a.columns) + a.epsilon);
+
+    for (uint first = t.index; first < quads; first += batch * threads) {
+      float4 v[batch];
+      UNROLL for (int i = 0; i < batch; ++i) {
+        const uint at = min(first + i * threads, quads - 1);
+        v[i] = x[at] * scale * gain[at];
+      }
+      UNROLL for (int i = 0; i < batch; ++i) {
+        const uint at = first + i * threads;
+        if (at < quads) store_operand_quad(operand, a.steps, t.group_x, 4 * at, v[i]);
+      }
+    }
+  }
+};

@@ -1,0 +1,26 @@
+// An operand is the input of a product: bfloat activations, laid out as the blocks that the matrix
+// primitive loads. In chunks of eight columns, the order is
+//
+//   [token / 8][step][slice][token % 8][unit],  for column = 128 * step + 32 * unit + 8 * slice.
+//
+// A lane thus meets the 32 columns of one unit of weights in four slices. Padding columns are zero.
+#pragma once
+
+enum { kSlices = 4, kStepChunks = kSlices * kBlockChunks };
+
+FN uint operand_chunk(uint steps, uint token, uint column) {
+  return (token / 8 * steps + column / kTileColumns) * kStepChunks + column / 8 % 4 * kBlockChunks +
+         token % 8 * 4 + column / kUnitColumns % 4;
+}
+
+// `column` is even.
+FN void store_operand_pair(device uint4* operand, uint steps, uint token, uint column, float first,
+                           float second) {
+  ((device uint*)(operand + operand_chunk(steps, token, column)))[column / 2 % 4] =
+      pack_pair(first, second);
+}
+
+// `column` is a multiple of 4.
+FN void store_operand_quad(device uint4* operand, uint steps, uint token, uint column, float4 v) {
+  ((device uint2*)(operand + operand_chunk(steps, token, column)))[column / 4 % 2] = pack_quad(v);
+}

@@ -1,0 +1,128 @@
+// What the kernels and the host agree on: memory layouts, argument blocks and launch geometry.
+// Both compile this file, so it holds 32-bit scalars and enumerations only.
+#pragma once
+
+// Weights lie in tiles of 16 rows by 128 columns, a row of tiles after the other. A tile has 64
+// units of 32 columns, numbered 4 * row + column / 32, and a lane unpacks a unit by itself.
+// A tile stores its planes of codes, then its group factors, then its block factors.
+enum { kTileRows = 16, kTileColumns = 128, kUnitColumns = 32, kTileUnits = 64 };
+
+// How a unit's scale and offset are stored.
+enum Factors {
+  kNoFactors,     // the codes are floats
+  kScalePer32,    // a half
+  kAffinePer32,   // a 16-bit scale and offset
+  kAffinePer64,   // the same, shared by two units
+  kNestedAffine,  // byte multiples of the row's half scale and half offset
+  kNestedScales,  // signed byte multiples of the row's half scale, one for each 16 columns
+};
+
+// X(name, bits of a code, factors)
+#define WEIGHT_FORMATS(X)        \
+  X(float32, 32, kNoFactors)     \
+  X(float16, 16, kNoFactors)     \
+  X(scaled4, 4, kScalePer32)     \
+  X(scaled8, 8, kScalePer32)     \
+  X(affine4, 4, kAffinePer64)    \
+  X(affine4g32, 4, kAffinePer32) \
+  X(nested4, 4, kNestedAffine)   \
+  X(nested5, 5, kNestedAffine)   \
+  X(nested6, 6, kNestedScales)
+
+// Byte offsets within a tile.
+template <int BITS, int FACTORS>
+struct TileLayout {
+  enum {
+    group_bytes = FACTORS == kNoFactors ? 0 : (FACTORS == kAffinePer32 ? 16 : 8),  // of one row
+    block_bytes = FACTORS == kNestedAffine || FACTORS == kNestedScales ? 4 : 0,
+    groups_at = kTileRows * kTileColumns / 8 * BITS,
+    blocks_at = groups_at + kTileRows * group_bytes,
+    bytes = blocks_at + kTileRows * block_bytes,
+  };
+};
+
+// The input of a product is an operand (operand.h): bfloat rows, padded to whole tiles of columns
+// and to this many tokens.
+enum { kOperandTokens = 64 };
+
+// What a product does with its results.
+enum Outcome {
+  kStore,        // out = result
+  kStoreBiased,  // out = result + bias
+  kAdd,          // out += result
+  kGateAndUp,    // hidden = silu(a tile's first 8 rows) * its last 8
+  kUpAfterGate,  // hidden = silu(out) * result
+};
+
+struct ProductArgs {
+  uint32_t tiles;   // down the matrix
+  uint32_t steps;   // tiles across it
+  uint32_t rows;    // of results
+  uint32_t halves;  // whether 16-bit weights and affine factors are half, not bfloat
+  uint32_t tokens;
+  uint32_t outcome;
+  uint32_t out_stride;
+  uint32_t aligned;       // whether every row of `out` starts at a multiple of 16 bytes
+  uint32_t hidden_steps;  // tiles across the operand `hidden`
+};
+
+enum {
+  // A decode product sums in this many interleaved parts, whatever its token count.
+  kDecodeSimds = 8,
+  kPrefillSimds = 4,
+  kPrefillWideTiles = 2,  // tiles per simdgroup, where that still fills the GPU; else 1
+};
+
+struct EmbedArgs {
+  uint32_t columns, steps;
+  uint32_t halves;  // as for a product
+};
+enum { kEmbedThreads = 64 };
+
+struct NormArgs {
+  uint32_t columns, steps;
+  float epsilon;
+};
+enum { kNormThreads = 256 };
+
+struct AttentionArgs {
+  uint32_t tokens;
+  uint32_t position;  // of the first token
+  uint32_t query_heads, kv_heads, head_dim;
+  uint32_t rotary_dim, adjacent_pairs;
+  uint32_t gated;
+  uint32_t width;        // of a projected row
+  uint32_t page_offset;  // in units of 16 bytes
+  uint32_t out_steps;    // tiles across the operand that is written
+  uint32_t norm_queries, norm_keys;
+  float query_epsilon, key_epsilon;
+  float score_scale;  // log2(e) / sqrt(head_dim)
+};
+
+enum {
+  kKvPageTokens = 64,
+  kRunTokens = 32,
+  // Decode attention deals the runs to this many splits: run r goes to r % kAttentionSplits.
+  kAttentionSplits = 64,
+  kAttentionRows = 16,        // (token, query head) pairs in one simdgroup
+  kAttentionDecodeDims = 64,  // of a head, per simdgroup
+  kAttentionPrefillSimds = 4,
+  kHeadSimds = 4,  // in kernels that give each head to one simdgroup
+};
+
+struct DeltaNetArgs {
+  uint32_t tokens;
+  uint32_t key_heads, value_heads, tiled_heads;
+  uint32_t channels;
+  uint32_t width;      // of a projected row
+  uint32_t advance;    // whether the state is written back
+  uint32_t out_steps;  // tiles across the operand that is written
+  float epsilon;
+};
+
+enum {
+  kDeltaDim = 128,
+  kDeltaTaps = 4,
+  kRecurrenceThreads = 64,
+  kRecurrenceRows = 16,  // of a state matrix, per threadgroup
+};

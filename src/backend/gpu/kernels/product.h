@@ -1,0 +1,50 @@
+// What the decode and prefill products share: their buffers, and the way out for their results.
+#pragma once
+
+#define PRODUCT_BUFFERS(X)   \
+  X(1, const uint4, weights) \
+  X(2, const uint4, operand) X(3, const float, bias) X(4, float, out) X(5, uint4, hidden)
+
+// Results pass through threadgroup memory as [token][16 rows of a tile], so that they leave as
+// vectors whatever the lane layout. Keeps the first `tokens` columns of `sums`.
+FN void park_sums(threadgroup float4* to, Sums sums, uint tokens, uint lane) {
+  threadgroup float* line = (threadgroup float*)to + fragment_line(lane);
+  UNROLL for (int j = 0; j < 4; ++j) {
+    const uint token = fragment_column(fragment_quarter(lane), j);
+    if (token < tokens) {
+      line[token * kTileRows] = sums.top[j];
+      line[token * kTileRows + 8] = sums.bottom[j];
+    }
+  }
+}
+
+// Four results of one token, from `row` on.
+FN void emit_rows(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token, uint row,
+                  float4 v) {
+  if (row >= a.rows) return;
+  out += ulong(token) * a.out_stride + row;
+  if (a.outcome == kUpAfterGate) {
+    store_operand_quad(hidden, a.hidden_steps, token, row, silu(*(device float4*)out) * v);
+  } else if (a.aligned != 0 && row + 4 <= a.rows && a.outcome != kStoreBiased) {
+    if (a.outcome == kAdd) v += *(device float4*)out;
+    *(device float4*)out = v;
+  } else {
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if (row + i >= a.rows) break;
+      if (a.outcome == kStoreBiased) v[i] += bias[row + i];
+      out[i] = a.outcome == kAdd ? out[i] + v[i] : v[i];
+    }
+  }
+}
+
+// The results of one token for rows 4 * part on (`top`) and 8 + 4 * part on (`bottom`) of a tile.
+FN void emit(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token, uint tile, uint part,
+             float4 top, float4 bottom) {
+  if (token >= a.tokens || tile >= a.tiles) return;
+  if (a.outcome == kGateAndUp) {
+    store_operand_quad(hidden, a.hidden_steps, token, 8 * tile + 4 * part, silu(top) * bottom);
+  } else {
+    emit_rows(a PRODUCT_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * part, top);
+    emit_rows(a PRODUCT_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * part + 8, bottom);
+  }
+}

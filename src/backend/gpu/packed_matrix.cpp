@@ -1,0 +1,227 @@
+#include "backend/gpu/packed_matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "backend/gpu/kernels/params.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/parallel.h"
+
+namespace tokspur {
+namespace {
+
+#define DESCRIBE_FORMAT(name, bits, factors)         \
+  WeightFormat{#name,                                \
+               bits,                                 \
+               factors,                              \
+               TileLayout<bits, factors>::groups_at, \
+               TileLayout<bits, factors>::blocks_at, \
+               TileLayout<bits, factors>::bytes},
+constexpr std::array kWeightFormats = {WEIGHT_FORMATS(DESCRIBE_FORMAT)};
+#undef DESCRIBE_FORMAT
+
+// Packed on the host and uploaded at a time. It bounds what loading adds to resident memory.
+constexpr size_t kStagingBytes = size_t{64} << 20;
+
+Factors factors_for(const CodeLayout& layout) {
+  if (layout.block != layout.group) return layout.has_offsets ? kNestedAffine : kNestedScales;
+  if (!layout.has_offsets) return kScalePer32;
+  return layout.group == kUnitColumns ? kAffinePer32 : kAffinePer64;
+}
+
+const WeightFormat& format_for(const Tensor& tensor) {
+  uint32_t bits = tensor.type == TensorType::f32 ? 32 : 16;
+  Factors factors = kNoFactors;
+  if (is_quantized(tensor.type)) {
+    const CodeLayout layout = code_layout(tensor);
+    TOKSPUR_ASSERT(layout.zero == (layout.has_offsets ? 0 : 1U << (layout.bits - 1)));
+    bits = layout.bits;
+    factors = factors_for(layout);
+  }
+  const auto* format =
+      std::find_if(kWeightFormats.begin(), kWeightFormats.end(),
+                   [&](const auto& f) { return f.bits == bits && f.factors == factors; });
+  TOKSPUR_ASSERT(format != kWeightFormats.end());
+  return *format;
+}
+
+bool has_halves(const Tensor& tensor) {
+  return (is_quantized(tensor.type) ? code_layout(tensor).factor_type : tensor.type) ==
+         TensorType::f16;
+}
+
+bool share_format(const Tensor& a, const Tensor& b) {
+  return &format_for(a) == &format_for(b) && has_halves(a) == has_halves(b);
+}
+
+template <class T>
+void put(std::byte* plane, uint32_t index, const T& value) {
+  std::memcpy(plane + index * sizeof(T), &value, sizeof(T));
+}
+
+// Eight codes, one in each byte. The field (`mask` after `shift`) of an even column c goes to bit
+// `spacing * c / 2`, and that of the odd column after it 16 bits higher.
+uint32_t gather_pairs(uint64_t codes, uint32_t shift, uint32_t mask, uint32_t spacing) {
+  const uint64_t in_every_pair = mask * uint64_t{0x0001000100010001};
+  const auto squeeze = [&](uint64_t fields) {
+    fields |= fields >> (16 - spacing);
+    return static_cast<uint32_t>(fields | fields >> (32 - 2 * spacing)) & 0xffff;
+  };
+  return squeeze(codes >> shift & in_every_pair) | squeeze(codes >> (8 + shift) & in_every_pair)
+                                                       << 16;
+}
+
+// Codes of whole bytes keep their order, in planes of 16 bytes for each unit.
+void pack_bytes(uint32_t bits, const void* codes, std::byte* tile, uint32_t unit) {
+  for (size_t plane = 0; plane < bits / 4; ++plane) {
+    std::memcpy(tile + 16 * (plane * kTileUnits + unit),
+                static_cast<const std::byte*>(codes) + 16 * plane, 16);
+  }
+}
+
+void pack_codes(uint32_t bits, const uint8_t* codes, std::byte* tile, uint32_t unit) {
+  if (bits == 8) return pack_bytes(bits, codes, tile, unit);
+  std::array<uint64_t, 4> slices;
+  std::memcpy(slices.data(), codes, kUnitColumns);
+  for (uint32_t i = 0; i < 4; ++i) put(tile, 4 * unit + i, gather_pairs(slices[i], 0, 15, 4));
+  const uint32_t upper_bits = bits - 4;
+  if (upper_bits == 0) return;
+  std::array<uint32_t, 2> upper{};
+  for (uint32_t i = 0; i < 4; ++i) {
+    const uint32_t at = 4 * i * upper_bits;
+    upper[at / 16] |= gather_pairs(slices[i], 4, (1U << upper_bits) - 1, upper_bits) << at % 16;
+  }
+  for (uint32_t i = 0; i < upper_bits; ++i) put(tile, (4 + i) * kTileUnits + unit, upper[i]);
+}
+
+void pack_factors(const WeightFormat& format, const CodeLayout& layout, const CodedRow& row,
+                  uint32_t column, std::byte* tile, uint32_t unit) {
+  const uint32_t group = column / layout.group;
+  const float scale = row.block_scales[column / layout.block];
+  const float offset = row.block_offsets[column / layout.block];
+  std::byte* groups = tile + format.groups_at;
+  if (format.factors == kScalePer32) {
+    put(groups, unit, float_to_f16(scale));
+  } else if (format.factors == kAffinePer32 || format.factors == kAffinePer64) {
+    const auto narrow = layout.factor_type == TensorType::f16 ? float_to_f16 : float_to_bf16;
+    put(groups, format.factors == kAffinePer64 ? unit / 2 : unit,
+        std::array{narrow(scale), narrow(offset)});
+  } else {
+    const auto first = static_cast<uint8_t>(row.group_scales[group]);
+    const uint8_t second = format.factors == kNestedAffine
+                               ? row.group_offsets[group]
+                               : static_cast<uint8_t>(row.group_scales[group + 1]);
+    put(groups, unit, std::array{first, second});
+    if (unit % 4 == 0)
+      put(tile + format.blocks_at, unit / 4, std::array{float_to_f16(scale), float_to_f16(offset)});
+  }
+}
+
+struct SourceRow {
+  const Tensor* tensor;
+  uint32_t row;
+};
+
+// One row of tiles, from at most 16 rows. What they do not cover is zero, and unpacks to zero.
+void pack_tile_row(const WeightFormat& format, std::span<const SourceRow> rows,
+                   std::span<std::byte> tiles) {
+  std::memset(tiles.data(), 0, tiles.size());
+  CodedRow coded;
+  for (uint32_t line = 0; line < rows.size(); ++line) {
+    const Tensor& tensor = *rows[line].tensor;
+    const auto for_each_unit = [&](const auto& pack) {
+      for (uint32_t column = 0; column < tensor.columns; column += kUnitColumns) {
+        pack(column, &tiles[size_t{column} / kTileColumns * format.tile_bytes],
+             4 * line + column / kUnitColumns % 4);
+      }
+    };
+    if (format.factors == kNoFactors) {
+      const size_t row_bytes = tensor.data.size() / tensor.rows;
+      for_each_unit([&](uint32_t column, std::byte* tile, uint32_t unit) {
+        pack_bytes(format.bits, &tensor.data[rows[line].row * row_bytes + column / 8 * format.bits],
+                   tile, unit);
+      });
+    } else {
+      const CodeLayout layout = code_layout(tensor);
+      unpack_row(tensor, rows[line].row, coded);
+      for_each_unit([&](uint32_t column, std::byte* tile, uint32_t unit) {
+        pack_codes(format.bits, &coded.codes[column], tile, unit);
+        pack_factors(format, layout, coded, column, tile, unit);
+      });
+    }
+  }
+}
+
+MatrixPart pack_part(Backend& backend, std::span<const SourceRow> rows, uint32_t result_rows) {
+  const Tensor& first = *rows.front().tensor;
+  TOKSPUR_ASSERT(first.columns % kUnitColumns == 0);
+  MatrixPart part{&format_for(first), has_halves(first), result_rows,
+                  divide_up(static_cast<uint32_t>(rows.size()), kTileRows),
+                  divide_up(first.columns, kTileColumns)};
+  const size_t row_bytes = size_t{part.steps} * part.format->tile_bytes;
+  part.buffer = backend.allocate(part.tiles * row_bytes, Use::weights);
+
+  const size_t batch = std::clamp<size_t>(kStagingBytes / row_bytes, 1, part.tiles);
+  const std::unique_ptr<std::byte[]> staging(new std::byte[batch * row_bytes]);
+  for (size_t done = 0; done < part.tiles; done += batch) {
+    const size_t count = std::min(batch, part.tiles - done);
+    parallel_for(count, [&](size_t i) {
+      const std::span<const SourceRow> rest = rows.subspan((done + i) * kTileRows);
+      pack_tile_row(*part.format, rest.first(std::min<size_t>(rest.size(), kTileRows)),
+                    {&staging[i * row_bytes], row_bytes});
+    });
+    backend.upload(part.buffer->all().part(done * row_bytes, count * row_bytes), staging.get());
+  }
+  return part;
+}
+
+std::vector<MatrixPart> pack_stack(Backend& backend, std::span<const Tensor> tensors) {
+  std::vector<MatrixPart> parts;
+  std::vector<SourceRow> rows;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    for (uint32_t row = 0; row < tensors[i].rows; ++row) rows.push_back({&tensors[i], row});
+    if (i + 1 == tensors.size() || !share_format(tensors[i], tensors[i + 1])) {
+      parts.push_back(pack_part(backend, rows, static_cast<uint32_t>(rows.size())));
+      rows.clear();
+    }
+  }
+  return parts;
+}
+
+size_t total_bytes(const std::vector<MatrixPart>& parts) {
+  size_t bytes = 0;
+  for (const MatrixPart& part : parts) bytes += part.buffer->all().bytes;
+  return bytes;
+}
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(uint32_t rows, uint32_t columns, std::vector<MatrixPart> parts)
+    : Matrix(rows, columns, total_bytes(parts)), parts_(std::move(parts)) {}
+
+std::unique_ptr<PackedMatrix> PackedMatrix::stack(Backend& backend,
+                                                  std::span<const Tensor> tensors) {
+  uint32_t rows = 0;
+  for (const Tensor& tensor : tensors) rows += tensor.rows;
+  return std::make_unique<PackedMatrix>(rows, tensors.front().columns,
+                                        pack_stack(backend, tensors));
+}
+
+std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(Backend& backend, const Tensor& gate,
+                                                    const Tensor& up) {
+  TOKSPUR_ASSERT(gate.rows % kUnitColumns == 0);  // they are the columns of the down matrix
+  std::vector<MatrixPart> parts;
+  if (share_format(gate, up)) {
+    std::vector<SourceRow> rows;
+    for (uint32_t i = 0; i < 2 * gate.rows; ++i)
+      rows.push_back({i / 8 % 2 == 0 ? &gate : &up, i / kTileRows * 8 + i % 8});
+    parts.push_back(pack_part(backend, rows, gate.rows));
+  } else {
+    parts = pack_stack(backend, std::array{gate, up});
+  }
+  return std::make_unique<PackedMatrix>(gate.rows, gate.columns, std::move(parts));
+}
+
+}  // namespace tokspur
