@@ -96,7 +96,7 @@ def main() -> None:
             runs(lambda code: int(ucd.combining(chr(code)))),
         )
         + array(
-            "code point << 41 | first part << 21 | second part, or 0 << 1 | whether NFC composes it",
+            "code point << 41 | first part << 21 | second part or 0 << 1 | whether NFC composes it",
             "uint64_t kDecompositions",
             decompositions,
         )

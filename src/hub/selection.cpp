@@ -188,7 +188,7 @@ Selection select_gguf(const HubName& name, const GgufChoices& choices) {
 
 std::optional<HubName> HubName::parse(const std::string& text) {
   const size_t colon = std::min(text.find(':'), text.size());
-  const HubName name{text.substr(0, colon), text.substr(std::min(colon + 1, text.size()))};
+  HubName name{text.substr(0, colon), text.substr(std::min(colon + 1, text.size()))};
   const size_t slash = name.repository.find('/');
   if (slash == std::string::npos || !is_name_part(name.repository.substr(0, slash)) ||
       !is_name_part(name.repository.substr(slash + 1))) {

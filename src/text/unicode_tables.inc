@@ -295,7 +295,7 @@ constexpr uint32_t kCombiningClassRuns[] = {
 0x1e2aee6, 0x1e2af00, 0x1e2ece6, 0x1e2f000, 0x1e4ece8, 0x1e4eedc, 0x1e4efe6, 0x1e4f000, 0x1e5eee6,
 0x1e5efdc, 0x1e5f000, 0x1e8d0dc, 0x1e8d700, 0x1e944e6, 0x1e94a07, 0x1e94b00};
 
-// code point << 41 | first part << 21 | second part, or 0 << 1 | whether NFC composes it
+// code point << 41 | first part << 21 | second part or 0 << 1 | whether NFC composes it
 constexpr uint64_t kDecompositions[] = {
 0x1800008200601, 0x1820008200603, 0x1840008200605, 0x1860008200607, 0x1880008200611,
 0x18a0008200615, 0x18e000860064f, 0x1900008a00601, 0x1920008a00603, 0x1940008a00605,

@@ -1,4 +1,4 @@
-"""scripts/install.sh on made-up machines, whose package managers only report how they were called."""
+"""scripts/install.sh on made-up machines, whose package managers only echo their arguments."""
 
 import shutil
 import subprocess
