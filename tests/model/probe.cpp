@@ -11,14 +11,12 @@
 #include <string>
 #include <vector>
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "formats/safetensors.h"
 #include "model/model.h"
 
-#ifdef PROBE_CPU
-#include "backend/cpu/cpu_backend.h"
-#endif
 #ifdef PROBE_GPU
 #include "backend/gpu/gpu_backend.h"
 #endif
@@ -34,9 +32,7 @@ void write_floats(const std::vector<float>& values) {
 
 std::unique_ptr<Backend> backend_named(const std::string& name, Ledger& ledger) {
   if (name == "reference") return make_reference_backend(ledger);
-#ifdef PROBE_CPU
   if (name == "cpu") return make_cpu_backend(ledger, {});
-#endif
 #ifdef PROBE_GPU
   if (name == "gpu") return make_gpu_backend(open_gpu(), ledger);
 #endif

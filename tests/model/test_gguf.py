@@ -1,0 +1,144 @@
+"""GGUF files against the gguf package, transformers and llama.cpp."""
+
+import dataclasses
+import functools
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from bench.model_files import Tensor, write_gguf
+from bench.random_model import LAYOUTS, gguf_type, write_random_model
+from support.model_conversion import to_gguf
+from support.model_oracle import (
+    DEVICES,
+    FLOAT32,
+    ROUNDED_ACTIVATIONS,
+    SHAPES,
+    TOKENS,
+    error,
+    oracle_for,
+)
+
+gguf = pytest.importorskip("gguf")
+
+TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"]
+PROMPT = "The quick brown fox jumps over 13 lazy dogs, and then {it} naps: 2 + 2 = 4; ZZZ, WHY NOT?"
+
+
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, errors="replace")
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stderr
+
+
+@pytest.fixture(scope="module")
+def plain_gguf(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gguf")
+    return functools.cache(lambda name: to_gguf(folder / f"{name}.gguf", oracle_for(name)))
+
+
+@pytest.fixture(scope="module")
+def llama_cpp_logits(installed):
+    """The ids that llama.cpp gives the prompt, and its logits for them."""
+
+    def compute(model):
+        results = model.with_suffix(".results")
+        options = ["-c", 256, "-t", 1, "-dev", "none"]
+        run(installed("llama-results"), "-m", model, "-p", PROMPT, "-o", results, *options)
+        found = {tensor.name: tensor.data for tensor in gguf.GGUFReader(results).tensors}
+        tokens = found["tokens"].ravel().tolist()
+        return tokens, np.array(found["logits"]).reshape(len(tokens), -1)
+
+    return compute
+
+
+@pytest.fixture(scope="module")
+def quantized_gguf(installed, plain_gguf, llama_cpp_logits):
+    @functools.cache
+    def make(name, mix):
+        path = plain_gguf(name).with_stem(f"{name}-{mix}")
+        run(installed("llama-quantize"), plain_gguf(name), path, mix, 1)
+        return path, *llama_cpp_logits(path)
+
+    return make
+
+
+@pytest.mark.parametrize("type_", TYPES)
+def test_unpacking_equals_the_gguf_packages(probe, tmp_path, type_):
+    kind = gguf.GGMLQuantizationType[type_]
+    shape = (33, 768)
+    size = gguf.quant_shape_to_byte_shape(shape, kind)
+    data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+    tensor = Tensor("w", type_, shape, lambda to: np.copyto(to, data.ravel()))
+    write_gguf(tmp_path / "m.gguf", SHAPES["llama"], [tensor])
+    with np.errstate(all="ignore"):  # some random scales are not finite
+        want = gguf.dequantize(data, kind)
+    assert np.isfinite(want).mean() > 0.8
+    got = probe.floats("weights", tmp_path / "m.gguf", "w", *shape).reshape(shape)
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_plain_files_agree_with_transformers(probe, plain_gguf, name):
+    got = probe.logits(plain_gguf(name), tokens=TOKENS[:24])
+    assert error(got, oracle_for(name).expected[:24]) < FLOAT32
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("name", "mix"),
+    [
+        ("hybrid1", "Q4_0"),
+        ("hybrid2", "Q8_0"),
+        ("hybrid3", "Q4_K_M"),
+        ("hybrid2", "BF16"),
+        ("qwen3", "Q5_K_M"),
+        ("qwen2", "Q6_K"),
+        ("llama", "F16"),
+        ("llama", "Q4_0"),
+    ],
+)
+def test_quantised_files_agree_with_llama_cpp(probe, quantized_gguf, name, mix, device):
+    path, tokens, want = quantized_gguf(name, mix)
+    assert mix[:4] in {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+    found = error(probe.logits(path, device, tokens), want)
+    print(f"error {found:.2g}")
+    assert found < ROUNDED_ACTIVATIONS
+
+
+def test_a_split_file_gives_the_same_logits(probe, installed, plain_gguf, tmp_path):
+    whole = plain_gguf("hybrid2")
+    run(installed("llama-gguf-split"), "--split-max-tensors", 40, whole, tmp_path / "m")
+    shards = sorted(tmp_path.glob("*.gguf"))
+    assert len(shards) == 3
+    want = probe.logits(whole, tokens=TOKENS[:4])
+    for path in (shards[0], shards[2], tmp_path):
+        np.testing.assert_array_equal(probe.logits(path, tokens=TOKENS[:4]), want)
+    shards[0].unlink()
+    assert f"{shards[0]}: No such file" in probe.refusal(tmp_path)
+
+
+def test_an_unsupported_type_is_named(probe, installed, plain_gguf, tmp_path):
+    run(installed("llama-quantize"), plain_gguf("qwen3"), tmp_path / "m.gguf", "Q5_0", 1)
+    assert re.search(r"m\.gguf: tensor 'blk.* type Q5_0", probe.refusal(tmp_path / "m.gguf"))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_benchmark_models_give_ordinary_logits(probe, tmp_path, layout):
+    write_random_model(tmp_path / "m", SHAPES["hybrid3"], layout)
+    assert 0.5 < probe.logits(tmp_path / "m", tokens=TOKENS[:8]).std() < 2
+
+
+@pytest.mark.parametrize("layout", ["q4_0", "q4_k_m"])
+@pytest.mark.parametrize(("name", "layers"), [("hybrid1", 24), ("hybrid3", 64), ("qwen3", 28)])
+def test_benchmark_models_have_llama_quantizes_types(installed, tmp_path, name, layers, layout):
+    shape = dataclasses.replace(SHAPES[name], layers=layers)
+    write_random_model(tmp_path / "m", shape, "q8_0")
+    log = run(
+        installed("llama-quantize"), "--dry-run", "--allow-requantize", tmp_path / "m", layout
+    )
+    chosen = dict(re.findall(r"\] (\S+) .* MiB \((\w+)\)", log))
+    ours = {w.gguf_name: gguf_type(shape, w, layout) for w in shape.weights() if w.is_matrix}
+    assert ours == {name: type_.upper() for name, type_ in chosen.items()}

@@ -1,0 +1,141 @@
+"""Small random models of each family, run by transformers, and the engine's logits beside them."""
+
+import functools
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from bench.shapes import Shape
+
+DEVICES = ["reference", "cpu", "gpu"]
+NO_DEVICE = 77  # the probe's exit status
+
+# The largest error() allowed. docs/models.md gives the reasons, and the errors measured.
+FLOAT32 = 1e-4
+HALF_CACHE = 0.01
+ROUNDED_ACTIVATIONS = 0.05
+
+
+def hybrid(value_heads, tied):
+    return Shape("qwen3_5", 256, 8, 4, 2, 256, 256, 512, tied, 1e4, 4096, 2, value_heads)
+
+
+SHAPES = {
+    "hybrid1": hybrid(2, tied=True),
+    "hybrid2": hybrid(4, tied=False),
+    "hybrid3": hybrid(6, tied=False),
+    "qwen3": Shape("qwen3", 256, 8, 4, 2, 128, 256, 512, True, 1e6, 4096),
+    "qwen2": Shape("qwen2", 256, 8, 4, 2, 64, 512, 512, False, 1e6, 4096),
+    "llama": Shape("llama", 256, 8, 8, 2, 64, 256, 512, False, 5e5, 4096, epsilon=1e-5),
+}
+# The original context is so short that the tokens below reach all three ranges of frequency.
+LLAMA3_SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+# Prefill ends before the first KV page does, and decode goes on into the second.
+TOKENS = np.random.default_rng(0).integers(0, 512, 72).tolist()
+PREFILLED = 55
+
+
+def error(got, want):
+    """The worst row's root mean square error, as a share of the deviation of its logits."""
+    assert got.shape == want.shape
+    assert np.isfinite(got).all()
+    return float((np.sqrt(np.mean((got - want) ** 2, axis=1)) / want.std(axis=1)).max())
+
+
+class Probe:
+    def __init__(self, program):
+        self.program = program
+
+    def run(self, *arguments):
+        return subprocess.run([self.program, *map(str, arguments)], capture_output=True)
+
+    def floats(self, *arguments):
+        done = self.run(*arguments)
+        if done.returncode == NO_DEVICE:
+            pytest.skip(done.stderr.decode().strip())
+        assert done.returncode == 0, done.stderr.decode()
+        return np.frombuffer(done.stdout, np.float32)
+
+    def logits(self, model, device="reference", tokens=TOKENS, quantize="none"):
+        prefilled = len(tokens) * PREFILLED // len(TOKENS)
+        values = self.floats("logits", model, device, quantize, prefilled, *tokens)
+        return values.reshape(len(tokens), -1)
+
+    def refusal(self, model):
+        done = self.run("logits", model, "reference", "none", 1, 0)
+        assert done.returncode == 1, done.stderr.decode()
+        return done.stderr.decode()
+
+
+def random_values(name, shape, hybrid, rng):
+    """No value is trivial, and each one is exact in bfloat16 and in float16."""
+    if "norm" in name:
+        gains = rng.integers(64, 192, shape) / 128
+        return gains - 1 if hybrid and "linear_attn" not in name else gains
+    if "A_log" in name:
+        values = rng.uniform(-4, 0, shape)
+    elif "bias" in name or "conv1d" in name or "embed" in name:
+        values = rng.normal(0, 0.5, shape)
+    else:
+        # Layers add less than the stream holds, as in trained models. Otherwise a random model is
+        # chaotic, and magnifies each rounding until it hides a fault.
+        writes = any(part in name for part in ("o_proj", "out_proj", "down_proj"))
+        values = rng.normal(0, (0.25 if writes else 1) * shape[1] ** -0.5, shape)
+    return torch.tensor(values).bfloat16().half().float().numpy()
+
+
+class Oracle:
+    """`weights` are named as in bench.shapes, and hold what Hugging Face's files would."""
+
+    def __init__(self, name):
+        self.shape = SHAPES[name]
+        settings = self.shape.text_config()
+        if name == "llama":
+            settings["rope_parameters"] |= LLAMA3_SCALING
+        self.model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings)).eval()
+        rng = np.random.default_rng(list(SHAPES).index(name))
+        self.weights = {
+            key.removeprefix("model."): random_values(key, value.shape, self.shape.hybrid, rng)
+            for key, value in self.model.named_parameters()
+        }
+
+    def state(self, weights=None, dtype=torch.float32):
+        return {
+            key if key.startswith("lm_head") else f"model.{key}": torch.tensor(value, dtype=dtype)
+            for key, value in (weights or self.weights).items()
+        }
+
+    def logits(self, tokens=TOKENS, weights=None, **inputs):
+        with torch.no_grad():
+            inputs |= {"input_ids": torch.tensor([tokens]), "use_cache": False}
+            output = torch.func.functional_call(self.model, self.state(weights), (), inputs)
+        return output.logits[0].numpy()
+
+    @functools.cached_property
+    def expected(self):
+        return self.logits()
+
+    def save(self, folder, weights=None, dtype=torch.bfloat16):
+        self.model.save_pretrained(
+            folder, state_dict=self.state(weights, dtype), max_shard_size="5MB"
+        )
+        return folder
+
+
+oracle_for = functools.cache(Oracle)
+
+
+def edit_config(folder, edit):
+    config = json.loads((folder / "config.json").read_text())
+    edit(config)
+    (folder / "config.json").write_text(json.dumps(config))
