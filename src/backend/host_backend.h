@@ -8,6 +8,7 @@ namespace tokspur {
 class HostBackend : public Backend {
  public:
   explicit HostBackend(Ledger& ledger) : ledger_(ledger) {}
+  ~HostBackend() override;
 
   // Pages become resident when first written, and return to the system with the buffer.
   std::unique_ptr<Buffer> allocate(size_t bytes, Use use) final;
@@ -17,7 +18,10 @@ class HostBackend : public Backend {
   void finish() final {}
 
  private:
+  std::byte* take_reserved(size_t bytes);
+
   Ledger& ledger_;
+  Slice reserved_;  // address space that no buffer has yet
 };
 
 }  // namespace tokspur

@@ -19,8 +19,6 @@ std::span<const PackedPart> parts_of(const Matrix& matrix) {
   return static_cast<const PackedMatrix&>(matrix).parts();
 }
 
-uint32_t strips_of(const PackedPart& part) { return divide_up(part.rows, kStripRows); }
-
 // Room for the input of a product with `matrix`.
 Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t tokens) {
   Activations in{.tokens = tokens, .cells = matrix.columns() / kCellColumns};
@@ -96,9 +94,9 @@ class CpuBackend final : public HostBackend {
     // Segments are taken as many at a time as keeps their results in the cache.
     constexpr size_t kPartialBytes = 2 << 20;
     const uint32_t heads = x.count * shape.query_heads;
-    const size_t slot_bytes = sizeof(float) * heads * call.partial_width();
+    const size_t slot_bytes = sizeof(float) * heads * kQueryStride;
     const auto slots = static_cast<uint32_t>(divide_up(kPartialBytes, slot_bytes));
-    call.queries = heads_.rows(heads, shape.head_dim).address;
+    call.queries = heads_.reserve(slot_bytes).as<float>();
     call.partials = partials_.reserve((1 + slots) * slot_bytes).as<float>();
 
     pool_.run(x.count, [&](uint32_t token) { kernels_.prepare_token(call, token); });
@@ -149,13 +147,13 @@ class CpuBackend final : public HostBackend {
   void multiply(const Matrix& matrix, const Activations& in, const Destination& to) {
     const std::span<const PackedPart> parts = parts_of(matrix);
     uint32_t strips = 0;
-    for (const PackedPart& part : parts) strips += strips_of(part);
+    for (const PackedPart& part : parts) strips += part.strips();
     pool_.run(in.tiles() * strips, [&](uint32_t task) {
       uint32_t strip = task % strips;
       const PackedPart* part = parts.data();
       Destination part_to = to;
-      for (; strip >= strips_of(*part); ++part) {
-        strip -= strips_of(*part);
+      for (; strip >= part->strips(); ++part) {
+        strip -= part->strips();
         part_to.out += part->rows;
         if (to.addend != nullptr) part_to.addend += part->rows;
       }

@@ -27,18 +27,19 @@
 
 namespace tokspur::cpu {
 
-// One task of a product is a *strip* of the matrix's rows times a *tile* of the tokens.
-inline constexpr uint32_t kStripRows = kCellColumns;
+// One task of a product is a strip of the matrix's rows times a *tile* of the tokens.
 inline constexpr uint32_t kTileTokens = 32;
 // A token's arithmetic is one long chain; this many side by side keep the processor busy.
 inline constexpr size_t kTokensAtOnce = 4;
+// How many sequences of addresses a thread reads abreast, where memory sets its speed.
+inline constexpr size_t kStreams = 4;
 
 // 32 activations, each close to scale * code.
-struct alignas(16) CodedCell {
+struct CodedCell {
   std::array<int8_t, kCellColumns> codes;  // from -127 to 127
   float scale;
-  float sum;  // of the codes
-  std::array<float, 2> half_sums;
+  float sum;                            // of the activations, as they are coded
+  std::array<uint32_t, 3> corrections;  // for an instruction set that multiplies unsigned codes
 };
 
 using FloatCell = std::array<float, kCellColumns>;
@@ -73,6 +74,9 @@ struct Destination {
 inline constexpr uint32_t kSegmentTokens = 4 * kPageTokens;
 inline constexpr uint32_t kMaxHeadDim = 256;
 inline constexpr uint32_t kMaxQueryTile = 6;
+// The floats from one query's row to the next, of queries, scores or results. As a constant it
+// takes no registers, and as it is no power of two the rows fall in different cache sets.
+inline constexpr size_t kQueryStride = std::max(kMaxHeadDim, kSegmentTokens) + 16;
 
 // A KV head's *queries* are numbered token * group() + the query head's place in the group.
 struct AttentionCall {
@@ -80,20 +84,19 @@ struct AttentionCall {
   Rows projected;
   KvWindow window;
   Activations out;
-  float* queries = nullptr;  // [kv head][query][head_dim]
-  // [slot][kv head][query][partial_width()]: unnormalised values, the largest score and the sum of
+  float* queries = nullptr;  // [kv head][query]
+  // [slot][kv head][query]: unnormalised values, the largest score and the sum of
   // weights. Slot 0 has all segments merged so far, and the other slots one segment each.
   float* partials = nullptr;
 
   uint32_t group() const { return layer.shape.query_heads / layer.shape.kv_heads; }
   uint32_t query_count() const { return projected.count * group(); }
-  uint32_t partial_width() const { return layer.shape.head_dim + 16; }
   float* query(uint32_t kv_head, uint32_t index) const {
-    return queries + (size_t{kv_head} * query_count() + index) * layer.shape.head_dim;
+    return queries + (size_t{kv_head} * query_count() + index) * kQueryStride;
   }
   float* partial(uint32_t slot, uint32_t kv_head, uint32_t index) const {
     const size_t head = size_t{slot} * layer.shape.kv_heads + kv_head;
-    return partials + (head * query_count() + index) * partial_width();
+    return partials + (head * query_count() + index) * kQueryStride;
   }
 };
 

@@ -45,36 +45,32 @@ TOKSPUR_INLINE void store_f16(uint16_t* to, Floats vector) {
   vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(vector)));
 }
 
-TOKSPUR_INLINE void store_bytes(int8_t* to, const std::array<Ints, kCellVectors>& codes) {
+TOKSPUR_INLINE void store_codes(const std::array<Ints, kCellVectors>& codes, CodedCell& cell) {
   UNROLL for (size_t v = 0; v < kCellVectors; v += 2) {
-    vst1_s8(to + v * kLanes, vmovn_s16(vmovn_high_s32(vmovn_s32(codes[v]), codes[v + 1])));
+    vst1_s8(&cell.codes[v * kLanes], vmovn_s16(vmovn_high_s32(vmovn_s32(codes[v]), codes[v + 1])));
   }
 }
 
-// The dot product takes signed bytes, which codes of fewer than 8 bits already are.
 template <uint32_t kBits>
-using DotOperand = Words;
+using DotOperand = int8x16_t;
 
-template <uint32_t kBits>
-constexpr uint32_t kDotZero = kBits == 8 ? 128 : 0;
-
-template <uint32_t kBits>
-TOKSPUR_INLINE Words dot_operand(Words quad) {
-  return quad ^ each_byte(kDotZero<kBits>);
+template <uint32_t kBits, uint32_t kZero>
+TOKSPUR_INLINE int8x16_t dot_operand(Words quad) {
+  return bits_as<int8x16_t>(bits_as<uint8x16_t>(quad) - vdupq_n_u8(kZero));
 }
 
-template <uint32_t kBits, size_t kQuads, size_t kTokens>
-TOKSPUR_INLINE std::array<Ints, kTokens> dot(const Words* operands, const CodedCell* x,
-                                             size_t first_quad) {
-  std::array<Ints, kTokens> totals{};
-  UNROLL for (size_t step = 0; step < kQuads; step += 4) {
-    const size_t i = first_quad + step;
+template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
+TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands,
+                                                       const CodedCell* x) {
+  std::array<Ints, kGroups * kTokens> totals{};
+  UNROLL for (size_t half = 0; half < 2; ++half) {
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      const int8x16_t quads = vld1q_s8(&x[t].codes[4 * i]);
-      totals[t] = vdotq_laneq_s32(totals[t], bits_as<int8x16_t>(operands[i]), quads, 0);
-      totals[t] = vdotq_laneq_s32(totals[t], bits_as<int8x16_t>(operands[i + 1]), quads, 1);
-      totals[t] = vdotq_laneq_s32(totals[t], bits_as<int8x16_t>(operands[i + 2]), quads, 2);
-      totals[t] = vdotq_laneq_s32(totals[t], bits_as<int8x16_t>(operands[i + 3]), quads, 3);
+      const int8x16_t quads = vld1q_s8(&x[t].codes[16 * half]);
+      Ints& total = totals[half % kGroups * kTokens + t];
+      total = vdotq_laneq_s32(total, operands[4 * half], quads, 0);
+      total = vdotq_laneq_s32(total, operands[4 * half + 1], quads, 1);
+      total = vdotq_laneq_s32(total, operands[4 * half + 2], quads, 2);
+      total = vdotq_laneq_s32(total, operands[4 * half + 3], quads, 3);
     }
   }
   return totals;

@@ -41,7 +41,9 @@ Quads pack_quads(const Quads& quads, uint32_t bits) {
 class LaneWriter {
  public:
   LaneWriter(const PackedPart& part, uint32_t row, uint32_t lanes)
-      : next_(part.panels + row / lanes * part.panel_bytes), lane_(row % lanes), lanes_(lanes) {}
+      : next_(part.panel(row / kStripRows, row % kStripRows / lanes)),
+        lane_(row % lanes),
+        lanes_(lanes) {}
 
   template <class T>
   void put(T value) {
@@ -149,7 +151,7 @@ std::unique_ptr<Matrix> PackedMatrix::pack(Backend& backend, std::span<const Ten
     TOKSPUR_ASSERT(tensor.columns == tensors[0].columns && tensor.columns % kCellColumns == 0);
     parts.push_back(plan_part(tensor, lanes));
     starts.push_back(round_up(bytes, 64));
-    bytes = starts.back() + divide_up(tensor.rows, lanes) * parts.back().panel_bytes;
+    bytes = starts.back() + round_up(tensor.rows, kStripRows) / lanes * parts.back().panel_bytes;
   }
   std::unique_ptr<Buffer> buffer = backend.allocate(bytes, Use::weights);
   for (size_t i = 0; i < parts.size(); ++i) {

@@ -3,6 +3,10 @@
 // A *panel* is as many rows as a vector has lanes. Each lane owns one row, so that no product needs
 // a horizontal sum, and the panel's bytes are read once, front to back. A *cell* is 32 columns.
 //
+// A *strip* is the panels of 32 rows. A part is stored as [panel of the strip][strip], so that a
+// thread that works through the strips reads several long streams at once: a core's prefetcher
+// draws much more bandwidth for those than for one.
+//
 // A panel of floats is [column][lane], in the file's own type. A quantised panel is a series of
 // blocks, in the terms of CodeLayout:
 //
@@ -23,11 +27,13 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/numbers.h"
 
 namespace tokspur::cpu {
 
 inline constexpr uint32_t kCellColumns = 32;
 inline constexpr uint32_t kCellQuads = kCellColumns / 4;
+inline constexpr uint32_t kStripRows = kCellColumns;
 
 // A word with `byte` in each of its four bytes.
 constexpr uint32_t each_byte(uint32_t byte) { return byte * 0x01010101U; }
@@ -49,7 +55,7 @@ inline constexpr auto kCodeLayouts = std::to_array<CodeLayout>({
 });
 inline constexpr std::array kFloatTypes = {TensorType::f32, TensorType::f16, TensorType::bf16};
 
-// One tensor's panels. The last is filled up with rows of zeros.
+// One tensor's panels. The last strip is filled up with rows of zeros.
 struct PackedPart {
   bool quantized = false;
   uint32_t format = 0;  // an index into kCodeLayouts if quantized, else into kFloatTypes
@@ -57,6 +63,11 @@ struct PackedPart {
   uint32_t cells = 0;  // in a row
   size_t panel_bytes = 0;
   std::byte* panels = nullptr;
+
+  uint32_t strips() const { return divide_up(rows, kStripRows); }
+  std::byte* panel(size_t strip, size_t place) const {
+    return panels + (place * strips() + strip) * panel_bytes;
+  }
 };
 
 class PackedMatrix final : public Matrix {

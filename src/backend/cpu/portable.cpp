@@ -44,9 +44,9 @@ inline void store_f16(uint16_t* to, Floats vector) {
   for (size_t lane = 0; lane < kLanes; ++lane) to[lane] = float_to_f16(vector[lane]);
 }
 
-inline void store_bytes(int8_t* to, const std::array<Ints, kCellVectors>& codes) {
+inline void store_codes(const std::array<Ints, kCellVectors>& codes, CodedCell& cell) {
   for (size_t i = 0; i < kCellColumns; ++i) {
-    to[i] = static_cast<int8_t>(codes[i / kLanes][i % kLanes]);
+    cell.codes[i] = static_cast<int8_t>(codes[i / kLanes][i % kLanes]);
   }
 }
 
@@ -54,24 +54,23 @@ inline void store_bytes(int8_t* to, const std::array<Ints, kCellVectors>& codes)
 template <uint32_t kBits>
 using DotOperand = std::array<Shorts, 2>;
 
-template <uint32_t kBits>
-constexpr uint32_t kDotZero = kBits == 8 ? 128 : 0;
-
-template <uint32_t kBits>
+template <uint32_t kBits, uint32_t kZero>
 TOKSPUR_INLINE DotOperand<kBits> dot_operand(Words quad) {
-  const auto pairs = bits_as<UnsignedShorts>(quad ^ each_byte(kDotZero<kBits>));
-  return {bits_as<Shorts>(pairs << 8) >> 8, bits_as<Shorts>(pairs) >> 8};
+  const auto pairs = bits_as<UnsignedShorts>(quad);
+  return {bits_as<Shorts>((pairs & 255) - uint16_t{kZero}),
+          bits_as<Shorts>((pairs >> 8) - uint16_t{kZero})};
 }
 
-template <uint32_t kBits, size_t kQuads, size_t kTokens>
-std::array<Ints, kTokens> dot(const DotOperand<kBits>* operands, const CodedCell* x,
-                              size_t first_quad) {
-  std::array<Ints, kTokens> totals{};
-  for (size_t i = first_quad; i < first_quad + kQuads; ++i) {
+template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
+std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands, const CodedCell* x) {
+  std::array<Ints, kGroups * kTokens> totals{};
+  for (size_t i = 0; i < kCellQuads; ++i) {
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      const DotOperand<0> quad = dot_operand<0>(Words{} + load<uint32_t>(&x[t].codes[4 * i]));
-      const auto pairs = bits_as<Words>(operands[i][0] * quad[0] + operands[i][1] * quad[1]);
-      totals[t] += (bits_as<Ints>(pairs << 16) >> 16) + (bits_as<Ints>(pairs) >> 16);
+      const auto quad = bits_as<UnsignedShorts>(Words{} + load<uint32_t>(&x[t].codes[4 * i]));
+      const auto pairs = bits_as<Words>(operands[i][0] * (bits_as<Shorts>(quad << 8) >> 8) +
+                                        operands[i][1] * (bits_as<Shorts>(quad) >> 8));
+      totals[i * kGroups / kCellQuads * kTokens + t] +=
+          (bits_as<Ints>(pairs << 16) >> 16) + (bits_as<Ints>(pairs) >> 16);
     }
   }
   return totals;

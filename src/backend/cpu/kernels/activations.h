@@ -56,16 +56,15 @@ TOKSPUR_INLINE void quantize(const CellValues& values, CodedCell& out) {
   const auto largest = bits_as<float>(lane_max(magnitudes));
   const float to_code = largest > 0x1p-120F ? 127 / largest : 0;
   std::array<Ints, kCellVectors> codes;
-  std::array<Floats, 2> sums{};
+  Ints sums{};
   UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
     const Floats rounded = values[v] * to_code + kRounder;
     codes[v] = bits_as<Ints>(bits_as<Words>(rounded) - bits_as<uint32_t>(kRounder));
-    sums[2 * v / kCellVectors] += rounded - kRounder;
+    sums += codes[v];
   }
-  store_bytes(out.codes.data(), codes);
+  store_codes(codes, out);
   out.scale = largest * (1.0F / 127);
-  out.half_sums = {lane_sum(sums[0]), lane_sum(sums[1])};
-  out.sum = out.half_sums[0] + out.half_sums[1];
+  out.sum = out.scale * static_cast<float>(lane_sum(sums));
 }
 
 TOKSPUR_INLINE void store_cell(const CellValues& values, const Activations& out, uint32_t token,

@@ -96,40 +96,53 @@ inline void prepare_token(const AttentionCall& call, uint32_t token) {
   }
 }
 
-template <class T>
-struct Strided {
-  T* first;
+template <size_t kQueries>
+using BandSums = std::array<std::array<Floats, kBandVectors>, kQueries>;
+
+template <size_t kQueries>
+TOKSPUR_INLINE void add_band_row(const float* factors, const uint16_t* row,
+                                 BandSums<kQueries>& sums) {
+  std::array<Floats, kBandVectors> lanes;
+  UNROLL for (size_t v = 0; v < kBandVectors; ++v) lanes[v] = load_f16(row + v * kLanes);
+  UNROLL for (size_t q = 0; q < kQueries; ++q) {
+    const Floats factor = splat(factors[q * kQueryStride]);
+    UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
+      sums[q][v] = multiply_add(factor, lanes[v], sums[q][v]);
+    }
+  }
+}
+
+// Memory to ask for while a band is read: as many bytes as the band has, in kStreams pieces.
+struct Lookahead {
+  const uint16_t* first;
   size_t stride;
 };
 
 // out[query][lane] (+)= the sum over i < depth of factors[query][i] * band[i][lane].
-// Meanwhile the band that will be read next is fetched.
 template <size_t kQueries>
-TOKSPUR_INLINE void multiply_band(Strided<const float> factors, const uint16_t* band,
-                                  const uint16_t* next_band, size_t depth, bool add,
-                                  Strided<float> out) {
-  std::array<std::array<Floats, kBandVectors>, kQueries> sums;
+void multiply_band(const float* factors, const uint16_t* band, size_t depth, Lookahead ahead,
+                   bool add, float* out) {
+  BandSums<kQueries> sums;
   UNROLL for (size_t q = 0; q < kQueries; ++q) {
     UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
-      sums[q][v] = add ? load(out.first + q * out.stride + v * kLanes) : Floats{};
+      sums[q][v] = add ? load(out + q * kQueryStride + v * kLanes) : Floats{};
     }
   }
-  for (size_t i = 0; i < depth; ++i) {
-    __builtin_prefetch(next_band + i * kBand);
-    std::array<Floats, kBandVectors> lanes;
-    UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
-      lanes[v] = load_f16(band + i * kBand + v * kLanes);
-    }
-    UNROLL for (size_t q = 0; q < kQueries; ++q) {
-      const Floats factor = splat(factors.first[q * factors.stride + i]);
-      UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
-        sums[q][v] = multiply_add(factor, lanes[v], sums[q][v]);
+  constexpr size_t kLineRows = 2;  // in a cache line
+  size_t i = 0;
+  for (; i + kStreams * kLineRows <= depth; i += kStreams * kLineRows) {
+    UNROLL for (size_t stream = 0; stream < kStreams; ++stream) {
+      __builtin_prefetch(ahead.first + stream * ahead.stride + i / kStreams * kBand);
+      UNROLL for (size_t line_row = 0; line_row < kLineRows; ++line_row) {
+        const size_t row = i + stream * kLineRows + line_row;
+        add_band_row<kQueries>(factors + row, band + row * kBand, sums);
       }
     }
   }
+  for (; i < depth; ++i) add_band_row<kQueries>(factors + i, band + i * kBand, sums);
   UNROLL for (size_t q = 0; q < kQueries; ++q) {
     UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
-      store(out.first + q * out.stride + v * kLanes, sums[q][v]);
+      store(out + q * kQueryStride + v * kLanes, sums[q][v]);
     }
   }
 }
@@ -159,55 +172,49 @@ inline size_t visible_tokens(const AttentionCall& call, uint32_t query, uint32_t
   return end <= start ? 0 : std::min(kSegmentTokens, end - start);
 }
 
-template <size_t kQueries>
-void attend_tile(const AttentionCall& call, uint32_t kv_head, uint32_t first_query,
-                 uint32_t segment, uint32_t slot) {
-  const size_t dim = call.layer.shape.head_dim;
-  const size_t tokens = visible_tokens(call, first_query + kQueries - 1, segment);
-  const size_t first_page = size_t{segment} * kSegmentTokens / kPageTokens;
-  const size_t end_page = first_page + divide_up(tokens, kPageTokens);
-  const Strided<float> partials{call.partial(slot, kv_head, first_query), call.partial_width()};
-  alignas(64) std::array<float, kQueries * kSegmentTokens> scores;
-  if (tokens == 0) return;
-
-  const uint16_t* band = page_keys(call, first_page, kv_head);
-  for (size_t token = 0; token < tokens; token += kBand) {
-    const size_t after = token + kBand;
-    const uint16_t* next = band + dim * kBand;
-    if (after % kPageTokens == 0) next = page_values(call, first_page, kv_head);
-    if (after % kPageTokens == 0 && after < tokens) {
-      next = page_keys(call, first_page + after / kPageTokens, kv_head);
-    }
-    multiply_band<kQueries>({call.query(kv_head, first_query), dim}, band, next, dim, false,
-                            {&scores[token], kSegmentTokens});
-    band = next;
-  }
-  for (uint32_t q = 0; q < kQueries; ++q) {
-    weigh_scores(&scores[size_t{q} * kSegmentTokens],
-                 visible_tokens(call, first_query + q, segment), tokens,
-                 partials.first + q * partials.stride + dim);
-  }
-  band = page_values(call, first_page, kv_head);
-  for (size_t page = first_page; page < end_page; ++page) {
-    const size_t token = (page - first_page) * kPageTokens;
-    for (size_t i = 0; i < dim; i += kBand) {
-      const bool turn_page = i + kBand == dim && page + 1 < end_page;
-      const uint16_t* next =
-          turn_page ? page_values(call, page + 1, kv_head) : band + kPageTokens * kBand;
-      multiply_band<kQueries>({&scores[token], kSegmentTokens}, band, next,
-                              std::min<size_t>(kPageTokens, tokens - token), token > 0,
-                              {partials.first + i, partials.stride});
-      band = next;
-    }
-  }
-}
-
 inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range queries,
                            uint32_t segment, uint32_t slot) {
-  static constexpr std::array kTiles = {attend_tile<1>, attend_tile<2>, attend_tile<3>,
-                                        attend_tile<4>, attend_tile<5>, attend_tile<6>};
+  static constexpr std::array kTiles = {multiply_band<1>, multiply_band<2>, multiply_band<3>,
+                                        multiply_band<4>, multiply_band<5>, multiply_band<6>};
   static_assert(kTiles.size() == kMaxQueryTile);
-  kTiles[queries.count - 1](call, kv_head, queries.first, segment, slot);
+  const auto multiply_tile = kTiles[queries.count - 1];
+  const size_t dim = call.layer.shape.head_dim;
+  const size_t tokens = visible_tokens(call, queries.first + queries.count - 1, segment);
+  if (tokens == 0) return;
+  const size_t first_page = size_t{segment} * kSegmentTokens / kPageTokens;
+  const size_t pages = divide_up(tokens, kPageTokens);
+
+  // The pages' keys, then their values, then the keys that the thread is likely to read next.
+  std::array<const uint16_t*, 2 * kSegmentTokens / kPageTokens + 1> blocks{};
+  for (size_t page = 0; page < pages; ++page) {
+    blocks[page] = page_keys(call, first_page + page, kv_head);
+    blocks[pages + page] = page_values(call, first_page + page, kv_head);
+  }
+  blocks[2 * pages] =
+      page_keys(call, std::min(first_page + pages, call.window.pages.size() - 1), kv_head);
+  const size_t stream_values = kPageTokens * dim / kStreams;
+
+  alignas(64) std::array<float, kMaxQueryTile * kQueryStride> scores;
+  for (size_t token = 0; token < tokens; token += kBand) {
+    const size_t block = token / kPageTokens;
+    const size_t at = token % kPageTokens * dim;
+    multiply_tile(call.query(kv_head, queries.first), blocks[block] + at, dim,
+                  {blocks[block + 1] + at / kStreams, stream_values}, false, &scores[token]);
+  }
+  float* partials = call.partial(slot, kv_head, queries.first);
+  for (uint32_t q = 0; q < queries.count; ++q) {
+    weigh_scores(&scores[q * kQueryStride], visible_tokens(call, queries.first + q, segment),
+                 tokens, partials + q * kQueryStride + dim);
+  }
+  for (size_t token = 0; token < tokens; token += kPageTokens) {
+    const size_t block = pages + token / kPageTokens;
+    for (size_t i = 0; i < dim; i += kBand) {
+      const size_t at = i * kPageTokens;
+      multiply_tile(&scores[token], blocks[block] + at,
+                    std::min<size_t>(kPageTokens, tokens - token),
+                    {blocks[block + 1] + at / kStreams, stream_values}, token > 0, partials + i);
+    }
+  }
 }
 
 inline void merge_partial(float* total, const float* partial, size_t dim) {

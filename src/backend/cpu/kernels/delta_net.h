@@ -6,7 +6,6 @@
 #pragma once
 
 #include "backend/cpu/kernels/activations.h"
-#include "backend/cpu/kernels/panels.h"
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 
@@ -79,6 +78,7 @@ inline DeltaStep delta_step(const DeltaNetCall& call, uint32_t value_head, uint3
 inline void step_slab(const DeltaStep step, const float* from, float* to, float* values) {
   std::array<Floats, kSlabVectors> by_key{};
   std::array<Floats, kSlabVectors> by_query{};
+#pragma GCC unroll 4
   for (size_t k = 0; k < kDeltaDim; ++k) {
     UNROLL for (size_t v = 0; v < kSlabVectors; ++v) {
       const Floats state = load(from + k * kSlabValues + v * kLanes);
@@ -91,6 +91,7 @@ inline void step_slab(const DeltaStep step, const float* from, float* to, float*
     updates[v] = (load(values + v * kLanes) - by_key[v] * step.decay) * step.strength;
     store(values + v * kLanes, by_query[v] * step.decay + updates[v] * step.overlap);
   }
+#pragma GCC unroll 4
   for (size_t k = 0; k < kDeltaDim; ++k) {
     const Floats key = splat(step.key[k]);
     UNROLL for (size_t v = 0; v < kSlabVectors; ++v) {

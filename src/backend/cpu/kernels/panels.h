@@ -10,13 +10,13 @@
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 
-// How far ahead of the reader memory is asked for: more than arrives during its latency.
-inline constexpr size_t kPrefetchBytes = 2048;
+// Each stream is asked for this far ahead. Of 256 bytes to 8 KiB, this was the fastest on Zen 3.
+inline constexpr size_t kPrefetchBytes = 1024;
 
 template <size_t kBytes>
-TOKSPUR_INLINE void prefetch_ahead(const void* reading) {
+TOKSPUR_INLINE void prefetch_ahead(const std::byte* reading) {
   UNROLL for (size_t line = 0; line < kBytes; line += 64) {
-    __builtin_prefetch(static_cast<const std::byte*>(reading) + kPrefetchBytes + line);
+    __builtin_prefetch(reading + kPrefetchBytes + line);
   }
 }
 
@@ -52,17 +52,14 @@ class CodedPanel {
   static constexpr uint32_t kBits = kLayout.bits;
   static constexpr bool kTwoLevels = kLayout.block != kLayout.group;
   static constexpr size_t kGroups = divide_up(kCellColumns, kLayout.group);  // in a cell
-  static constexpr size_t kGroupQuads = kCellQuads / kGroups;
-  // What each code still lacks when dot() has taken it.
-  static constexpr float kShift = static_cast<float>(kDotZero<kBits>) - kLayout.zero;
-  static_assert(!kLayout.has_offsets || kGroups == 1);
+  static_assert(kGroups == 1 || (kGroups == 2 && !kLayout.has_offsets));
 
  public:
   using Cell = CodedCell;
   static constexpr uint32_t kPieceColumns = kCellColumns;
   static constexpr uint32_t kBlockColumns = kLayout.block;
 
-  explicit CodedPanel(const std::byte* panel) : next_(panel) {}
+  TOKSPUR_INLINE void open(const std::byte* panel) { next_ = panel; }
 
   static const Cell* cells_of(const Activations& in) { return in.coded; }
 
@@ -80,30 +77,23 @@ class CodedPanel {
     }
     codes_ = take(size_t{4} * kBits);
     UNROLL for (size_t quad = 0; quad < kCellQuads; ++quad) {
-      operands_[quad] = dot_operand<kBits>(unpack_quad<kBits>(codes_, quad));
+      operands_[quad] = dot_operand<kBits, kLayout.zero>(unpack_quad<kBits>(codes_, quad));
     }
   }
 
   template <size_t kTokens>
   TOKSPUR_INLINE void add_products(uint32_t /*piece*/, const Cell* x, Floats* sums) const {
-    std::array<Floats, kTokens> products;
-    UNROLL for (size_t group = 0; group < kGroups; ++group) {
-      const auto dots = dot<kBits, kGroupQuads, kTokens>(operands_.data(), x, group * kGroupQuads);
-      UNROLL for (size_t t = 0; t < kTokens; ++t) {
-        Floats codes = to_floats(dots[t]);
-        if constexpr (kShift != 0) {
-          codes = multiply_add(splat(kShift),
-                               splat(kGroups == 1 ? x[t].sum : x[t].half_sums[group]), codes);
-        }
-        products[t] =
-            group == 0 ? scales_[0] * codes : multiply_add(scales_[group], codes, products[t]);
-      }
-    }
+    const auto dots = dot<kBits, kLayout.zero, kGroups, kTokens>(operands_.data(), x);
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      if constexpr (kLayout.has_offsets) {
-        products[t] = multiply_add(offset_, splat(x[t].sum), products[t]);
+      Floats sum = sums[t];
+      if constexpr (kLayout.has_offsets) sum = multiply_add(offset_, splat(x[t].sum), sum);
+      if constexpr (kGroups == 1) {
+        sums[t] = multiply_add(to_floats(dots[t]), scales_[0] * x[t].scale, sum);
+      } else {
+        const Floats first = to_floats(dots[t]) * scales_[0];
+        const Floats both = multiply_add(to_floats(dots[kTokens + t]), scales_[1], first);
+        sums[t] = multiply_add(both, splat(x[t].scale), sum);
       }
-      sums[t] = multiply_add(products[t], splat(x[t].scale), sums[t]);
     }
   }
 
@@ -129,7 +119,7 @@ class CodedPanel {
   Floats offset_{};
   std::array<DotOperand<kBits>, kCellQuads> operands_{};
   const std::byte* codes_ = nullptr;
-  const std::byte* next_;
+  const std::byte* next_ = nullptr;
 };
 
 template <size_t kFormat>
@@ -142,7 +132,7 @@ class FloatPanel {
   static constexpr uint32_t kPieceColumns = 8;
   static constexpr uint32_t kBlockColumns = kCellColumns;
 
-  explicit FloatPanel(const std::byte* panel) : next_(panel) {}
+  TOKSPUR_INLINE void open(const std::byte* panel) { next_ = panel; }
 
   static const Cell* cells_of(const Activations& in) { return in.floats; }
 
@@ -173,7 +163,7 @@ class FloatPanel {
 
  private:
   std::array<Floats, kPieceColumns> columns_{};
-  const std::byte* next_;
+  const std::byte* next_ = nullptr;
 };
 
 }  // namespace tokspur::cpu::TOKSPUR_ISA

@@ -10,54 +10,83 @@ namespace tokspur::cpu::TOKSPUR_ISA {
 using PanelSums = std::array<Floats, kTileTokens>;
 using StripSums = std::array<PanelSums, kCellVectors>;
 
-// With kOneToken the sum stays in a register; the arithmetic is the same.
-template <class Panel, bool kOneToken>
-void multiply_panel(const std::byte* bytes, const Activations& in, uint32_t tile, PanelSums& sums) {
-  const size_t tokens = kOneToken ? 1 : in.tile_tokens(tile);
-  const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
-  const typename Panel::Cell* const end = x + tokens * in.cells;
-  Panel panel(bytes);
-  Floats only_sum{};
-  std::fill_n(sums.begin(), tokens, Floats{});
-  while (x != end) {
-    for (uint32_t piece = 0; piece < Panel::kBlockColumns / Panel::kPieceColumns; ++piece) {
-      panel.advance(piece);
-      if constexpr (kOneToken) {
-        panel.template add_products<1>(piece, x, &only_sum);
-      } else {
+template <class Panel>
+constexpr uint32_t kBlockPieces = Panel::kBlockColumns / Panel::kPieceColumns;
+
+template <class Panel>
+constexpr bool ends_cell(uint32_t piece) {
+  return (piece + 1) * Panel::kPieceColumns % kCellColumns == 0;
+}
+
+// Bound by arithmetic: each piece is unpacked once, for all the tokens.
+template <class Panel>
+void multiply_tile(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+                   StripSums& strip_sums) {
+  const size_t tokens = in.tile_tokens(tile);
+  for (size_t place = 0; place < kCellVectors; ++place) {
+    Floats* sums = strip_sums[place].data();
+    std::fill_n(sums, tokens, Floats{});
+    Panel panel;
+    panel.open(part.panel(strip, place));
+    const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
+    for (const auto* const end = x + tokens * in.cells; x != end;) {
+      for (uint32_t piece = 0; piece < kBlockPieces<Panel>; ++piece) {
+        panel.advance(piece);
         size_t t = 0;
         for (; t + kTokensAtOnce <= tokens; t += kTokensAtOnce) {
-          panel.template add_products<kTokensAtOnce>(piece, x + t, &sums[t]);
+          panel.template add_products<kTokensAtOnce>(piece, x + t, sums + t);
         }
-        for (; t < tokens; ++t) panel.template add_products<1>(piece, x + t, &sums[t]);
+        for (; t < tokens; ++t) panel.template add_products<1>(piece, x + t, sums + t);
+        if (ends_cell<Panel>(piece)) x += tokens;
       }
-      if ((piece + 1) * Panel::kPieceColumns % kCellColumns == 0) x += tokens;
     }
   }
-  if constexpr (kOneToken) sums[0] = only_sum;
+}
+
+// The same arithmetic for a tile of one token. Bound by memory: several panels are read abreast.
+template <class Panel>
+void multiply_token(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+                    StripSums& strip_sums) {
+  for (size_t first = 0; first < kCellVectors; first += kStreams) {
+    std::array<Floats, kStreams> sums{};
+    std::array<Panel, kStreams> panels;
+    UNROLL for (size_t i = 0; i < kStreams; ++i) panels[i].open(part.panel(strip, first + i));
+    const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
+    for (const auto* const end = x + in.cells; x != end;) {
+      for (uint32_t piece = 0; piece < kBlockPieces<Panel>; ++piece) {
+        UNROLL for (size_t i = 0; i < kStreams; ++i) {
+          panels[i].advance(piece);
+          panels[i].template add_products<1>(piece, x, &sums[i]);
+        }
+        if (ends_cell<Panel>(piece)) ++x;
+      }
+    }
+    UNROLL for (size_t i = 0; i < kStreams; ++i) strip_sums[first + i][0] = sums[i];
+  }
 }
 
 template <class Panel>
-void read_lane(const std::byte* bytes, uint32_t lane, uint32_t columns, float* out) {
-  Panel panel(bytes);
-  for (uint32_t column = 0; column < columns; column += Panel::kPieceColumns) {
-    panel.advance(column % Panel::kBlockColumns / Panel::kPieceColumns);
-    panel.write_lane(lane, out + column);
+void read_panel_row(const PackedPart& part, uint32_t row, float* out) {
+  Panel panel;
+  panel.open(part.panel(row / kStripRows, row % kStripRows / kLanes));
+  for (uint32_t piece = 0; piece < part.cells * kCellColumns / Panel::kPieceColumns; ++piece) {
+    panel.advance(piece % kBlockPieces<Panel>);
+    panel.write_lane(row % kLanes, out + size_t{piece} * Panel::kPieceColumns);
   }
 }
 
 struct FormatKernels {
-  using Multiply = void (*)(const std::byte*, const Activations&, uint32_t, PanelSums&);
-  Multiply multiply_one;
-  Multiply multiply_many;
-  void (*read_lane)(const std::byte*, uint32_t, uint32_t, float*);
+  using Multiply = void (*)(const PackedPart&, uint32_t, const Activations&, uint32_t, StripSums&);
+  Multiply multiply_token;
+  Multiply multiply_tile;
+  void (*read_row)(const PackedPart&, uint32_t, float*);
 };
 
 template <template <size_t> class Panel, size_t... kFormat>
 constexpr std::array<FormatKernels, sizeof...(kFormat)> format_table(
     std::index_sequence<kFormat...> /*formats*/) {
-  return {{{multiply_panel<Panel<kFormat>, true>, multiply_panel<Panel<kFormat>, false>,
-            read_lane<Panel<kFormat>>}...}};
+  return {{{multiply_token<Panel<kFormat>>, multiply_tile<Panel<kFormat>>,
+            read_panel_row<Panel<kFormat>>}...}};
 }
 
 inline const FormatKernels& format_of(const PackedPart& part) {
@@ -69,26 +98,21 @@ inline const FormatKernels& format_of(const PackedPart& part) {
 }
 
 inline void read_row(const PackedPart& part, uint32_t row, float* out) {
-  format_of(part).read_lane(part.panels + row / kLanes * part.panel_bytes, row % kLanes,
-                            part.cells * kCellColumns, out);
+  format_of(part).read_row(part, row, out);
 }
 
-// Returns the number of rows that the strip has.
-inline uint32_t multiply_strip(const PackedPart& part, uint32_t strip, const Activations& in,
-                               uint32_t tile, StripSums& sums) {
+inline void multiply_strip(const PackedPart& part, uint32_t strip, const Activations& in,
+                           uint32_t tile, StripSums& sums) {
   const FormatKernels& format = format_of(part);
-  const auto kernel = in.tile_tokens(tile) == 1 ? format.multiply_one : format.multiply_many;
-  const uint32_t rows = std::min(kStripRows, part.rows - strip * kStripRows);
-  for (size_t place = 0; place * kLanes < rows; ++place) {
-    kernel(part.panels + (strip * kCellVectors + place) * part.panel_bytes, in, tile, sums[place]);
-  }
-  return rows;
+  const auto kernel = in.tile_tokens(tile) == 1 ? format.multiply_token : format.multiply_tile;
+  kernel(part, strip, in, tile, sums);
 }
 
 inline void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
                      const Destination& to) {
   StripSums sums;
-  const uint32_t rows = multiply_strip(part, strip, in, tile, sums);
+  multiply_strip(part, strip, in, tile, sums);
+  const uint32_t rows = std::min(kStripRows, part.rows - strip * kStripRows);
   const size_t first = size_t{strip} * kStripRows;
   for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {
     const size_t token = size_t{tile} * kTileTokens + i;

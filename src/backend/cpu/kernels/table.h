@@ -1,12 +1,14 @@
 // All the kernels, over these primitives, which the including file has defined:
 //
-//   multiply_add(a, b, c)                     a * b + c, fused where the processor can
-//   load_f16, load_bf16, load_int8, load_uint8  kLanes values, as Floats
-//   store_f16(to, floats)                     rounds to nearest
-//   store_bytes(to, ints)                     narrows a cell's codes
-//   dot_operand<bits>(quad)                   a DotOperand<bits>: the form in which dot() reads it
-//   dot<bits, quads, n>(operands, x, first)   for n tokens and each lane, the exact sum over those
-//                                             quads of (code - kDotZero<bits>) * activation
+//   multiply_add(a, b, c)          a * b + c, fused where the processor can
+//   load_f16, load_bf16,
+//   load_int8, load_uint8          kLanes values, as Floats
+//   store_f16(to, floats)          rounds to nearest
+//   store_codes(ints, cell)        sets a CodedCell's codes, and its corrections if dot() uses them
+//   dot_operand<bits, zero>(quad)  a DotOperand<bits>: the form in which dot() reads the quad
+//   dot<bits, zero, groups, tokens>(operands, cells)
+//                                  [group][token]: in each lane, the exact sum over that group's
+//                                  columns of (code - zero) * the activation's code
 #pragma once
 
 #include "backend/cpu/kernels/attention.h"
@@ -22,16 +24,18 @@ TOKSPUR_INLINE void keep(const T& result) {
 }
 
 inline size_t probe_memory(Slice memory) {
-  constexpr size_t kStep = 256;
+  constexpr size_t kLine = 64;
+  const size_t stream_bytes = memory.bytes / kStreams / kLine * kLine;
   Words all{};
-  for (size_t at = 0; at + kStep <= memory.bytes; at += kStep) {
-    prefetch_ahead<kStep>(memory.address + at);
-    UNROLL for (size_t i = 0; i < kStep; i += sizeof all) all |=
-        load<Words>(memory.address + at + i);
+  for (size_t at = 0; at < stream_bytes; at += kLine) {
+    UNROLL for (size_t stream = 0; stream < kStreams; ++stream) {
+      const std::byte* line = memory.address + stream * stream_bytes + at;
+      UNROLL for (size_t i = 0; i < kLine; i += sizeof all) all |= load<Words>(line + i);
+    }
   }
   const Words result = all;
   keep(result);
-  return memory.bytes / kStep * kStep;
+  return kStreams * stream_bytes;
 }
 
 // The bare integer products of 4-bit codes in registers with activations in the nearest cache.
@@ -41,13 +45,12 @@ inline size_t probe_arithmetic() {
   keep(cells);
   std::array<DotOperand<4>, kCellQuads> operands;
   UNROLL for (size_t i = 0; i < kCellQuads; ++i) operands[i] =
-      dot_operand<4>(load<Words>(&cells[i]));
+      dot_operand<4, 0>(load<Words>(&cells[i]));
   Words all{};
   for (size_t round = 0; round < kRounds; ++round) {
     keep(cells);
     for (size_t t = 0; t < kTileTokens; t += kTokensAtOnce) {
-      UNROLL for (const Ints& sum :
-                  dot<4, kCellQuads, kTokensAtOnce>(operands.data(), &cells[t], 0)) {
+      UNROLL for (const Ints& sum : dot<4, 0, 1, kTokensAtOnce>(operands.data(), &cells[t])) {
         all += bits_as<Words>(sum);
       }
     }
