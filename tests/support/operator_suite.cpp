@@ -67,8 +67,8 @@ void expect_agreement(const BackendUnderTest& subject, Backend& backend,
       const Tolerances& allowed = phase == Phase::prefill ? subject.prefill : subject.decode;
       EXPECT_LE(deviation.share, allowed.*tolerance)
           << phase_name(phase) << ", row " << deviation.row << ", column " << deviation.column;
-      Tolerances& largest = phase == Phase::prefill ? prefill : decode;
-      largest.*tolerance = std::max(largest.*tolerance, deviation.share);
+      double& largest = phase == Phase::prefill ? prefill : decode;
+      largest = std::max(largest, deviation.share);
     }
   }
   std::cout << "largest error: " << prefill << " in prefill, " << decode << " in decode\n";
