@@ -1,1 +1,1 @@
-tokspur_test(cpu tokspur_operator_suite tokspur_cpu)
+tokspur_test(cpu tokspur_operator_suite tokspur_model_suite tokspur_cpu)

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/cpu_subjects.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "support/operator_suite.h"
@@ -13,38 +13,13 @@
 namespace tokspur {
 namespace {
 
-// Rounding 32 activations to 8 bits leaves an error of 1 / (127 sqrt(12)) of the largest, which is
-// 0.55% of the root mean square of bell-shaped values. The worst of 10^5 outputs is five deviations
-// out, in a row of weights up to twice the usual size. A feed-forward takes three such errors, the
-// last on spiky values. CpuKernels, below, shows that there is no error besides this rounding.
-constexpr Tolerances kTolerances = {
-    .project = 0.055, .attend = 0.055, .delta_net = 0.055, .feed_forward = 0.14};
-
 #ifdef TOKSPUR_EMULATED
-constexpr bool kEmulated = true;
+constexpr SuiteSize kSuiteSize = SuiteSize::small;
 #else
-constexpr bool kEmulated = false;
+constexpr SuiteSize kSuiteSize = SuiteSize::full;
 #endif
 
-BackendFactory factory(InstructionSet set, unsigned threads) {
-  return [=](Ledger& ledger) { return make_cpu_backend(ledger, {threads, set}); };
-}
-
-// Every instruction set compiles the same loops, so only the fastest takes the long suite.
-std::vector<BackendUnderTest> subjects() {
-  std::vector<BackendUnderTest> all;
-  for (const InstructionSet set : supported_instruction_sets()) {
-    all.push_back({.name = std::string(name_of(set)),
-                   .make = factory(set, 2),
-                   .prefill = kTolerances,
-                   .decode = kTolerances,
-                   .size = all.empty() && !kEmulated ? SuiteSize::full : SuiteSize::small,
-                   .twins = {factory(set, 1), factory(set, 5)}});
-  }
-  return all;
-}
-
-INSTANTIATE_TEST_SUITE_P(Cpu, OperatorSuite, testing::ValuesIn(subjects()),
+INSTANTIATE_TEST_SUITE_P(Cpu, OperatorSuite, testing::ValuesIn(cpu_subjects(kSuiteSize)),
                          testing::PrintToStringParamName());
 
 // The largest difference, as a share of the root mean square of `want`.
@@ -197,7 +172,7 @@ TEST_P(CpuKernels, PackedWeightsAreHardlyLargerThanInTheFile) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, CpuKernels, testing::ValuesIn(subjects()),
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuKernels, testing::ValuesIn(cpu_subjects(kSuiteSize)),
                          testing::PrintToStringParamName());
 
 TEST(CpuBackend, RefusesAnInstructionSetThatTheProcessorLacks) {
