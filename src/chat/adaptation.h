@@ -1,0 +1,17 @@
+// Rewrites a conversation where a template would refuse it or lose text, and nowhere else. A
+// conversation that grows at its end is rewritten into one that grows at its end.
+#pragma once
+
+#include "chat/abilities.h"
+#include "chat/turns.h"
+
+namespace tokspur {
+
+// `tools` are the request's definitions. They are written into the turns if the template has no
+// dialect of its own.
+Turns adapt_turns(Turns turns, const jinja::Values& tools, const Abilities& abilities);
+
+// Puts an empty user message after the leading system text.
+void insert_opening_user(Turns& turns);
+
+}  // namespace tokspur

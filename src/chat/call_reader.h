@@ -1,0 +1,69 @@
+// Reads one tool call out of a growing reply, and writes its arguments as JSON.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "chat/conversation.h"
+#include "chat/reply_text.h"
+
+namespace tokspur {
+
+inline constexpr std::string_view kFunctionOpen = "<function=";
+
+struct CallContext {
+  const ReplyText& text;
+  std::span<const Tool> tools;
+  // Outside the reasoning, a call with its opening tag is delivered whatever tool it names: the
+  // client's error tells the model more than silence. Any other must name a declared tool.
+  bool is_explicit = false;
+
+  const Tool* find_tool(std::string_view name) const {
+    for (const Tool& tool : tools) {
+      if (tool.name == name) return &tool;
+    }
+    return nullptr;
+  }
+};
+
+class CallReader {
+ public:
+  enum class Status : uint8_t { unfinished, whole, failed };
+
+  CallReader(const CallContext& context, size_t at) : context_(context), at_(at) {}
+  virtual ~CallReader() = default;
+
+  // Reads as far as the text allows. Never unfinished once the turn has ended.
+  virtual Status read() = 0;
+
+  size_t position() const { return at_; }
+  const std::string& name() const { return name_; }
+  // What has been written since the last time. Nothing is written until the text is known to be
+  // a call, and the closing brace only when it is whole.
+  std::string take_arguments() { return std::exchange(arguments_, {}); }
+
+ protected:
+  const ReplyText& text() const { return context_.text; }
+  Lookahead ahead() const { return {text(), at_}; }
+  // For a lookahead that has not matched.
+  static Status stopped_by(const Lookahead& ahead) {
+    return ahead.maybe() ? Status::unfinished : Status::failed;
+  }
+  Status out_of_text() const { return text().complete ? Status::failed : Status::unfinished; }
+
+  CallContext context_;
+  size_t at_;
+  std::string name_;
+  std::string arguments_;
+};
+
+// `at` is where "<function=" or "{" stands.
+std::unique_ptr<CallReader> read_xml_call(const CallContext& context, size_t at);
+std::unique_ptr<CallReader> read_json_call(const CallContext& context, size_t at);
+
+}  // namespace tokspur

@@ -1,0 +1,228 @@
+#include "chat/chat_format.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "chat/abilities.h"
+#include "chat/adaptation.h"
+#include "chat/jinja/bounds.h"
+#include "chat/jinja/python_strings.h"
+#include "chat/jinja/template.h"
+#include "chat/request_variables.h"
+#include "chat/turns.h"
+
+namespace tokspur {
+namespace {
+
+constexpr size_t kNoTrace = std::string_view::npos;
+
+struct Rendering {
+  jinja::Text text;
+  size_t reply_start = 0;  // in bytes
+};
+
+jinja::Mapping constant_variables(const Tokenizer& tokenizer) {
+  jinja::Mapping variables;
+  variables.set("tools", jinja::Value::none());
+  variables.set("documents", jinja::Value::none());
+  if (const auto bos = tokenizer.bos()) {
+    variables.set("bos_token", jinja::Value::string(tokenizer.bytes(*bos)));
+  }
+  if (const auto eos = tokenizer.eos()) {
+    variables.set("eos_token", jinja::Value::string(tokenizer.bytes(*eos)));
+  }
+  return variables;
+}
+
+std::string_view without_byte_order_mark(std::string_view source) {
+  return source.starts_with("\xef\xbb\xbf") ? source.substr(3) : source;
+}
+
+// With nothing to continue, the last message goes and a new reply starts.
+PromptEnding settle_ending(PromptEnding ending, Turns& turns) {
+  if (ending == PromptEnding::continue_last && !turns.empty()) {
+    const Turn& last = turns.back();
+    if (last.role != Role::assistant || !last.calls.empty()) {
+      throw RequestError("messages", "only an assistant message without calls can be continued");
+    }
+    if (jinja::stripped(last.text.view(), jinja::Side::left).empty()) {
+      turns.pop_back();
+      ending = PromptEnding::new_reply;
+    }
+  }
+  if (turns.empty()) throw RequestError("messages", "there must be at least one message");
+  return ending;
+}
+
+Rendering render_turns(const jinja::Template& source, jinja::Mapping variables, const Turns& turns,
+                       PromptEnding ending) {
+  variables.set("messages", messages_value(turns));
+  variables.set("add_generation_prompt", jinja::Value::boolean(false));
+  jinja::Text history = source.render(variables);
+  if (ending != PromptEnding::new_reply) {
+    const size_t size = history.size();
+    return {std::move(history), size};
+  }
+  variables.set("add_generation_prompt", jinja::Value::boolean(true));
+  Rendering whole{source.render(variables), history.size()};
+  if (const std::string_view before = history.view(), text = whole.text.view();
+      !text.starts_with(before)) {
+    const auto difference = std::mismatch(before.begin(), before.end(), text.begin(), text.end());
+    whole.reply_start = static_cast<size_t>(difference.first - before.begin());
+  }
+  return whole;
+}
+
+// Some templates insist on a user message, or on one that comes first.
+Rendering render_with_user(const jinja::Template& source, const jinja::Mapping& variables,
+                           Turns turns, PromptEnding ending) {
+  try {
+    return render_turns(source, variables, turns, ending);
+  } catch (const jinja::TemplateError& first_error) {
+    insert_opening_user(turns);
+    try {
+      return render_turns(source, variables, turns, ending);
+    } catch (const jinja::TemplateError&) {
+      throw RequestError("messages", formatted("the model's chat template refuses the request: {}",
+                                               first_error.what()));
+    }
+  }
+}
+
+void cut_after_message(Rendering& rendering, size_t message) {
+  const std::vector<jinja::Span>& spans = rendering.text.spans();
+  const auto last = std::find_if(spans.rbegin(), spans.rend(), [message](const jinja::Span& span) {
+    return span.label == message && span.kind == jinja::Span::Kind::quoted;
+  });
+  if (last == spans.rend()) {
+    throw RequestError("messages", "the model's chat template drops the message to be continued");
+  }
+  rendering.reply_start = last->end;
+  rendering.text = rendering.text.slice(0, rendering.reply_start);
+}
+
+// A message starts at the last opening before its first quoted byte, or else at that byte.
+std::vector<size_t> message_offsets(const Rendering& rendering, size_t count) {
+  std::vector<size_t> offsets(count, kNoTrace);
+  std::vector<bool> quoted(count);
+  for (const jinja::Span& span : rendering.text.spans()) {
+    if (span.label >= count || quoted[span.label]) continue;
+    quoted[span.label] = span.kind == jinja::Span::Kind::quoted;
+    if (!quoted[span.label] || offsets[span.label] == kNoTrace) offsets[span.label] = span.begin;
+  }
+  for (size_t i = count, next = rendering.reply_start; i-- > 0; next = offsets[i]) {
+    if (offsets[i] == kNoTrace) offsets[i] = next;
+  }
+  return offsets;
+}
+
+Prompt encode_rendering(const Rendering& rendering, const std::vector<Message>& messages,
+                        const Tokenizer& tokenizer) {
+  std::vector<ByteRange> plain;
+  for (const jinja::Span& span : rendering.text.spans()) {
+    if (span.kind == jinja::Span::Kind::quoted) plain.push_back({span.begin, span.end});
+  }
+  const std::vector<size_t> offsets = message_offsets(rendering, messages.size());
+  std::vector<size_t> marks = offsets;
+  marks.push_back(rendering.reply_start);
+  std::sort(marks.begin(), marks.end());
+  Encoding encoding = tokenizer.encode(rendering.text.view(), {.plain = plain, .marks = marks});
+  const auto tokens_before = [&](size_t offset) {
+    const auto mark = std::lower_bound(marks.begin(), marks.end(), offset);
+    return encoding.tokens_before[static_cast<size_t>(mark - marks.begin())];
+  };
+
+  Prompt prompt{.text = std::string(rendering.text.view()), .tokens = std::move(encoding.tokens)};
+  prompt.preamble_end = prompt.reply_start = tokens_before(rendering.reply_start);
+  bool in_preamble = true;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    prompt.message_starts.push_back(tokens_before(offsets[i]));
+    in_preamble &= messages[i].role == Role::system || messages[i].role == Role::developer;
+    if (!in_preamble) prompt.preamble_end = std::min(prompt.preamble_end, prompt.message_starts[i]);
+  }
+  return prompt;
+}
+
+ReplyStart start_after(std::string_view generation_prompt) {
+  if (jinja::stripped(generation_prompt, jinja::Side::right).ends_with(kThinkOpen)) {
+    return ReplyStart::in_reasoning;
+  }
+  return generation_prompt.find(kThinkClose) == kNoTrace ? ReplyStart::may_reason
+                                                         : ReplyStart::text;
+}
+
+std::optional<Token> find_added_token(const Tokenizer& tokenizer, std::string_view spelling) {
+  const std::optional<Token> token = tokenizer.find(spelling);
+  return token && tokenizer.kind(*token) != TokenKind::ordinary ? token : std::nullopt;
+}
+
+}  // namespace
+
+struct ChatFormat::Parts {
+  Parts(std::string_view text, Tokenizer vocabulary)
+      : tokenizer(std::move(vocabulary)),
+        source(text),
+        variables(constant_variables(tokenizer)),
+        abilities(probe_abilities(source, variables)) {
+    traits.dialect = abilities.dialect.value_or(CallDialect::json);
+    traits.has_tools = abilities.dialect.has_value();
+    traits.has_thinking = text.find(kThinkOpen) != kNoTrace || text.find(kThinkClose) != kNoTrace;
+    traits.thinks_by_default = traits.has_thinking && !abilities.closes_thinking_by_default;
+    traits.efforts = abilities.efforts;
+    reply.dialect = traits.dialect;
+    reply.think_open = find_added_token(tokenizer, kThinkOpen);
+    reply.think_close = find_added_token(tokenizer, kThinkClose);
+    reply.call_open =
+        find_added_token(tokenizer, reply.dialect == CallDialect::llama ? kPythonTag : kCallOpen);
+  }
+
+  Tokenizer tokenizer;
+  jinja::Template source;
+  jinja::Mapping variables;
+  Abilities abilities;
+  ChatTraits traits;
+  ReplySyntax reply;
+};
+
+ChatFormat::ChatFormat(std::string_view source, const std::string& path, Tokenizer tokenizer) {
+  try {
+    parts_ = std::make_shared<const Parts>(without_byte_order_mark(source), std::move(tokenizer));
+  } catch (const jinja::TemplateError& error) {
+    throw FileError(path, formatted("the chat template cannot be used: {}", error.what()));
+  }
+}
+
+Prompt ChatFormat::render(const Conversation& conversation) const {
+  try {
+    Turns turns = read_turns(conversation.messages);
+    const PromptEnding ending = settle_ending(conversation.ending, turns);
+    const jinja::Values tools = read_tools(conversation.tools);
+    jinja::Mapping variables = parts_->variables;
+    set_request_variables(conversation, traits().efforts, variables);
+    if (traits().has_tools && !tools.empty()) variables.set("tools", jinja::Value::sequence(tools));
+
+    Rendering rendering = render_with_user(
+        parts_->source, variables, adapt_turns(std::move(turns), tools, parts_->abilities), ending);
+    if (ending == PromptEnding::continue_last) {
+      cut_after_message(rendering, conversation.messages.size() - 1);
+    }
+    Prompt prompt = encode_rendering(rendering, conversation.messages, parts_->tokenizer);
+    prompt.reply = parts_->reply;
+    if (traits().has_thinking && ending == PromptEnding::new_reply) {
+      prompt.reply.start = start_after(rendering.text.view().substr(rendering.reply_start));
+    }
+    return prompt;
+  } catch (const jinja::TemplateError& error) {
+    throw RequestError("messages", formatted("the conversation is too large: {}", error.what()));
+  }
+}
+
+const ChatTraits& ChatFormat::traits() const { return parts_->traits; }
+
+std::vector<Token> ChatFormat::reasoning_end() const {
+  return parts_->tokenizer.encode(formatted("\n{}\n\n", kThinkClose));
+}
+
+}  // namespace tokspur

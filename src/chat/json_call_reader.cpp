@@ -1,0 +1,156 @@
+#include <optional>
+
+#include "chat/call_reader.h"
+#include "chat/jinja/json.h"
+#include "chat/reply.h"
+
+namespace tokspur {
+namespace {
+
+// Finds the end of a JSON string or object, and copies it with the two faults mended that models
+// make in strings: bare control characters, and backslashes that escape nothing.
+class JsonValueCopier {
+ public:
+  // False for a byte that shows the text not to be JSON.
+  bool add(char byte) {
+    if (byte == kTokenMark) return in_string_;
+    if (in_string_) {
+      add_to_string(byte);
+      return true;
+    }
+    if (byte == '<') return false;
+    json_ += byte;
+    in_string_ = byte == '"';
+    depth_ += int{byte == '{' || byte == '['} - int{byte == '}' || byte == ']'};
+    return true;
+  }
+
+  bool done() const { return !json_.empty() && depth_ == 0 && !in_string_; }
+  const std::string& json() const { return json_; }
+
+ private:
+  void add_to_string(char byte) {
+    if (std::exchange(escaping_, false)) {
+      if (std::string_view("\"\\/bfnrtu").find(byte) != std::string_view::npos) {
+        json_ += {'\\', byte};
+        return;
+      }
+      if (byte != '\'') json_ += "\\\\";
+    }
+    escaping_ = byte == '\\';
+    in_string_ = byte != '"';
+    if (!in_string_) {
+      json_ += byte;
+    } else if (!escaping_) {
+      jinja::append_json_escaped({&byte, 1}, json_);
+    }
+  }
+
+  std::string json_;
+  int depth_ = 0;
+  bool in_string_ = false;
+  bool escaping_ = false;
+};
+
+class JsonCallReader final : public CallReader {
+ public:
+  JsonCallReader(const CallContext& context, size_t at) : CallReader(context, at + 1) {}
+
+  Status read() override {
+    std::optional<Status> status;
+    while (!status) status = (this->*step_)();
+    return *status;
+  }
+
+ private:
+  // Each step gives nothing if it has moved on to another.
+  using Step = std::optional<Status> (JsonCallReader::*)();
+  enum class Member : uint8_t { name, arguments, other };
+
+  std::optional<Status> read_key() {
+    const Lookahead next = ahead().space();
+    const Lookahead name = next.word(R"("name")");
+    const Lookahead arguments = next.word(R"("arguments")") | next.word(R"("parameters")");
+    const Lookahead key = name | arguments | next.word(R"("type")") | next.word(R"("id")");
+    const Lookahead value = key.space().word(":").space();
+    const Lookahead start = value.word("\"") | value.word("{") | value.word("null");
+    if (!start.yes()) return stopped_by(start);
+    if ((name.yes() && !name_.empty()) || (arguments.yes() && object_)) return Status::failed;
+    if (value.word("null").yes()) {
+      if (arguments.yes()) object_ = "{}";
+      at_ = start.position();
+      return go_to(&JsonCallReader::read_separator);
+    }
+    member_ = name.yes() ? Member::name : (arguments.yes() ? Member::arguments : Member::other);
+    value_ = {};
+    at_ = value.position();
+    return go_to(&JsonCallReader::read_value);
+  }
+
+  std::optional<Status> read_value() {
+    const std::string& bytes = text().bytes;
+    while (at_ < bytes.size() && !value_.done() && value_.add(bytes[at_])) ++at_;
+    if (member_ == Member::arguments && !name_.empty() && value_.json().starts_with('{')) {
+      write_up_to(value_.json(), value_.json().size() - size_t{value_.done()});
+    }
+    if (!value_.done()) return at_ < bytes.size() ? Status::failed : out_of_text();
+    if (!accept_value()) return Status::failed;
+    return go_to(&JsonCallReader::read_separator);
+  }
+
+  bool accept_value() {
+    std::optional<jinja::Value> value = jinja::try_parse_json(value_.json());
+    if (!value || member_ == Member::other) return value.has_value();
+    if (member_ == Member::name) {
+      if (value->is(jinja::Kind::string)) name_ = value->view();
+      return !name_.empty() && (context_.is_explicit || context_.find_tool(name_) != nullptr);
+    }
+    object_ = value_.json();
+    if (value->is(jinja::Kind::string)) {  // as in OpenAI's API, which models have seen much of
+      object_ = value->view();
+      value = jinja::try_parse_json(*object_);
+    }
+    return value && value->is(jinja::Kind::mapping);
+  }
+
+  std::optional<Status> read_separator() {
+    const Lookahead next = ahead().space();
+    if (const Lookahead comma = next.word(","); comma.yes()) {
+      at_ = comma.position();
+      return go_to(&JsonCallReader::read_key);
+    }
+    // With its arguments closed, a call is whole even if the last brace is forgotten.
+    const Lookahead end =
+        object_ ? next.word("}") | next.word(kCallClose) | next.end_of_turn() : next.word("}");
+    if (!end.yes()) return stopped_by(end);
+    if (name_.empty() || (!object_ && !context_.is_explicit)) return Status::failed;
+    at_ = end.position();
+    const std::string object = object_.value_or("{}");
+    write_up_to(object, object.size());
+    return Status::whole;
+  }
+
+  void write_up_to(const std::string& json, size_t end) {
+    arguments_.append(json, written_, end - written_);
+    written_ = end;
+  }
+
+  std::optional<Status> go_to(Step step) {
+    step_ = step;
+    return std::nullopt;
+  }
+
+  Step step_ = &JsonCallReader::read_key;
+  Member member_ = Member::other;  // that is being read
+  JsonValueCopier value_;
+  std::optional<std::string> object_;  // the arguments, once closed and found valid
+  size_t written_ = 0;                 // of them
+};
+
+}  // namespace
+
+std::unique_ptr<CallReader> read_json_call(const CallContext& context, size_t at) {
+  return std::make_unique<JsonCallReader>(context, at);
+}
+
+}  // namespace tokspur

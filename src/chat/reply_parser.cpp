@@ -1,0 +1,358 @@
+#include "chat/reply_parser.h"
+
+#include <algorithm>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "chat/call_reader.h"
+#include "chat/reply_text.h"
+#include "text/utf8.h"
+
+namespace tokspur {
+namespace {
+
+// Random, so that ids differ across turns, conversations and restarts.
+std::string fresh_call_id() {
+  constexpr std::string_view kLetters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+  std::random_device entropy;
+  std::string id = "call_";
+  for (int i = 0; i < 24; ++i) id += kLetters[entropy() % kLetters.size()];
+  return id;
+}
+
+std::string marked_if_token(std::string_view tag, std::optional<Token> token) {
+  return std::string(token ? 1 : 0, kTokenMark).append(tag);
+}
+
+}  // namespace
+
+// Reasoning and answer text are both prose. Prose before `sent_` has gone out as events, prose from
+// there to `at_` is held back in case it is the white space before a tag, and the text from `at_`
+// on is yet to be understood.
+class ReplyParser::Machine {
+ public:
+  Machine(const ReplySyntax& syntax, std::span<const Tool> tools)
+      : syntax_(syntax),
+        tools_(tools.begin(), tools.end()),
+        think_open_(marked_if_token(kThinkOpen, syntax.think_open)),
+        think_close_(marked_if_token(kThinkClose, syntax.think_close)),
+        reasoning_(syntax.start == ReplyStart::in_reasoning) {
+    text_.call_open = marked_if_token(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen,
+                                      syntax.call_open);
+    if (syntax.start == ReplyStart::text) state_ = State::prose;
+  }
+
+  ReplyEvents push(Token token, std::string_view bytes) {
+    if (const std::string* tag = tag_of(token)) {
+      text_.bytes += characters_.finish() + *tag;
+    } else {
+      text_.bytes += characters_.push(bytes);
+    }
+    advance();
+    return std::exchange(events_, {});
+  }
+
+  ReplyEvents finish(ReplyEnd end) {
+    text_.bytes += characters_.finish();
+    text_.complete = end == ReplyEnd::end_of_turn;
+    advance();
+    if (reasoning_ && state_ == State::after_call) {  // cut off, so the drafts do not count
+      return_to_prose(at_);
+      advance();
+    }
+    if (call_started_) {
+      add_event(Event::call_abandoned, "");
+    } else if (state_ != State::after_call) {
+      const size_t size = text_.bytes.size();
+      send_prose(reasoning_ ? without_trailing("\n", size) : size);
+    }
+    return std::exchange(events_, {});
+  }
+
+  ReplyPhase phase() const {
+    if (reasoning_) return ReplyPhase::reasoning;
+    if (call_started_ || (framed_ && (state_ == State::call || state_ == State::call_opening))) {
+      return ReplyPhase::call;
+    }
+    const bool in_text = state_ == State::prose && has_text_ && at_ == text_.bytes.size();
+    return in_text ? ReplyPhase::text : ReplyPhase::undecided;
+  }
+
+  std::string_view open_call() const {
+    return phase() == ReplyPhase::call && reader_ ? reader_->name() : std::string_view();
+  }
+
+ private:
+  using Event = ReplyEvent::Kind;
+  enum class State : uint8_t {
+    start,
+    after_think_tag,
+    prose,
+    call_opening,  // `at_` is after the opening tag, if there is one
+    call,
+    after_call,
+  };
+
+  const std::string* tag_of(Token token) const {
+    if (token == syntax_.think_open) return &think_open_;
+    if (token == syntax_.think_close) return &think_close_;
+    return token == syntax_.call_open ? &text_.call_open : nullptr;
+  }
+
+  Lookahead ahead() const { return {text_, at_}; }
+
+  void advance() {
+    while (step()) {
+    }
+  }
+
+  // Each step says whether it has moved on, or needs more text.
+  bool step() {
+    switch (state_) {
+      case State::start:
+        return read_start();
+      case State::after_think_tag:
+        return skip_newlines();
+      case State::prose:
+        return read_prose();
+      case State::call_opening:
+        return open_call_reader();
+      case State::call:
+        return read_call();
+      case State::after_call:
+        return reasoning_ ? read_after_draft() : read_after_call();
+    }
+    return false;
+  }
+
+  bool go_to(State state, size_t at) {
+    state_ = state;
+    at_ = at;
+    return true;
+  }
+
+  bool read_start() {
+    const Lookahead tag = ahead().space().word(think_open_);
+    if (tag.maybe()) return false;
+    reasoning_ |= tag.yes();
+    if (tag.yes()) sent_ = tag.position();
+    return go_to(reasoning_ ? State::after_think_tag : State::prose, sent_);
+  }
+
+  // Templates write the newlines round a think block themselves.
+  bool skip_newlines() {
+    sent_ = at_ = std::min(text_.bytes.find_first_not_of('\n', at_), text_.bytes.size());
+    prose_start_ = at_;
+    in_fence_ = false;
+    return at_ < text_.bytes.size() && go_to(State::prose, at_);
+  }
+
+  bool read_prose() {
+    for (; at_ < text_.bytes.size(); ++at_) {
+      if (std::string_view("<{`\xff").find(text_.bytes[at_]) == std::string_view::npos) continue;
+      if (const Lookahead close = ahead().word(think_close_); reasoning_ && !close.no()) {
+        if (close.maybe()) break;
+        send_prose(without_trailing("\n", at_));
+        reasoning_ = false;
+        return go_to(State::after_think_tag, close.position());
+      }
+      if (tools_.empty()) continue;
+      if (const Lookahead opening = call_opening(); !opening.no()) {
+        if (opening.maybe()) break;
+        return begin_call(opening);
+      }
+      if (const Lookahead fence = ahead().word("```"); starts_line() && !fence.no()) {
+        if (fence.maybe()) break;
+        in_fence_ = !in_fence_;
+      }
+    }
+    send_prose(reasoning_ || !tools_.empty() ? without_trailing(kReplySpace, at_) : at_);
+    return false;
+  }
+
+  bool starts_line() const { return at_ == prose_start_ || text_.bytes[at_ - 1] == '\n'; }
+
+  // The opening tag, or an empty match where a call without one could start. That is not in a
+  // code block, nor after a quoted opening tag.
+  Lookahead call_opening() const {
+    const Lookahead tag = ahead().word(text_.call_open);
+    if (!tag.no() || in_fence_ || !starts_line()) return tag;
+    const std::string_view before = std::string_view(text_.bytes).substr(0, at_);
+    if (before.substr(0, before.find_last_not_of(kReplySpace) + 1).ends_with(kCallOpen)) return tag;
+    const Lookahead bare = ahead().word(syntax_.dialect == CallDialect::xml ? kFunctionOpen : "{");
+    return bare.yes() ? ahead() : bare;
+  }
+
+  bool begin_call(const Lookahead& opening) {
+    call_start_ = at_;
+    framed_ = opening.position() > at_;
+    if (drafts_.empty()) prose_end_ = end_of_prose_before(at_);
+    return go_to(State::call_opening, opening.position());
+  }
+
+  // Without the white space that the template will write again before the call.
+  size_t end_of_prose_before(size_t call) const {
+    if (reasoning_) return without_trailing("\n", call);
+    const size_t trimmed = without_trailing(kReplySpace, call);
+    if (syntax_.dialect != CallDialect::json || trimmed == call) return trimmed;
+    const bool follows_text = trimmed > prose_start_ && (has_text_ || trimmed > sent_);
+    return follows_text ? call - size_t{text_.bytes[call - 1] == '\n'} : trimmed;
+  }
+
+  // Models mix the dialects up, so an opening tag may have either after it.
+  bool open_call_reader() {
+    const Lookahead body = ahead().space();
+    const Lookahead xml = body.word(kFunctionOpen);
+    const Lookahead either = xml | body.word("{");
+    if (either.maybe()) return false;
+    if (either.no()) return return_to_prose(at_);
+    const CallContext context{text_, tools_, framed_ && !reasoning_};
+    reader_ = (xml.yes() ? read_xml_call : read_json_call)(context, body.position());
+    return go_to(State::call, body.position());
+  }
+
+  bool read_call() {
+    const CallReader::Status status = reader_->read();
+    // A draft that is still open when the think block closes was no call.
+    for (const size_t end = reader_->position(); reasoning_ && at_ < end; ++at_) {
+      const Lookahead close = ahead().word(think_close_);
+      if (close.yes()) return return_to_prose(at_);
+      if (close.maybe()) break;
+    }
+    if (!reasoning_) send_call(reader_->name(), reader_->take_arguments());
+    if (status == CallReader::Status::unfinished) return false;
+    const size_t end = reader_->position();
+    if (status == CallReader::Status::failed) return return_to_prose(end);
+    if (reasoning_) {
+      drafts_.push_back({.name = reader_->name(), .arguments = reader_->take_arguments()});
+    } else {
+      end_call();
+    }
+    reader_.reset();
+    return go_to(State::after_call, end);
+  }
+
+  // What looked like a call is prose after all, and is still waiting to be sent.
+  bool return_to_prose(size_t at) {
+    if (std::exchange(call_started_, false)) add_event(Event::call_abandoned, "");
+    reader_.reset();
+    drafts_.clear();
+    return go_to(State::prose, std::max(at, call_start_ + 1));
+  }
+
+  // Passes the closing tag, and what models put with it or in its place. False if it must wait.
+  bool skip_call_closing() {
+    while (true) {
+      const Lookahead next = ahead().space();
+      Lookahead closing = next.word(kCallClose) | next.word("}").space().word(kCallClose);
+      if (syntax_.dialect == CallDialect::llama) closing = closing | next.word(";");
+      if (!closing.yes()) return closing.no();
+      at_ = closing.position();
+    }
+  }
+
+  bool read_after_call() {
+    if (!skip_call_closing() || ahead().space().end_of_turn().yes()) return false;
+    prose_start_ = ahead().space().position();
+    sent_ = has_text_ ? at_ : prose_start_;
+    return go_to(State::prose, prose_start_);
+  }
+
+  // Calls in the reasoning count only if nothing follows them.
+  bool read_after_draft() {
+    if (!skip_call_closing()) return false;
+    const Lookahead next = ahead().space();
+    const Lookahead end = next.end_of_turn() | next.word(think_close_).space().end_of_turn();
+    if (end.maybe()) return false;
+    if (end.yes()) {
+      send_prose(prose_end_);
+      reasoning_ = false;
+      for (const ToolCall& draft : drafts_) {
+        send_call(draft.name, draft.arguments);
+        end_call();
+      }
+      return go_to(State::after_call, end.position());
+    }
+    at_ = next.position();
+    const Lookahead opening = call_opening();
+    if (opening.maybe()) return false;
+    return opening.yes() ? begin_call(opening) : return_to_prose(at_);
+  }
+
+  // `end`, moved back over any of the characters, but not into what has been sent.
+  size_t without_trailing(std::string_view characters, size_t end) const {
+    while (end > sent_ && characters.find(text_.bytes[end - 1]) != std::string_view::npos) --end;
+    return end;
+  }
+
+  void send_prose(size_t end) {
+    if (end <= sent_) return;
+    add_event(reasoning_ ? Event::reasoning : Event::text, text_.between(sent_, end));
+    has_text_ |= !reasoning_;
+    sent_ = end;
+  }
+
+  void send_call(const std::string& name, std::string arguments) {
+    if (arguments.empty()) return;
+    if (!std::exchange(call_started_, true)) {
+      send_prose(prose_end_);
+      ++calls_;
+      add_event(Event::call_start, name);
+      events_.back().id = fresh_call_id();
+    }
+    add_event(Event::call_arguments, std::move(arguments));
+  }
+
+  void end_call() {
+    add_event(Event::call_end, "");
+    call_started_ = false;
+  }
+
+  void add_event(Event kind, std::string text) {
+    const bool is_prose = kind == Event::reasoning || kind == Event::text;
+    events_.push_back({kind, std::move(text), is_prose ? 0 : calls_ - 1});
+  }
+
+  const ReplySyntax syntax_;
+  const std::vector<Tool> tools_;
+  const std::string think_open_;
+  const std::string think_close_;
+
+  Utf8Assembler characters_;
+  ReplyText text_;
+  ReplyEvents events_;
+  State state_ = State::start;
+  size_t sent_ = 0;
+  size_t at_ = 0;
+  size_t prose_start_ = 0;
+  bool reasoning_;
+  bool has_text_ = false;  // some of the answer has been sent
+  bool in_fence_ = false;
+
+  size_t calls_ = 0;  // started so far
+  size_t call_start_ = 0;
+  size_t prose_end_ = 0;  // before the call, or before the first of the drafts
+  bool framed_ = false;   // the call has its opening tag
+  bool call_started_ = false;
+  std::unique_ptr<CallReader> reader_;
+  std::vector<ToolCall> drafts_;  // whole calls in the reasoning, with nothing after them yet
+};
+
+ReplyParser::ReplyParser(const ReplySyntax& syntax, std::span<const Tool> tools)
+    : machine_(std::make_unique<Machine>(syntax, tools)) {}
+ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
+ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
+ReplyParser::~ReplyParser() = default;
+
+ReplyEvents ReplyParser::push(Token token, std::string_view bytes) {
+  return machine_->push(token, bytes);
+}
+
+ReplyEvents ReplyParser::finish(ReplyEnd end) { return machine_->finish(end); }
+ReplyPhase ReplyParser::phase() const { return machine_->phase(); }
+std::string_view ReplyParser::open_call() const { return machine_->open_call(); }
+
+}  // namespace tokspur

@@ -1,0 +1,41 @@
+#include "chat/reply_text.h"
+
+#include <algorithm>
+
+namespace tokspur {
+
+Lookahead Lookahead::then(Match match, size_t size) const {
+  Lookahead next = *this;
+  next.match_ = match;
+  next.at_ += size;
+  return next;
+}
+
+Lookahead Lookahead::word(std::string_view word) const {
+  if (!yes()) return *this;
+  if (rest().starts_with(word)) return then(Match::yes, word.size());
+  return word.starts_with(rest()) ? out_of_text() : then(Match::no);
+}
+
+Lookahead Lookahead::space() const {
+  if (!yes()) return *this;
+  return then(Match::yes, std::min(rest().find_first_not_of(kReplySpace), rest().size()));
+}
+
+Lookahead Lookahead::end_of_turn() const {
+  if (!yes()) return *this;
+  if (!rest().empty()) return then(Match::no);
+  return then(text_->complete ? Match::yes : Match::maybe);
+}
+
+Lookahead Lookahead::name() const {
+  constexpr size_t kLongestName = 256;
+  if (!yes()) return *this;
+  const size_t end = rest().substr(0, kLongestName).find_first_of("<>\n");
+  if (end == std::string_view::npos) {
+    return rest().size() < kLongestName ? out_of_text() : then(Match::no);
+  }
+  return end > 0 && rest()[end] == '>' ? then(Match::yes, end + 1) : then(Match::no);
+}
+
+}  // namespace tokspur

@@ -1,0 +1,52 @@
+// The types of a tool's parameters. The XML dialect writes values bare, so only the schema tells
+// the number 12 from the string "12".
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "chat/jinja/value.h"
+
+namespace tokspur {
+
+class ValueTypes {
+ public:
+  enum Bit : uint8_t {
+    null = 1,
+    boolean = 2,
+    integer = 4,
+    fraction = 8,
+    string = 16,
+    array = 32,
+    object = 64,
+    any = 127,
+  };
+
+  explicit ValueTypes(unsigned bits = any) : bits_(bits) {}
+
+  // Whether every value that starts so is a string, and so can be streamed.
+  bool is_surely_string(std::string_view start) const;
+  // The value as JSON, or nothing if it is a string. What fits no type is a string, for the tool
+  // to complain of.
+  std::optional<std::string> as_other_than_string(std::string_view text) const;
+
+ private:
+  unsigned bits_;
+};
+
+class ToolSchema {
+ public:
+  ToolSchema() = default;  // of an unknown tool
+  explicit ToolSchema(std::string_view definition);
+
+  // Nothing for a parameter that is not declared.
+  std::optional<ValueTypes> declared(std::string_view parameter) const;
+  ValueTypes types_of(std::string_view parameter) const;
+
+ private:
+  jinja::Value root_;
+};
+
+}  // namespace tokspur
