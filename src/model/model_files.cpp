@@ -48,8 +48,10 @@ fs::path located_model(const fs::path& given) {
     return path.has_parent_path() ? path.parent_path() : ".";
   }
   const std::vector<fs::path> models = gguf_models_in(path);
-  if (!files_in(path, ".safetensors").empty()) return path;
-  if (models.empty() && !is_present(path / "config.json")) {
+  const bool has_config = is_present(path / "config.json");
+  const bool has_safetensors = !files_in(path, ".safetensors").empty();
+  if (has_config && has_safetensors) return path;
+  if (models.empty() && !has_config && !has_safetensors) {
     throw FileError(path.string(), "it holds no .safetensors or .gguf file");
   }
   if (models.size() > 1) {

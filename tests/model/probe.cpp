@@ -2,24 +2,20 @@
 //
 //   model_probe logits MODEL reference|cpu|gpu none|q8|q4 PREFILLED ID...
 //     A row of logits for each id. The first PREFILLED ids are prefilled, and the rest decoded.
-//   model_probe weights FILE.gguf|FOLDER NAME ROWS COLUMNS
+//   model_probe weights FILE.gguf NAME ROWS COLUMNS
 //     The weights of one matrix.
 //
-// An error goes to standard error. The status is then 1, or kNoDevice for an absent back end.
+// An error goes to standard error. The status is then 1, or kNoDevice for an absent GPU.
 #include <algorithm>
 #include <cstdio>
 #include <string>
 #include <vector>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/gpu/gpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
-#include "formats/safetensors.h"
 #include "model/model.h"
-
-#ifdef PROBE_GPU
-#include "backend/gpu/gpu_backend.h"
-#endif
 
 namespace tokspur {
 namespace {
@@ -33,10 +29,8 @@ void write_floats(const std::vector<float>& values) {
 std::unique_ptr<Backend> backend_named(const std::string& name, Ledger& ledger) {
   if (name == "reference") return make_reference_backend(ledger);
   if (name == "cpu") return make_cpu_backend(ledger, {});
-#ifdef PROBE_GPU
-  if (name == "gpu") return make_gpu_backend(open_gpu(), ledger);
-#endif
-  throw DeviceError("this build has no " + name + " back end");
+  TOKSPUR_ASSERT(name == "gpu");
+  return make_gpu_backend(open_gpu(), ledger);
 }
 
 void write_logits(Model& model, std::span<const Token> tokens, size_t prefilled) {
@@ -76,11 +70,7 @@ int probe_logits(const std::vector<std::string>& arguments) {
 
 int probe_weights(const std::vector<std::string>& arguments) {
   TensorStore store(arguments.at(1));
-  if (store.path().extension() == ".gguf") {
-    read_gguf(store.path(), store);
-  } else {
-    read_safetensors(store.path(), store);
-  }
+  read_gguf(store.path(), store);
   const Tensor tensor =
       store.matrix(arguments.at(2), std::stoul(arguments.at(3)), std::stoul(arguments.at(4)));
   std::vector<float> weights(tensor.columns);
