@@ -1,0 +1,1 @@
+tokspur_library(api tokspur_engine)

@@ -1,0 +1,117 @@
+// POST /v1/completions
+#include <algorithm>
+
+#include "api/openai.h"
+#include "api/routes.h"
+#include "engine/turn_request.h"
+
+namespace tokspur {
+namespace {
+
+constexpr size_t kDefaultCompletionTokens = 16;  // the protocol's
+
+std::vector<Token> read_raw_prompt(const Tokenizer& tokenizer, const Field& prompt) {
+  if (prompt.is_text()) return tokenizer.encode(*prompt.text(), {.add_bos = true}).tokens;
+  if (!prompt.required().is_list()) prompt.refuse("must be a string or a list of token ids");
+  const std::vector<Field> items = prompt.items();
+  if (!items.empty() && (items[0].is_text() || items[0].is_list())) {
+    if (items.size() > 1) prompt.refuse("holds several prompts: send one in each request");
+    return read_raw_prompt(tokenizer, items[0]);
+  }
+  std::vector<Token> tokens;
+  tokens.reserve(items.size());
+  for (const Field& item : items) tokens.push_back(*item.required().integer(0, INT32_MAX));
+  return tokens;
+}
+
+TurnRequest read_completion_request(const ServedModel& model, const Field& body) {
+  refuse_unless(body["best_of"], {"1", "1.0"});
+  refuse_unless(body["echo"], {"false"});
+  refuse_unless(body["suffix"], {"\"\""});
+  refuse_unless(body["response_format"]["type"], {"\"text\""});
+  TurnRequest request = completion_request(model, read_raw_prompt(model.tokenizer, body["prompt"]));
+  request.max_tokens = kDefaultCompletionTokens;
+  read_generation_fields(body, body["max_tokens"], request);
+  if (body["logprobs"].json() != "false") {
+    request.sampling.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
+  }
+  return request;
+}
+
+size_t characters_in(std::string_view bytes) {
+  return std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// Writes a reply's updates as choices, one after another.
+class ChoiceWriter {
+ public:
+  ChoiceWriter(const Tokenizer& tokenizer, const TurnRequest& request)
+      : tokenizer_(tokenizer), with_logprobs_(request.sampling.top_logprobs.has_value()) {
+    if (with_logprobs_) offset_ = characters_in(tokenizer.decode(request.prompt));
+  }
+
+  JsonText::Members next(const TurnUpdate& update) {
+    std::string text;
+    for (const ReplyEvent& event : update.events) text += event.text;
+    return {{"text", text}, {"logprobs", with_logprobs_ ? logprobs(update.tokens) : JsonText()}};
+  }
+
+ private:
+  JsonText logprobs(const std::vector<SampledToken>& tokens) {
+    std::vector<JsonText> labels;
+    std::vector<JsonText> values;
+    std::vector<JsonText> likeliest;
+    std::vector<JsonText> offsets;
+    for (const SampledToken& sampled : tokens) {
+      const std::string_view bytes = tokenizer_.bytes(sampled.token);
+      labels.emplace_back(token_label(bytes));
+      values.emplace_back(sampled.logprob);
+      likeliest.push_back(likeliest_with(sampled));
+      offsets.emplace_back(offset_);
+      if (tokenizer_.kind(sampled.token) != TokenKind::control) offset_ += characters_in(bytes);
+    }
+    return JsonText::object({{"tokens", JsonText::array(labels)},
+                             {"token_logprobs", JsonText::array(values)},
+                             {"top_logprobs", JsonText::array(likeliest)},
+                             {"text_offset", JsonText::array(offsets)}});
+  }
+
+  // The protocol lists the sampled token even if it is not among the likeliest.
+  JsonText likeliest_with(const SampledToken& sampled) const {
+    JsonText::Members members;
+    bool listed = false;
+    for (const TokenLogprob& likely : sampled.likeliest) {
+      members.emplace_back(token_label(tokenizer_.bytes(likely.token)), likely.logprob);
+      listed = listed || likely.token == sampled.token;
+    }
+    if (!listed)
+      members.emplace_back(token_label(tokenizer_.bytes(sampled.token)), sampled.logprob);
+    return JsonText::object(members);
+  }
+
+  const Tokenizer& tokenizer_;
+  bool with_logprobs_;
+  size_t offset_ = 0;  // in characters, from the start of the prompt
+};
+
+}  // namespace
+
+void answer_completion(Engine& engine, const Field& body, Responder& responder) {
+  const CompletionWriter writer({"cmpl-", "text_completion", "text_completion"}, engine.model(),
+                                body);
+  TurnRequest request = read_completion_request(engine.model(), body);
+  ChoiceWriter choices(engine.model().tokenizer, request);
+  TurnHandle turn = engine.submit(std::move(request));
+  if (writer.streamed()) {
+    const auto chunks = [&](const TurnUpdate& update) {
+      return update.events.empty() && update.tokens.empty() ? ""
+                                                            : writer.chunk(choices.next(update));
+    };
+    const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", {}}}, chunks);
+    return stream_turn(std::move(turn), format, responder);
+  }
+  const TurnUpdate whole = await_turn(std::move(turn), responder);
+  responder.respond(writer.whole(choices.next(whole), *whole.summary));
+}
+
+}  // namespace tokspur

@@ -1,0 +1,42 @@
+// One request and its answer, as the API sees them: without sockets.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tokspur {
+
+struct ApiRequest {
+  std::string method;
+  std::string path;  // percent-decoded, without the query
+  std::string body;
+};
+
+struct ApiResponse {
+  int status = 200;
+  std::string body;  // JSON
+  std::vector<std::pair<std::string, std::string>> headers;
+};
+
+// Thrown by a Responder once nobody is listening. Unwinding cancels the work.
+class ClientLeft : public std::exception {};
+
+// Takes either one response, or a stream of server-sent events.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void respond(const ApiResponse& response) = 0;
+  // Sends at once. The first call also sends the headers, with status 200.
+  virtual void stream(std::string_view events) = 0;
+  virtual void check_client() = 0;
+};
+
+// The error body that both OpenAI's and Anthropic's clients read. `param` may be empty.
+ApiResponse error_response(int status, std::string_view code, std::string_view message,
+                           std::string_view param = "");
+
+}  // namespace tokspur

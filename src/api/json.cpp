@@ -1,0 +1,187 @@
+#include "api/json.h"
+
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/format.h"
+
+namespace tokspur {
+namespace {
+
+using BodyJson = nlohmann::ordered_json;
+
+// Copying and printing a value recurse, on threads whose stacks are 512 KiB on macOS.
+constexpr int kMaxBodyDepth = 100;
+
+// The UTF-16 unit of the \uXXXX at `at`, or 0.
+unsigned escaped_unit(const std::string& body, size_t at) {
+  unsigned unit = 0;
+  if (at + 6 > body.size() || body.compare(at, 2, "\\u") != 0) return 0;
+  const char* end = body.data() + at + 6;
+  return std::from_chars(end - 4, end, unit, 16).ptr == end ? unit : 0;
+}
+
+// Limits the depth, and turns half a surrogate pair into U+FFFD. JavaScript clients send those
+// when they shorten a tool's output, and would send them again with every later turn.
+void prepare_body(std::string& body) {
+  bool in_string = false;
+  int depth = 0;
+  for (size_t at = 0; at < body.size(); ++at) {
+    const char byte = body[at];
+    if (byte == '"') {
+      in_string = !in_string;
+    } else if (byte == '\\') {
+      const unsigned unit = escaped_unit(body, at);
+      if (unit >> 10 == 0xd800 >> 10 && escaped_unit(body, at + 6) >> 10 == 0xdc00 >> 10) {
+        at += 6;
+      } else if (unit >> 11 == 0xd800 >> 11) {
+        body.replace(at + 2, 4, "fffd");
+      }
+      ++at;
+    } else if (!in_string && (byte == ']' || byte == '}')) {
+      --depth;
+    } else if (!in_string && (byte == '[' || byte == '{') && ++depth > kMaxBodyDepth) {
+      throw RequestError("", formatted("the body is nested over {} levels deep", kMaxBodyDepth));
+    }
+  }
+}
+
+std::string compact_text(const BodyJson& value) {
+  return value.dump(-1, ' ', false, BodyJson::error_handler_t::replace);
+}
+
+}  // namespace
+
+JsonText::JsonText(std::string_view text) : text_(compact_text(text)) {}
+
+JsonText::JsonText(double number) : text_(compact_text(number)) {}
+
+JsonText JsonText::object(const Members& members) {
+  JsonText result;
+  result.text_ = "{";
+  for (const auto& [key, value] : members) {
+    if (result.text_.size() > 1) result.text_ += ',';
+    result.text_ += JsonText(key).text_ + ':' + value.text_;
+  }
+  result.text_ += '}';
+  return result;
+}
+
+JsonText JsonText::array(const std::vector<JsonText>& items) {
+  JsonText result;
+  result.text_ = "[";
+  for (const JsonText& item : items) {
+    if (result.text_.size() > 1) result.text_ += ',';
+    result.text_ += item.text_;
+  }
+  result.text_ += ']';
+  return result;
+}
+
+Field::Field(std::shared_ptr<const BodyJson> value, std::string path)
+    : value_(std::move(value)), path_(std::move(path)) {}
+
+Field Field::parse(std::string body) {
+  prepare_body(body);
+  std::shared_ptr<const BodyJson> value;
+  try {
+    value = std::make_shared<const BodyJson>(BodyJson::parse(body));
+  } catch (const BodyJson::exception& error) {
+    // The library's message opens with its own code, and may go on to quote megabytes.
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find(' ') + 1);
+    throw RequestError("", formatted("the body is not JSON in UTF-8: {}",
+                                     cause.substr(0, cause.find("; last read")).substr(0, 200)));
+  }
+  if (!value->is_object()) throw RequestError("", "the body must be a JSON object");
+  return {std::move(value), ""};
+}
+
+bool Field::is_text() const { return given() && value_->is_string(); }
+bool Field::is_list() const { return given() && value_->is_array(); }
+bool Field::is_object() const { return given() && value_->is_object(); }
+
+Field Field::child(const BodyJson& value, std::string path) const {
+  if (value.is_null()) return {nullptr, std::move(path)};
+  return {{value_, &value}, std::move(path)};
+}
+
+Field Field::operator[](const std::string& key) const {
+  std::string path = path_.empty() ? key : path_ + '.' + key;
+  if (given()) expect(is_object(), "an object");
+  if (!given() || !value_->contains(key)) return {nullptr, std::move(path)};
+  return child((*value_)[key], std::move(path));
+}
+
+std::vector<std::pair<std::string, Field>> Field::members() const {
+  if (!given()) return {};
+  expect(is_object(), "an object");
+  std::vector<std::pair<std::string, Field>> members;
+  for (auto member = value_->begin(); member != value_->end(); ++member) {
+    members.emplace_back(member.key(), child(*member, path_ + '.' + member.key()));
+  }
+  return members;
+}
+
+std::vector<Field> Field::items() const {
+  if (!given()) return {};
+  expect(is_list(), "a list");
+  std::vector<Field> items;
+  for (const BodyJson& item : *value_) {
+    items.push_back(child(item, formatted("{}[{}]", path_, items.size())));
+  }
+  return items;
+}
+
+const Field& Field::required() const {
+  if (!given()) refuse("is required");
+  return *this;
+}
+
+std::optional<std::string> Field::text() const {
+  if (!given()) return std::nullopt;
+  expect(is_text(), "a string");
+  return value_->get<std::string>();
+}
+
+std::optional<bool> Field::flag() const {
+  if (!given()) return std::nullopt;
+  expect(value_->is_boolean(), "true or false");
+  return value_->get<bool>();
+}
+
+std::optional<double> Field::number(double lowest, double highest) const {
+  if (!given()) return std::nullopt;
+  expect(value_->is_number(), "a number");
+  const auto number = value_->get<double>();
+  expect(number >= lowest && number <= highest, formatted("from {} to {}", lowest, highest));
+  return number;
+}
+
+std::optional<int64_t> Field::integer(int64_t lowest, int64_t highest) const {
+  if (!given()) return std::nullopt;
+  expect(value_->is_number(), "an integer");
+  const auto real = value_->get<double>();
+  expect(real == std::floor(real) && real >= -0x1p63, "an integer");
+  const int64_t integer = real >= 0x1p63 ? INT64_MAX : value_->get<int64_t>();
+  if (integer < lowest) expect(false, formatted("at least {}", lowest));
+  if (integer > highest) expect(false, formatted("at most {}", highest));
+  return integer;
+}
+
+std::string Field::json() const { return given() ? compact_text(*value_) : ""; }
+
+void Field::refuse(std::string_view complaint) const {
+  throw RequestError(path_, formatted("{} {}", path_, complaint));
+}
+
+void Field::expect(bool satisfied, std::string_view kind) const {
+  if (satisfied) return;
+  const std::string actual = json();
+  refuse(formatted("must be {}, not {}{}", kind, actual.size() > 40 ? "a long " : actual,
+                   actual.size() > 40 ? value_->type_name() : ""));
+}
+
+}  // namespace tokspur

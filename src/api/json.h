@@ -1,0 +1,77 @@
+// JSON in and out, so that only json.cpp compiles the JSON library.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace tokspur {
+
+// A value for a response, held as its text. Bytes that are not UTF-8 become U+FFFD.
+class JsonText {
+ public:
+  using Members = std::vector<std::pair<std::string, JsonText>>;
+
+  JsonText() = default;  // null
+  JsonText(std::string_view text);
+  JsonText(const char* text) : JsonText(std::string_view(text)) {}
+  JsonText(const std::string& text) : JsonText(std::string_view(text)) {}
+  JsonText(double number);
+  JsonText(std::integral auto number) : text_(std::to_string(number)) {}
+  JsonText(bool flag) : text_(flag ? "true" : "false") {}
+
+  static JsonText object(const Members& members);
+  static JsonText array(const std::vector<JsonText>& items);
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_ = "null";
+};
+
+// A part of a request body, which knows its place there. Null counts as absent. Asking for the
+// wrong kind, or for a value out of range, throws a RequestError that names the field.
+class Field {
+ public:
+  // The body must be a JSON object.
+  static Field parse(std::string body);
+
+  bool given() const { return value_ != nullptr; }
+  bool is_text() const;
+  bool is_list() const;
+  bool is_object() const;
+
+  // An absent field has absent members, and no items.
+  Field operator[](const std::string& key) const;
+  std::vector<std::pair<std::string, Field>> members() const;
+  std::vector<Field> items() const;
+
+  const Field& required() const;
+  std::optional<std::string> text() const;
+  std::optional<bool> flag() const;
+  std::optional<double> number(double lowest, double highest) const;
+  // 3.0 is an integer. One above INT64_MAX counts as INT64_MAX.
+  std::optional<int64_t> integer(int64_t lowest = INT64_MIN, int64_t highest = INT64_MAX) const;
+  // Compact, with keys in the order in which they came. Empty if absent.
+  std::string json() const;
+
+  // The message is the field's name, a space and `complaint`.
+  [[noreturn]] void refuse(std::string_view complaint) const;
+
+ private:
+  Field(std::shared_ptr<const nlohmann::ordered_json> value, std::string path);
+
+  Field child(const nlohmann::ordered_json& value, std::string path) const;
+  void expect(bool satisfied, std::string_view kind) const;
+
+  std::shared_ptr<const nlohmann::ordered_json> value_;  // shares ownership of the whole body
+  std::string path_;                                     // "messages[2].content"
+};
+
+}  // namespace tokspur

@@ -1,0 +1,14 @@
+find_path(CLI11_INCLUDE_DIR CLI/App.hpp REQUIRED)
+
+# The commands are a library, for the tests; the executable adds only the parsing of its arguments.
+tokspur_library(cli tokspur_http tokspur_hub tokspur_cpu tokspur_gpu)
+get_target_property(sources tokspur_cli SOURCES)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+set_target_properties(tokspur_cli PROPERTIES SOURCES "${sources}")
+
+add_executable(tokspur main.cpp)
+target_link_libraries(tokspur PRIVATE tokspur_cli)
+target_include_directories(tokspur SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
+target_compile_definitions(tokspur PRIVATE TOKSPUR_VERSION="${PROJECT_VERSION}")
+# Optimising the argument parser would only lengthen the build.
+target_compile_options(tokspur PRIVATE -O0)

@@ -1,0 +1,138 @@
+#include "cli/loading.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/format.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "cli/sizing.h"
+#include "hub/hub.h"
+
+namespace tokspur {
+namespace {
+
+// A quarter of the machine is left for the editor and the build.
+uint64_t host_ceiling(const ModelOptions& options) {
+  const uint64_t machine = machine_memory_bytes();
+  return options.max_memory > 0 ? std::min(options.max_memory, machine) : machine / 4 * 3;
+}
+
+// A sixteenth of a GPU is left for its driver, which allocates as kernels first run.
+uint64_t gpu_ceiling(const ModelOptions& options, const Device& gpu) {
+  const uint64_t usable = gpu.memory_bytes() / 16 * 15;
+  return options.max_memory > 0 ? std::min(options.max_memory, usable) : usable;
+}
+
+// An estimate: a chunk's activations with room for the back end's copies of them, and the live
+// recurrent state with the copy that a pass makes.
+uint64_t working_bytes(const Model& model) {
+  const ModelConfig& config = model.config();
+  const uint64_t row =
+      uint64_t{config.hidden} + config.feed_forward +
+      std::max(config.attention.projected_width(), config.delta_net.projected_width());
+  return sizeof(float) * (3 * row * model.backend().prefill_rows() + config.vocabulary) +
+         2 * model.costs().recurrent_state_bytes;
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const ModelOptions& options) {
+  if (options.device == DeviceChoice::cpu) return nullptr;
+  try {
+    return open_gpu();
+  } catch (const DeviceError& error) {
+    if (options.device == DeviceChoice::gpu)
+      throw DeviceError(formatted("--device gpu: {}", error.what()));
+    log_line(formatted("using the CPU: {}", error.what()));
+    return nullptr;
+  }
+}
+
+std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu,
+                                  Revision revision) {
+  std::string name = options.model;
+  if (name.empty()) {
+    const auto gpu_bytes =
+        gpu != nullptr ? std::optional(gpu_ceiling(options, *gpu)) : std::nullopt;
+    name = default_model(gpu_bytes, host_ceiling(options));
+    log_line(formatted("the default model for this machine is {}", name));
+  }
+  ProgressLine line;
+  const HubListener listener = {.progress =
+                                    [&](const DownloadProgress& at) {
+                                      line.show("downloading " + at.file, at.bytes_done,
+                                                at.bytes_total);
+                                    },
+                                .notice = log_line};
+  try {
+    const HubSettings settings = HubSettings::from_environment();
+    return revision == Revision::newest ? pull_model(name, settings, listener)
+                                        : resolve_model(name, settings, listener);
+  } catch (const HubError& error) {
+    if (!options.model.empty()) throw;
+    throw HubError(formatted(
+        "{}\nThat is the default model. To use another, give --model (MODEL= to make) a file, a "
+        "folder or a hub name, such as the small HuggingFaceTB/SmolLM2-135M-Instruct.",
+        error.what()));
+  }
+}
+
+CpuOptions cpu_options(const ModelOptions& options) {
+  return options.threads > 0 ? CpuOptions{.threads = options.threads} : CpuOptions{};
+}
+
+LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options,
+                         std::unique_ptr<Device> gpu) {
+  if (gpu != nullptr && options.device == DeviceChoice::automatic) {
+    try {
+      load(files, options, std::move(gpu));
+      return;
+    } catch (const MemoryError& error) {
+      log_line(formatted("using the CPU, since the model does not fit the GPU: {}", error.what()));
+    } catch (const DeviceError& error) {
+      log_line(formatted("using the CPU, since the GPU failed: {}", error.what()));
+    }
+    model_.reset();
+    gpu = nullptr;
+  }
+  try {
+    load(files, options, std::move(gpu));
+  } catch (const MemoryError& error) {
+    throw MemoryError(formatted("{} does not fit: {}. See --max-memory, --context and --quantize",
+                                files.name(), error.what()));
+  }
+}
+
+void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
+                       std::unique_ptr<Device> gpu) {
+  const auto start = std::chrono::steady_clock::now();
+  ledger_.set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));
+  // What can be refused without loading. Quantising leaves the weights' size unknown.
+  choose_context(options.context, {.trained = files.config().context, .ceiling = UINT32_MAX});
+  if (options.quantize == Quantize::none && files.weights().bytes() > ledger_.ceiling()) {
+    throw MemoryError(formatted("{} of weights are over the {} memory ceiling",
+                                formatted_bytes(files.weights().bytes()),
+                                formatted_bytes(ledger_.ceiling())));
+  }
+
+  gpu_ = gpu.get();
+  backend_ = gpu != nullptr ? make_gpu_backend(std::move(gpu), ledger_)
+                            : make_cpu_backend(ledger_, cpu_options(options));
+  ProgressLine line;
+  const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
+  model_.emplace(*backend_, files, LoadOptions{options.quantize, progress});
+  backend_->finish();
+  context_ = choose_context(options.context, {.trained = files.config().context,
+                                              .ceiling = ledger_.ceiling(),
+                                              .weights = ledger_.used(),
+                                              .working = working_bytes(*model_),
+                                              .per_token = model_->costs().kv_bytes_per_token});
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  log_line(formatted("loaded {} on {} in {:.1f} s: {} of weights, context {}, memory ceiling {}",
+                     files.name(), backend_->description(), took.count(),
+                     formatted_bytes(ledger_.used(Use::weights)), context_,
+                     formatted_bytes(ledger_.ceiling())));
+}
+
+}  // namespace tokspur

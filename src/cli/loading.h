@@ -1,0 +1,46 @@
+// From the command line's options to a model on a device.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/gpu/gpu_backend.h"
+#include "cli/commands.h"
+#include "model/model.h"
+
+namespace tokspur {
+
+// Null for the CPU. Says why when `auto` finds no GPU.
+std::unique_ptr<Device> open_device(const ModelOptions& options);
+
+enum class Revision : uint8_t { cached_if_any, newest };
+
+// The model that the options name, or the default for `gpu`, downloaded if need be.
+std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu,
+                                  Revision revision);
+
+CpuOptions cpu_options(const ModelOptions& options);
+
+class LoadedModel {
+ public:
+  // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU.
+  LoadedModel(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);
+
+  Model& model() { return *model_; }
+  uint32_t context() const { return context_; }
+  const Ledger& ledger() const { return ledger_; }
+  Device* gpu() { return gpu_; }  // null on the CPU
+
+ private:
+  void load(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);
+
+  Ledger ledger_;
+  std::unique_ptr<Backend> backend_;
+  Device* gpu_ = nullptr;  // the back end owns it
+  std::optional<Model> model_;
+  uint32_t context_ = 0;
+};
+
+}  // namespace tokspur

@@ -1,0 +1,152 @@
+// The command line.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstdio>
+
+#include "backend/backend.h"
+#include "cli/commands.h"
+#include "cli/sizing.h"
+
+namespace tokspur {
+namespace {
+
+// An option whose value is one of some names.
+template <class Choice>
+void add_choice(CLI::App& command, const std::string& flag, Choice& choice,
+                const std::vector<std::pair<std::string, Choice>>& choices,
+                const std::string& help) {
+  std::string names;
+  for (const auto& named : choices) names += (names.empty() ? "" : "|") + named.first;
+  const auto choose = [&choice, choices, flag, names](const std::string& given) {
+    for (const auto& named : choices) {
+      if (named.first != given) continue;
+      choice = named.second;
+      return;
+    }
+    throw CLI::ValidationError(flag, "'" + given + "' is not one of " + names);
+  };
+  command.add_option_function<std::string>(flag, choose, help)->type_name(names);
+}
+
+CLI::Validator within(double lowest, double highest) {
+  const auto check = [=](const std::string& given) -> std::string {
+    char* end = nullptr;
+    const double number = std::strtod(given.c_str(), &end);
+    if (!given.empty() && *end == '\0' && number >= lowest && number <= highest) return "";
+    return "'" + given + "' is not a number from " + std::to_string(static_cast<int64_t>(lowest)) +
+           " to " + std::to_string(static_cast<int64_t>(highest));
+  };
+  return {check, ""};
+}
+
+void add_model_options(CLI::App& command, ModelOptions& model) {
+  command.add_option(
+      "-m,--model", model.model,
+      "A file, a folder, OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
+  add_choice(
+      command, "--device", model.device,
+      {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"gpu", DeviceChoice::gpu}},
+      "Default: auto, the GPU if there is one that the model fits");
+  command.add_option("--threads", model.threads, "On the CPU. Default: one for each fast core")
+      ->check(within(1, 1024));
+  command
+      .add_option("--context", model.context,
+                  "Tokens of prompt and reply together. Default: the model's, or as many as fit")
+      ->check(within(1, UINT32_MAX));
+  add_choice(command, "--quantize", model.quantize, {{"q8", Quantize::q8}, {"q4", Quantize::q4}},
+             "Round unquantised weights to 8 or 4 bits as they load");
+  const auto set_ceiling = [&model](const std::string& given) {
+    const std::optional<uint64_t> bytes = parse_size(given);
+    if (!bytes)
+      throw CLI::ValidationError("--max-memory",
+                                 "'" + given + "' is not a size such as 96G or 512M");
+    model.max_memory = *bytes;
+  };
+  command
+      .add_option_function<std::string>(
+          "--max-memory", set_ceiling,
+          "Such as 96G. Default: 3/4 of the machine's, or most of the GPU's")
+      ->type_name("SIZE");
+}
+
+void add_serve_options(CLI::App& command, ServerOptions& options) {
+  command.add_option("--host", options.host, "Any but loopback needs --api-key")
+      ->capture_default_str();
+  command.add_option("--port", options.port, "0 takes any free one")
+      ->capture_default_str()
+      ->check(within(0, 65535));
+  command.add_option("--api-key", options.api_key, "What clients must send as their key");
+}
+
+void add_run_options(CLI::App& command, RunOptions& options) {
+  command.add_option("prompt", options.words, "Piped input is added to it. With neither, a chat");
+  command.add_option("--temperature", options.temperature, "0 is greedy. Default: the model's")
+      ->check(within(0, 100));
+  command.add_option("--max-tokens", options.max_tokens, "Default: until the context is full")
+      ->check(within(1, UINT32_MAX));
+  command.add_option("--seed", options.seed, "Default: a random one");
+}
+
+void add_bench_options(CLI::App& command, BenchOptions& options) {
+  const auto add_sizes = [&](const char* flag, std::vector<uint32_t>& sizes, uint32_t highest,
+                             const char* help) {
+    command.add_option(flag, sizes, help)
+        ->delimiter(',')
+        ->capture_default_str()
+        ->check(within(0, highest));
+  };
+  add_sizes("--prefill", options.prefill, UINT32_MAX, "Tokens to read; 0 for none");
+  add_sizes("--decode", options.decode, UINT32_MAX, "Tokens to generate; 0 for none");
+  add_sizes("--verify", options.verify, kMaxDecodeRows, "Rows to verify in one pass; 0 for none");
+  add_sizes("--depth", options.depths, UINT32_MAX, "Tokens already in the context");
+  command.add_option("--repeats", options.repeats, "Timings of each")
+      ->capture_default_str()
+      ->check(within(1, 1000));
+  command.add_flag("--json", options.json, "Print JSON in place of the table");
+}
+
+int run_command_line(int count, char** arguments) {
+  CLI::App app("Serves a language model to the coding agents on this machine.", "tokspur");
+  app.set_version_flag("--version", "tokspur " TOKSPUR_VERSION);
+  app.require_subcommand(0, 1);
+  ModelOptions model;
+  ServerOptions server;
+  RunOptions run_options;
+  BenchOptions bench_options;
+
+  CLI::App& serve = *app.add_subcommand("serve", "Serve the OpenAI API");
+  CLI::App& run = *app.add_subcommand("run", "Print one answer, or chat in the terminal");
+  CLI::App& pull = *app.add_subcommand("pull", "Download or update a model, and print its path");
+  CLI::App& bench = *app.add_subcommand("bench", "Measure speed against this machine's limits");
+  for (CLI::App* command : {&serve, &run, &bench}) add_model_options(*command, model);
+  add_serve_options(serve, server);
+  pull.add_option("model,-m,--model", model.model,
+                  "OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
+  add_run_options(run, run_options);
+  add_bench_options(bench, bench_options);
+
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (serve.parsed()) return serve_command(model, server);
+  if (run.parsed()) return run_command(model, run_options);
+  if (pull.parsed()) return pull_command(model);
+  if (bench.parsed()) return bench_command(model, bench_options);
+  std::fputs(app.help().c_str(), stderr);
+  return 2;
+}
+
+}  // namespace
+}  // namespace tokspur
+
+int main(int count, char** arguments) {
+  try {
+    return tokspur::run_command_line(count, arguments);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tokspur: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,137 @@
+// tokspur run
+#include <poll.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <iterator>
+
+#include "base/log.h"
+#include "cli/interrupt.h"
+#include "cli/running_model.h"
+#include "engine/turn_request.h"
+#include "text/utf8.h"
+
+namespace tokspur {
+namespace {
+
+// Text as it is generated.
+class TextOutput {
+ public:
+  explicit TextOutput(std::FILE* file) : file_(file), terminal_(isatty(fileno(file)) != 0) {}
+
+  void write(std::string text) {
+    // The model must not steer the terminal.
+    if (terminal_) {
+      std::erase_if(text,
+                    [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+    }
+    if (text.empty()) return;
+    line_is_open_ = text.back() != '\n';
+    if (std::fwrite(text.data(), 1, text.size(), file_) != text.size() || std::fflush(file_) != 0) {
+      throw Error("the answer could not be written");
+    }
+  }
+
+  void end_line() {
+    if (line_is_open_) write("\n");
+  }
+
+ private:
+  std::FILE* file_;
+  bool terminal_;
+  bool line_is_open_ = false;
+};
+
+struct PrintedReply {
+  Message message;
+  int signal = 0;  // that cut it short
+};
+
+// The answer goes to standard output, and the reasoning to standard error.
+PrintedReply print_reply(Engine& engine, const Conversation& conversation,
+                         const RunOptions& options) {
+  const ServedModel& model = engine.model();
+  const std::string& last_text = conversation.messages.back().text;
+  TurnRequest request =
+      model.chat
+          ? chat_request(model, conversation)
+          : completion_request(model, model.tokenizer.encode(last_text, {.add_bos = true}).tokens);
+  if (options.temperature) set_temperature(request.sampling, *options.temperature);
+  if (options.max_tokens) request.max_tokens = *options.max_tokens;
+  if (options.seed) request.sampling.seed = *options.seed;
+
+  const Interrupt interrupt;
+  TurnHandle turn = engine.submit(std::move(request));
+  TextOutput answer(stdout);
+  TextOutput reasoning(stderr);
+  Reply reply;
+  TurnUpdate update;
+  while (!update.summary && interrupt.received() == 0) {
+    update = turn.wait(std::chrono::milliseconds(50));
+    for (const ReplyEvent& event : update.events) {
+      const bool thought = event.kind == ReplyEvent::Kind::reasoning;
+      if (!thought) reasoning.end_line();
+      (thought ? reasoning : answer).write(event.text);
+      reply.add(event);
+    }
+  }
+  reasoning.end_line();
+  answer.end_line();
+  log_line(update.summary ? update.summary->description() : "interrupted");
+  return {reply.message(), interrupt.received()};
+}
+
+int chat_in_terminal(Engine& engine, const RunOptions& options) {
+  std::fputs("Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D leaves.\n", stderr);
+  Conversation conversation;
+  for (std::string line; std::fputs("\n> ", stderr), std::getline(std::cin, line);) {
+    if (line == "/clear") conversation = {};
+    if (line == "/clear" || line.empty()) continue;
+    conversation.messages.push_back({.role = Role::user, .text = to_valid_utf8(line)});
+    try {
+      const PrintedReply reply = print_reply(engine, conversation, options);
+      if (reply.signal == SIGTERM) return 128 + SIGTERM;
+      conversation.messages.push_back(reply.message);
+    } catch (const Error& error) {
+      log_line(error.what());
+      conversation.messages.pop_back();
+    }
+  }
+  std::fputs("\n", stderr);
+  return 0;
+}
+
+std::string piped_text() {
+  pollfd input = {STDIN_FILENO, POLLIN, 0};
+  if (poll(&input, 1, 2000) == 0)
+    log_line("waiting for standard input to end (</dev/null skips it)");
+  std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  if (text.find('\0') != std::string::npos) throw Error("standard input is not UTF-8 text");
+  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
+}
+
+}  // namespace
+
+int run_command(const ModelOptions& model, const RunOptions& options) {
+  std::string prompt;
+  for (const std::string& word : options.words) prompt += (prompt.empty() ? "" : " ") + word;
+  const bool typed = isatty(STDIN_FILENO) != 0;
+  if (const std::string piped = typed ? "" : piped_text(); !piped.empty()) {
+    prompt += (prompt.empty() ? "" : "\n\n") + piped;
+  }
+  if (prompt.empty() && !typed)
+    throw Error("no prompt: give one as an argument or on standard input");
+
+  RunningModel running(model, [](std::string_view) {});
+  const ServedModel& served = running.engine().model();
+  if (!served.chat) log_line("the prompt is continued as plain text: " + served.why_no_chat);
+  if (prompt.empty()) return chat_in_terminal(running.engine(), options);
+  const Conversation conversation = {
+      .messages = {{.role = Role::user, .text = to_valid_utf8(prompt)}}};
+  const int signal = print_reply(running.engine(), conversation, options).signal;
+  return signal == 0 ? 0 : 128 + signal;
+}
+
+}  // namespace tokspur

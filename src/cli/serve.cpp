@@ -1,0 +1,28 @@
+// tokspur serve
+#include "api/api.h"
+#include "base/format.h"
+#include "base/log.h"
+#include "cli/interrupt.h"
+#include "cli/running_model.h"
+
+namespace tokspur {
+
+int serve_command(const ModelOptions& model, const ServerOptions& options) {
+  Server server(options);
+  RunningModel running(model, log_line);
+  Engine& engine = running.engine();
+  if (!engine.model().chat)
+    log_line("only /v1/completions can be served: " + engine.model().why_no_chat);
+
+  const Interrupt interrupt;
+  server.start([&](const ApiRequest& request, Responder& responder) {
+    answer_request(engine, request, responder);
+  });
+  log_line(formatted("serving {} at {}/v1 (Ctrl-C stops it)", engine.model().name, server.url()));
+  while (interrupt.received() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  server.stop();
+  log_line("stopped");
+  return 0;
+}
+
+}  // namespace tokspur

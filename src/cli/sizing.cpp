@@ -1,0 +1,69 @@
+#include "cli/sizing.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <string>
+
+#include "backend/layers.h"
+#include "base/error.h"
+#include "base/format.h"
+
+namespace tokspur {
+namespace {
+
+constexpr uint64_t kGibibyte = uint64_t{1} << 30;
+constexpr uint32_t kSmallestDefaultContext = 2048;
+
+}  // namespace
+
+// Each threshold holds the weights, the working memory and at least 32K tokens of context. A
+// processor gets a smaller model than its memory would hold, because agents' prompts are long.
+std::string_view default_model(std::optional<uint64_t> gpu_bytes, uint64_t host_bytes) {
+  if (gpu_bytes >= 20 * kGibibyte) return "mlx-community/Qwen3.8-27B-4bit";
+  if (gpu_bytes >= 6 * kGibibyte) return "mlx-community/Qwen3.5-4B-4bit";
+  if (std::max(gpu_bytes.value_or(0), host_bytes) >= 3 * kGibibyte) {
+    return "mlx-community/Qwen3.5-2B-4bit";
+  }
+  return "mlx-community/Qwen3.5-0.8B-4bit";
+}
+
+uint32_t choose_context(uint32_t wanted, const ContextRoom& room) {
+  if (wanted > room.trained) {
+    throw RequestError("--context", formatted("--context {} is more than the {} tokens that the "
+                                              "model was trained for",
+                                              wanted, room.trained));
+  }
+  const uint64_t spare = room.ceiling - std::min(room.ceiling, room.weights + room.working);
+  const uint64_t pages = spare / std::max<uint64_t>(room.per_token * kPageTokens, 1);
+  const auto fits = static_cast<uint32_t>(std::min<uint64_t>(pages * kPageTokens, room.trained));
+  const uint32_t needed = wanted > 0 ? wanted : std::min(room.trained, kSmallestDefaultContext);
+  if (fits < needed) {
+    throw MemoryError(formatted(
+        "{} of weights, {} of working memory and {} for a context of {} tokens are over the {} "
+        "memory ceiling, which has room for a context of {}",
+        formatted_bytes(room.weights), formatted_bytes(room.working),
+        formatted_bytes(room.per_token * needed), needed, formatted_bytes(room.ceiling), fits));
+  }
+  return wanted > 0 ? wanted : fits;
+}
+
+std::optional<uint64_t> parse_size(std::string_view text) {
+  const std::string number(text.substr(0, text.find_first_not_of("0123456789.")));
+  std::string unit;
+  for (const char letter : text.substr(number.size())) {
+    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  }
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
+  const std::string ending = unit.empty() ? "" : unit.substr(1);
+  if (power == std::string_view::npos || (!ending.empty() && ending != "b" && ending != "ib")) {
+    return std::nullopt;
+  }
+  char* end = nullptr;
+  const double bytes = std::ldexp(std::strtod(number.c_str(), &end), 10 * static_cast<int>(power));
+  if (*end != '\0' || bytes < 1 || bytes >= 0x1p63) return std::nullopt;
+  return static_cast<uint64_t>(bytes);
+}
+
+}  // namespace tokspur

@@ -1,0 +1,131 @@
+#include "cli/speed_trials.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <random>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "base/log.h"
+#include "base/numbers.h"
+
+namespace tokspur {
+namespace {
+
+std::vector<Trial> planned_trials(uint32_t context, const BenchOptions& options) {
+  std::vector<uint32_t> depths = options.depths;
+  std::sort(depths.begin(), depths.end());
+  std::vector<Trial> trials;
+  const auto plan = [&](TrialKind kind, const std::vector<uint32_t>& sizes, uint32_t depth) {
+    for (const uint32_t tokens : sizes) {
+      if (uint64_t{depth} + tokens > context) {
+        throw RequestError("--depth", formatted("{} tokens at depth {} pass the context of {}",
+                                                tokens, depth, context));
+      }
+      if (tokens > 0) trials.push_back({kind, tokens, depth});
+    }
+  };
+  for (const uint32_t depth : depths) {
+    plan(TrialKind::prefill, options.prefill, depth);
+    plan(TrialKind::decode, options.decode, depth);
+    plan(TrialKind::verify, options.verify, depth);
+  }
+  return trials;
+}
+
+// A pass reads the weights and the keys and values before it, and reads and writes the state.
+void count_work(const Model& model, Trial& trial) {
+  const ModelCosts costs = model.costs();
+  const uint64_t tokens = trial.tokens;
+  const uint64_t mean_position = trial.depth + tokens / 2;
+  uint64_t passes = trial.kind == TrialKind::decode ? tokens : 1;
+  if (trial.kind == TrialKind::prefill) passes = divide_up(tokens, model.backend().prefill_rows());
+  const uint64_t logit_rows = trial.kind == TrialKind::prefill ? 1 : tokens;
+  trial.bytes = static_cast<double>(passes * (costs.weight_bytes + 2 * costs.recurrent_state_bytes +
+                                              costs.kv_bytes_per_token * mean_position));
+  trial.operations =
+      static_cast<double>(tokens * (costs.layer_flops + costs.attention_flops * mean_position) +
+                          logit_rows * costs.head_flops);
+}
+
+// Each kind of work ends as a turn's does: with its logits in the host's memory.
+class TrialRunner {
+ public:
+  explicit TrialRunner(Model& model) : model_(model) {}
+
+  void run(TrialKind kind, uint32_t count, Sequence& sequence) {
+    std::vector<Token> tokens(count);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % model_.config().vocabulary);
+    if (kind == TrialKind::prefill) {
+      const uint32_t chunk = model_.backend().prefill_rows();
+      for (uint32_t at = 0; at < count; at += chunk) {
+        model_.prefill(sequence, std::span(tokens).subspan(at, std::min(chunk, count - at)));
+      }
+      fetch_logits((count - 1) % chunk, 1);
+    } else if (kind == TrialKind::decode) {
+      for (const Token& token : tokens) {
+        model_.decode(sequence, {&token, 1});
+        fetch_logits(0, 1);
+      }
+    } else {
+      model_.verify(sequence, tokens);
+      fetch_logits(0, count);
+      model_.commit(sequence, count);
+    }
+    model_.backend().finish();
+  }
+
+ private:
+  void fetch_logits(uint32_t first_row, size_t rows) {
+    logits_.resize(rows * model_.config().vocabulary);
+    model_.logits(first_row, logits_);
+  }
+
+  Model& model_;
+  std::mt19937 random_;
+  std::vector<float> logits_;
+};
+
+}  // namespace
+
+const char* Trial::name() const {
+  return std::array{"prefill", "decode", "verify"}[static_cast<size_t>(kind)];
+}
+
+double Trial::median_seconds() const {
+  return (seconds[seconds.size() / 2] + seconds[(seconds.size() - 1) / 2]) / 2;
+}
+
+std::vector<Trial> run_trials(Model& model, uint32_t context, const BenchOptions& options) {
+  std::vector<Trial> trials = planned_trials(context, options);
+  TrialRunner runner(model);
+  Sequence start;
+  for (Trial& trial : trials) {
+    log_line(
+        formatted("timing {} of {} tokens at depth {}", trial.name(), trial.tokens, trial.depth));
+    if (trial.depth > start.length())
+      runner.run(TrialKind::prefill, trial.depth - start.length(), start);
+    count_work(model, trial);
+    for (uint32_t repeat = 0; repeat <= options.repeats; ++repeat) {
+      // The first round is not counted. One pass is enough to size the scratch memory.
+      const uint32_t one_pass =
+          trial.kind == TrialKind::decode ? 1 : model.backend().prefill_rows();
+      const bool warm_up = repeat == 0;
+      const uint32_t tokens = warm_up && trial.kind != TrialKind::verify
+                                  ? std::min(trial.tokens, one_pass)
+                                  : trial.tokens;
+      Sequence sequence = start;
+      // Verification comes in the middle of a reply, when the sequence has a state of its own.
+      if (trial.kind == TrialKind::verify) runner.run(TrialKind::decode, 1, sequence);
+      const auto began = std::chrono::steady_clock::now();
+      runner.run(trial.kind, tokens, sequence);
+      const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
+      if (!warm_up) trial.seconds.push_back(took.count());
+    }
+    std::sort(trial.seconds.begin(), trial.seconds.end());
+  }
+  return trials;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,1 @@
+tokspur_library(context tokspur_base tokspur_model)

@@ -1,0 +1,74 @@
+#include "engine/engine.h"
+
+#include "base/format.h"
+#include "engine/turn_runner.h"
+
+namespace tokspur {
+namespace {
+
+void check_request(const ServedModel& model, const TurnRequest& request) {
+  if (request.prompt.empty()) throw RequestError("prompt", "the prompt is empty");
+  if (request.prompt.size() > model.context)
+    throw ContextOverflow(request.prompt.size(), model.context);
+  const auto check_token = [&](Token token, const char* field) {
+    if (token >= 0 && static_cast<uint32_t>(token) < model.vocabulary) return;
+    throw RequestError(field, formatted("{}: token {} is outside the vocabulary of {}", field,
+                                        token, model.vocabulary));
+  };
+  for (const Token token : request.prompt) check_token(token, "prompt");
+  for (const auto& [token, bias] : request.sampling.logit_bias) check_token(token, "logit_bias");
+}
+
+}  // namespace
+
+// Agents recognise this wording, and answer it by summarising their history.
+ContextOverflow::ContextOverflow(size_t prompt_tokens, size_t context)
+    : RequestError(
+          "", formatted("prompt is too long: {} tokens > {} maximum", prompt_tokens, context)) {}
+
+TurnHandle::~TurnHandle() {
+  if (runner_ != nullptr) runner_->cancel();
+}
+
+TurnUpdate TurnHandle::wait(std::chrono::milliseconds patience) {
+  return runner_->collect(patience);
+}
+
+Engine::Engine(const ServedModel& model, TokenSource& source,
+               std::function<void(std::string_view)> log)
+    : model_(model), thread_([this, &source, log = std::move(log)] {
+        while (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source, log);
+      }) {}
+
+Engine::~Engine() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+TurnHandle Engine::submit(TurnRequest request) {
+  check_request(model_, request);
+  auto runner = std::make_shared<TurnRunner>(model_, std::move(request));
+  const std::lock_guard lock(mutex_);
+  std::erase_if(queue_, [](const auto& queued) { return queued->cancelled(); });
+  if (queue_.size() >= kMaxQueued) {
+    throw QueueFull(formatted("the server is busy: {} requests are waiting", queue_.size()));
+  }
+  queue_.push_back(runner);
+  changed_.notify_one();
+  return TurnHandle(std::move(runner));
+}
+
+std::shared_ptr<TurnRunner> Engine::next_turn() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return closing_ || !queue_.empty(); });
+  if (closing_) return nullptr;
+  std::shared_ptr<TurnRunner> turn = std::move(queue_.front());
+  queue_.pop_front();
+  return turn;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,76 @@
+// A bounded queue of turns, and the one thread that runs them.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <thread>
+
+#include "base/error.h"
+#include "engine/served_model.h"
+#include "engine/token_source.h"
+#include "engine/turn.h"
+
+namespace tokspur {
+
+class ContextOverflow : public RequestError {
+ public:
+  ContextOverflow(size_t prompt_tokens, size_t context);
+};
+
+class QueueFull : public Error {
+ public:
+  using Error::Error;
+};
+
+class TurnRunner;
+
+// The caller's end of a turn. Destroying it cancels the turn, whether queued or running.
+class TurnHandle {
+ public:
+  TurnHandle(TurnHandle&&) = default;
+  TurnHandle& operator=(TurnHandle&&) = delete;
+  ~TurnHandle();
+
+  // Empty if nothing happens within `patience`. Throws whatever made the turn fail.
+  TurnUpdate wait(std::chrono::milliseconds patience);
+
+ private:
+  friend class Engine;
+  explicit TurnHandle(std::shared_ptr<TurnRunner> runner) : runner_(std::move(runner)) {}
+
+  std::shared_ptr<TurnRunner> runner_;
+};
+
+// Safe on any thread. It must outlive its turns.
+class Engine {
+ public:
+  static constexpr size_t kMaxQueued = 32;
+
+  // `log` gets a line for each turn.
+  Engine(const ServedModel& model, TokenSource& source, std::function<void(std::string_view)> log);
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  const ServedModel& model() const { return model_; }
+
+  // Throws RequestError, ContextOverflow or QueueFull before any work is done.
+  [[nodiscard]] TurnHandle submit(TurnRequest request);
+
+ private:
+  std::shared_ptr<TurnRunner> next_turn();
+
+  const ServedModel& model_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::shared_ptr<TurnRunner>> queue_;
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tokspur

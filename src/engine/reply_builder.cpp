@@ -1,0 +1,81 @@
+#include "engine/reply_builder.h"
+
+#include <algorithm>
+
+namespace tokspur {
+namespace {
+
+void add_text_event(ReplyEvents& events, std::string text) {
+  if (!text.empty()) events.push_back({ReplyEvent::Kind::text, std::move(text)});
+}
+
+}  // namespace
+
+ReplyBuilder::ReplyBuilder(const ServedModel& model, const TurnRequest& request,
+                           TurnSummary& summary)
+    : model_(model),
+      request_(request),
+      summary_(summary),
+      limit_(std::min(request.max_tokens, model.context - request.prompt.size())),
+      stops_(request.stop) {
+  if (request.syntax) parser_.emplace(*request.syntax, request.tools);
+  if (limit_ == 0) summary_.finish = Finish::length;
+}
+
+void ReplyBuilder::add(SampledToken sampled, TurnUpdate& update) {
+  ++summary_.generated_tokens;
+  if (std::count(model_.end_tokens.begin(), model_.end_tokens.end(), sampled.token) > 0) {
+    return end(Finish::end_of_turn, update.events);
+  }
+  if (parser_ && parser_->phase() == ReplyPhase::reasoning) ++summary_.reasoning_tokens;
+  deliver(parse(sampled.token), update.events);
+  if (request_.sampling.top_logprobs) update.tokens.push_back(std::move(sampled));
+  if (!finished() && summary_.generated_tokens == limit_) end(Finish::length, update.events);
+}
+
+ReplyEvents ReplyBuilder::parse(Token token) {
+  const std::string_view bytes = model_.tokenizer.bytes(token);
+  const auto markup = {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag};
+  if (model_.tokenizer.kind(token) == TokenKind::control &&
+      !(parser_ && std::count(markup.begin(), markup.end(), bytes) > 0)) {
+    return {};
+  }
+  if (parser_) return parser_->push(token, bytes);
+  ReplyEvents events;
+  add_text_event(events, plain_text_.push(bytes));
+  return events;
+}
+
+void ReplyBuilder::deliver(ReplyEvents events, ReplyEvents& out) {
+  for (ReplyEvent& event : events) {
+    if (event.kind == ReplyEvent::Kind::text) {
+      add_text_event(out, stops_.add(event.text));
+      if (stops_.match().empty()) continue;
+      summary_.stop_string = stops_.match();
+      summary_.finish = Finish::stop_string;
+      return;
+    }
+    add_text_event(out, stops_.flush());
+    const bool whole_call = event.kind == ReplyEvent::Kind::call_end;
+    out.push_back(std::move(event));
+    if (whole_call) ++summary_.whole_calls;
+    if (whole_call && request_.one_call) {
+      summary_.finish = Finish::end_of_turn;
+      return;
+    }
+  }
+}
+
+// What was held back may itself end the reply, for a reason that then wins.
+void ReplyBuilder::end(Finish finish, ReplyEvents& out) {
+  ReplyEvents held;
+  if (parser_) {
+    held = parser_->finish(finish == Finish::length ? ReplyEnd::cut_off : ReplyEnd::end_of_turn);
+  }
+  add_text_event(held, plain_text_.finish());
+  summary_.finish = finish;
+  deliver(std::move(held), out);
+  add_text_event(out, stops_.flush());
+}
+
+}  // namespace tokspur

@@ -1,0 +1,37 @@
+// Turns a turn's tokens into events, and decides where the reply ends.
+#pragma once
+
+#include <optional>
+
+#include "chat/reply_parser.h"
+#include "decode/stop_strings.h"
+#include "engine/served_model.h"
+#include "engine/turn.h"
+#include "text/utf8.h"
+
+namespace tokspur {
+
+class ReplyBuilder {
+ public:
+  // Keeps the reply's counts and its finish in `summary`. All three must outlive the builder.
+  ReplyBuilder(const ServedModel& model, const TurnRequest& request, TurnSummary& summary);
+
+  bool finished() const { return summary_.finish != Finish::cancelled; }
+  // Takes the next token of an unfinished reply, and adds to `update`.
+  void add(SampledToken sampled, TurnUpdate& update);
+
+ private:
+  ReplyEvents parse(Token token);
+  void deliver(ReplyEvents events, ReplyEvents& out);
+  void end(Finish finish, ReplyEvents& out);
+
+  const ServedModel& model_;
+  const TurnRequest& request_;
+  TurnSummary& summary_;
+  size_t limit_;
+  std::optional<ReplyParser> parser_;
+  Utf8Assembler plain_text_;  // stands in for the parser
+  StopStrings stops_;
+};
+
+}  // namespace tokspur

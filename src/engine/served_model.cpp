@@ -1,0 +1,78 @@
+#include "engine/served_model.h"
+
+#include "base/error.h"
+#include "base/format.h"
+#include "engine/template_file.h"
+
+namespace tokspur {
+namespace {
+
+Tokenizer tokenizer_of(const GgufMetadata& gguf) {
+  const std::vector<int64_t> types = gguf.integers("tokenizer.ggml.token_type");
+  const auto token = [&](const char* key) -> std::optional<Token> {
+    const std::optional<int64_t> id = gguf.integer(key);
+    return id >= 0 && id <= INT32_MAX ? std::optional(static_cast<Token>(*id)) : std::nullopt;
+  };
+  const std::optional<int64_t> add_bos = gguf.integer("tokenizer.ggml.add_bos_token");
+  return Tokenizer::from_gguf({
+      .path = gguf.path().string(),
+      .model = std::string(gguf.string("tokenizer.ggml.model").value_or("")),
+      .pre = std::string(gguf.string("tokenizer.ggml.pre").value_or("")),
+      .tokens = gguf.strings("tokenizer.ggml.tokens"),
+      .token_types = std::vector<int32_t>(types.begin(), types.end()),
+      .merges = gguf.strings("tokenizer.ggml.merges"),
+      .bos = token("tokenizer.ggml.bos_token_id"),
+      .eos = token("tokenizer.ggml.eos_token_id"),
+      .add_bos = add_bos ? std::optional(*add_bos != 0) : std::nullopt,
+  });
+}
+
+ChatFormat chat_format_of(const ModelFiles& files, const Tokenizer& tokenizer) {
+  if (files.gguf() != nullptr) {
+    if (const auto source = files.gguf()->string("tokenizer.chat_template")) {
+      return {*source, files.path(), tokenizer};
+    }
+  } else if (const auto file = find_template(files.path())) {
+    return {file->source, file->path, tokenizer};
+  }
+  throw Error("its files hold no chat template");
+}
+
+std::vector<Token> end_tokens_of(const ModelFiles& files, const Tokenizer& tokenizer) {
+  std::vector<Token> tokens = files.hints().stop_tokens;
+  if (tokenizer.eos()) tokens.push_back(*tokenizer.eos());
+  // Files often name only some of the tokens with which their model ends a turn or a text.
+  for (const char* spelling :
+       {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"}) {
+    if (const auto token = tokenizer.find(spelling)) tokens.push_back(*token);
+  }
+  return tokens;
+}
+
+}  // namespace
+
+ServedModel describe_model(const ModelFiles& files) {
+  ServedModel model = {.name = files.name(),
+                       .family = files.config().family,
+                       .vocabulary = files.config().vocabulary,
+                       .context = files.config().context,
+                       .hints = files.hints(),
+                       .tokenizer = files.gguf() != nullptr ? tokenizer_of(*files.gguf())
+                                                            : Tokenizer::from_folder(files.path())};
+  if (model.tokenizer.size() > model.vocabulary) {
+    throw FileError(files.path(), formatted("the tokenizer has {} tokens but the weights only {}",
+                                            model.tokenizer.size(), model.vocabulary));
+  }
+  model.end_tokens = end_tokens_of(files, model.tokenizer);
+  for (Token token = 0; token < static_cast<Token>(model.vocabulary); ++token) {
+    if (model.tokenizer.kind(token) == TokenKind::padding) model.textless.push_back(token);
+  }
+  try {
+    model.chat = chat_format_of(files, model.tokenizer);
+  } catch (const Error& error) {
+    model.why_no_chat = error.what();
+  }
+  return model;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,33 @@
+// All that requests need to know of the model, apart from its weights.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/chat_format.h"
+#include "model/model_files.h"
+#include "text/tokenizer.h"
+
+namespace tokspur {
+
+// Not changed once serving has begun, so safe on any thread.
+struct ServedModel {
+  std::string name;
+  std::string family;
+  uint32_t vocabulary = 0;
+  uint32_t context = 0;  // the limit on a prompt and its reply together
+  GenerationHints hints;
+  Tokenizer tokenizer;
+  std::optional<ChatFormat> chat;
+  std::string why_no_chat;
+  std::vector<Token> end_tokens;  // each ends a reply
+  std::vector<Token> textless;    // are never sampled
+};
+
+// With the context that the model was trained for. Throws FileError if its tokenizer cannot be
+// used. A template that is absent or cannot be used only leaves `chat` empty.
+ServedModel describe_model(const ModelFiles& files);
+
+}  // namespace tokspur

@@ -1,0 +1,19 @@
+// Where a model's folder keeps its chat template.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace tokspur {
+
+struct TemplateFile {
+  std::string source;
+  std::filesystem::path path;
+};
+
+// From the first of chat_template.jinja, tokenizer_config.json and chat_template.json that has
+// one. Throws FileError for a damaged file.
+std::optional<TemplateFile> find_template(const std::filesystem::path& folder);
+
+}  // namespace tokspur

@@ -1,0 +1,31 @@
+// Where a reply's tokens come from.
+#pragma once
+
+#include "decode/sampler.h"
+#include "engine/turn.h"
+
+namespace tokspur {
+
+// How a source reports on one turn.
+class TokenSink {
+ public:
+  virtual ~TokenSink() = default;
+
+  // How many of the prompt's tokens need not be read again.
+  virtual void reused(size_t tokens) = 0;
+  virtual bool cancelled() const = 0;
+  // Returns whether another token is wanted.
+  virtual bool take(SampledToken token) = 0;
+};
+
+// Used from the engine's thread alone.
+class TokenSource {
+ public:
+  virtual ~TokenSource() = default;
+
+  // Reads the prompt and gives tokens until the sink wants no more or is cancelled. If it throws,
+  // it is still fit for the next turn.
+  virtual void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) = 0;
+};
+
+}  // namespace tokspur

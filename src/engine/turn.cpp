@@ -1,0 +1,32 @@
+#include "engine/turn.h"
+
+#include <array>
+
+#include "base/format.h"
+
+namespace tokspur {
+
+double TurnSummary::prompt_speed() const {
+  return prompt_seconds > 0 ? static_cast<double>(prompt_tokens - reused_tokens) / prompt_seconds
+                            : 0;
+}
+
+double TurnSummary::reply_speed() const {
+  return reply_seconds > 0 ? static_cast<double>(generated_tokens - 1) / reply_seconds : 0;
+}
+
+std::string TurnSummary::description() const {
+  constexpr std::array<const char*, 4> kFinishes = {"end of turn", "stop string", "length limit",
+                                                    "cancelled"};
+  std::string line = formatted("prompt {} tokens ({} reused)", prompt_tokens, reused_tokens);
+  if (queued_seconds >= 0.1) line += formatted(", queued {:.1f} s", queued_seconds);
+  if (generated_tokens > 0) {
+    line +=
+        formatted(", read in {:.2f} s ({:.0f} tok/s); reply {} tokens in {:.2f} s ({:.1f} tok/s)",
+                  prompt_seconds, prompt_speed(), generated_tokens, reply_seconds, reply_speed());
+  }
+  if (whole_calls > 0) line += formatted("; tool calls: {}", whole_calls);
+  return line + "; " + kFinishes[static_cast<size_t>(finish)];
+}
+
+}  // namespace tokspur

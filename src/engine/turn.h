@@ -1,0 +1,56 @@
+// What the engine is asked to do, and what it reports.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chat/reply.h"
+#include "decode/sampler.h"
+
+namespace tokspur {
+
+struct TurnRequest {
+  std::vector<Token> prompt;
+  std::vector<size_t> boundaries;  // lengths of prefixes that later prompts are likely to share
+  Sampling sampling;
+  size_t max_tokens = SIZE_MAX;       // the context limits it too
+  std::vector<std::string> stop;      // looked for in the answer, not in reasoning or calls
+  std::optional<ReplySyntax> syntax;  // without one, the whole reply is text
+  std::vector<Tool> tools;
+  bool one_call = false;  // end the reply after its first call
+};
+
+enum class Finish : uint8_t { end_of_turn, stop_string, length, cancelled };
+
+struct TurnSummary {
+  Finish finish = Finish::cancelled;
+  std::string stop_string;  // the one that matched
+  size_t prompt_tokens = 0;
+  size_t reused_tokens = 0;     // of the prompt
+  size_t generated_tokens = 0;  // with the one that ended the turn
+  size_t reasoning_tokens = 0;  // of those
+  size_t whole_calls = 0;
+  double queued_seconds = 0;
+  double prompt_seconds = 0;  // up to the first token
+  double reply_seconds = 0;   // from the first token to the last
+
+  // Tokens a second, or 0 if there is nothing to go by.
+  double prompt_speed() const;
+  double reply_speed() const;
+  // One line for the log, with none of the conversation's text.
+  std::string description() const;
+};
+
+// What has happened since the last update.
+struct TurnUpdate {
+  ReplyEvents events;
+  // If the request asks for log-probabilities: each token but the one that ends the turn.
+  std::vector<SampledToken> tokens;
+  std::optional<TurnSummary> summary;  // in the last update
+
+  bool empty() const { return events.empty() && tokens.empty() && !summary; }
+};
+
+}  // namespace tokspur

@@ -1,0 +1,56 @@
+#include "engine/turn_runner.h"
+
+#include <utility>
+
+#include "base/format.h"
+
+namespace tokspur {
+
+TurnRunner::TurnRunner(const ServedModel& model, TurnRequest request)
+    : model_(model),
+      request_(std::move(request)),
+      summary_{.prompt_tokens = request_.prompt.size()},
+      reply_(model, request_, summary_) {}
+
+void TurnRunner::run(TokenSource& source, const std::function<void(std::string_view)>& log) {
+  summary_.queued_seconds = lap_seconds();
+  try {
+    if (!reply_.finished() && !cancelled()) {
+      Sampler sampler(request_.sampling, request_.prompt, model_.textless);
+      source.generate(request_, sampler, *this);
+    }
+    log(summary_.description());
+    const std::lock_guard lock(mutex_);
+    pending_.summary = summary_;
+  } catch (const std::exception& error) {
+    log(formatted("prompt {} tokens; failed: {}", summary_.prompt_tokens, error.what()));
+    const std::lock_guard lock(mutex_);
+    failure_ = std::current_exception();
+  }
+  changed_.notify_one();
+}
+
+bool TurnRunner::take(SampledToken token) {
+  (summary_.generated_tokens == 0 ? summary_.prompt_seconds : summary_.reply_seconds) +=
+      lap_seconds();
+  {
+    const std::lock_guard lock(mutex_);
+    reply_.add(std::move(token), pending_);
+  }
+  changed_.notify_one();
+  return !reply_.finished() && !cancelled();
+}
+
+TurnUpdate TurnRunner::collect(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, patience, [&] { return !pending_.empty() || failure_; });
+  if (pending_.empty() && failure_) std::rethrow_exception(failure_);
+  return std::exchange(pending_, {});
+}
+
+double TurnRunner::lap_seconds() {
+  const auto now = std::chrono::steady_clock::now();
+  return std::chrono::duration<double>(now - std::exchange(lap_start_, now)).count();
+}
+
+}  // namespace tokspur

@@ -1,0 +1,46 @@
+// One turn, from the queue to its end: the engine's thread runs it while another collects updates.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <string_view>
+
+#include "engine/reply_builder.h"
+#include "engine/token_source.h"
+
+namespace tokspur {
+
+class TurnRunner final : public TokenSink {
+ public:
+  TurnRunner(const ServedModel& model, TurnRequest request);
+
+  // On the engine's thread. A failure is kept for collect() to throw.
+  void run(TokenSource& source, const std::function<void(std::string_view)>& log);
+
+  TurnUpdate collect(std::chrono::milliseconds patience);
+  void cancel() { cancelled_ = true; }
+  bool cancelled() const override { return cancelled_; }
+
+ private:
+  void reused(size_t tokens) override { summary_.reused_tokens = tokens; }
+  bool take(SampledToken token) override;
+  double lap_seconds();
+
+  const ServedModel& model_;
+  TurnRequest request_;
+  TurnSummary summary_;
+  ReplyBuilder reply_;
+  std::chrono::steady_clock::time_point lap_start_ = std::chrono::steady_clock::now();
+  std::atomic<bool> cancelled_ = false;
+
+  std::mutex mutex_;  // guards what follows
+  std::condition_variable changed_;
+  TurnUpdate pending_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace tokspur

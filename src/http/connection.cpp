@@ -1,0 +1,181 @@
+#include "http/connection.h"
+
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <charconv>
+
+#include "base/format.h"
+#include "http/access.h"
+
+namespace tokspur {
+namespace {
+
+namespace http = boost::beast::http;
+
+constexpr uint32_t kMaxHeaderBytes = 64 << 10;
+// Histories hold their images, in base64, even though the model never sees them.
+constexpr uint64_t kMaxBodyBytes = 64 << 20;
+// For a request's headers, and again for its body. It is longer than clients keep an idle
+// connection, so that they are the ones to close it.
+constexpr std::chrono::minutes kReceivePatience{5};
+
+std::string_view view_of(boost::beast::string_view text) { return {text.data(), text.size()}; }
+
+std::string path_of_target(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  std::string path;
+  for (size_t i = 0; i < target.size(); ++i) {
+    const char* at = target.data() + i;
+    uint8_t byte = 0;
+    const bool escaped = *at == '%' && i + 2 < target.size() &&
+                         std::from_chars(at + 1, at + 3, byte, 16).ptr == at + 3;
+    path += escaped ? static_cast<char>(byte) : *at;
+    if (escaped) i += 2;
+  }
+  return path;
+}
+
+ApiResponse parse_refusal(const boost::beast::error_code& error) {
+  if (error == http::error::body_limit) {
+    return error_response(413, "request_too_large",
+                          "the request body is over " + formatted_bytes(kMaxBodyBytes));
+  }
+  if (error == http::error::header_limit) {
+    return error_response(431, "request_too_large",
+                          "the request headers are over " + formatted_bytes(kMaxHeaderBytes));
+  }
+  return error_response(400, "invalid_http",
+                        "this is not a plain HTTP request: " + error.message());
+}
+
+// One request and its answer.
+class HttpExchange final : public Responder {
+ public:
+  // `unread` holds the bytes that have arrived and belong to no earlier request.
+  HttpExchange(Socket& socket, std::string& unread) : socket_(socket), unread_(unread) {
+    parser_.header_limit(kMaxHeaderBytes);
+    parser_.body_limit(kMaxBodyBytes);
+  }
+
+  // Returns only if the connection can take another request.
+  void run(const std::string& api_key, const RequestHandler& handler) {
+    handler(read_request(api_key), *this);
+    if (streaming_ && chunked_) socket_.send("0\r\n\r\n");
+    if (!keep_alive_) socket_.drain_and_close();
+  }
+
+  void respond(const ApiResponse& response) override {
+    std::string headers =
+        formatted("Content-Type: application/json\r\nContent-Length: {}\r\n", response.body.size());
+    for (const auto& [name, value] : response.headers) headers += name + ": " + value + "\r\n";
+    socket_.send(head(response.status, headers) + (head_only_ ? "" : response.body));
+  }
+
+  void stream(std::string_view events) override {
+    std::string bytes;
+    if (!std::exchange(streaming_, true)) {
+      keep_alive_ = keep_alive_ && chunked_;
+      bytes = head(200, formatted("Content-Type: text/event-stream; charset=utf-8\r\n"
+                                  "Cache-Control: no-cache\r\n{}",
+                                  chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
+    }
+    if (chunked_ && !events.empty()) {
+      bytes += formatted("{:x}\r\n{}\r\n", events.size(), events);
+    } else {
+      bytes += events;
+    }
+    socket_.send(bytes);
+  }
+
+  // The end of a connection shows only after all that the client sent, so that is read first.
+  void check_client() override {
+    socket_.receive_arrived(unread_);
+    if (unread_.size() > kMaxHeaderBytes + kMaxBodyBytes) throw ClientLeft();
+  }
+
+ private:
+  ApiRequest read_request(const std::string& api_key) {
+    parse_until([&] { return parser_.is_header_done(); });
+    auto& message = parser_.get();
+    const auto header = [&](const char* name) { return view_of(message[name]); };
+    head_only_ = message.method() == http::verb::head;
+    chunked_ = message.version() >= 11;
+    ApiRequest request = {head_only_ ? "GET" : std::string(view_of(message.method_string())),
+                          path_of_target(view_of(message.target()))};
+
+    if (request.path != "/health" || request.method != "GET") {
+      const Credentials given = {header("Host"), header("Origin"), header("Authorization"),
+                                 header("X-Api-Key")};
+      if (const auto refusal = access_refusal(given, api_key)) refuse(*refusal);
+    }
+    if (const auto coding = header("Content-Encoding"); !coding.empty() && coding != "identity") {
+      refuse(error_response(415, "unsupported_encoding",
+                            formatted("Content-Encoding '{}' is not supported", coding)));
+    }
+    if (chunked_ && boost::beast::iequals(message["Expect"], "100-continue")) {
+      socket_.send("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    parse_until([&] { return parser_.is_done(); });
+    keep_alive_ = parser_.keep_alive();
+    request.body = std::move(message.body());
+    return request;
+  }
+
+  void parse_until(const std::function<bool()>& done) {
+    const Socket::Deadline deadline = std::chrono::steady_clock::now() + kReceivePatience;
+    while (!done()) {
+      // Some clients follow a body with a line end that they do not count.
+      if (!parser_.got_some()) unread_.erase(0, unread_.find_first_not_of("\r\n"));
+      boost::beast::error_code error = http::error::need_more;
+      if (!unread_.empty()) unread_.erase(0, parser_.put(boost::asio::buffer(unread_), error));
+      if (error == http::error::need_more) {
+        // What the parser could not take is part of one line: a header, a chunk size or a trailer.
+        if (unread_.size() > kMaxHeaderBytes) refuse(parse_refusal(http::error::header_limit));
+        socket_.receive(unread_, deadline);
+      } else if (error) {
+        refuse(parse_refusal(error));
+      }
+    }
+  }
+
+  [[noreturn]] void refuse(const ApiResponse& response) {
+    respond(response);
+    socket_.drain_and_close();
+  }
+
+  std::string head(int status, std::string_view headers) const {
+    return formatted("HTTP/1.1 {} {}\r\nServer: tokspur\r\nConnection: {}\r\n{}\r\n", status,
+                     view_of(http::obsolete_reason(static_cast<http::status>(status))),
+                     keep_alive_ ? "keep-alive" : "close", headers);
+  }
+
+  Socket& socket_;
+  std::string& unread_;
+  http::request_parser<http::string_body> parser_;
+  bool head_only_ = false;
+  bool chunked_ = false;  // HTTP/1.0 has no chunks: a stream ends with its connection
+  bool keep_alive_ = false;
+  bool streaming_ = false;
+};
+
+}  // namespace
+
+void serve_connection(Socket socket, const std::string& api_key, const RequestHandler& handler) {
+  try {
+    for (std::string unread;;) HttpExchange(socket, unread).run(api_key, handler);
+  } catch (const ClientLeft&) {
+    return;
+  }
+}
+
+void refuse_connection(Socket socket, const ApiResponse& response) {
+  try {
+    std::string unread;
+    HttpExchange(socket, unread).respond(response);
+    socket.receive_arrived(unread);  // closing with unread input would reset the connection
+  } catch (const ClientLeft&) {
+    return;
+  }
+}
+
+}  // namespace tokspur

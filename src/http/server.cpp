@@ -1,0 +1,89 @@
+#include "http/server.h"
+
+#include <atomic>
+#include <list>
+
+#include "base/format.h"
+#include "base/log.h"
+
+namespace tokspur {
+namespace {
+
+// Half of the 256 files that macOS lets a process open by default.
+constexpr size_t kMaxConnections = 128;
+
+struct ConnectionThread {
+  std::atomic<bool> finished = false;
+  std::thread thread;
+
+  ~ConnectionThread() {
+    if (thread.joinable()) thread.join();
+  }
+};
+
+}  // namespace
+
+Server::Server(ServerOptions options)
+    : options_(std::move(options)),
+      listener_(options_.host, options_.port, options_.api_key.empty()),
+      acceptor_([this] { accept_clients(); }) {}
+
+Server::~Server() { stop(); }
+
+std::string Server::url() const {
+  const bool ipv6 = options_.host.find(':') != std::string::npos;
+  return formatted("http://{}:{}", ipv6 ? "[" + options_.host + "]" : options_.host,
+                   listener_.port());
+}
+
+void Server::start(RequestHandler handler) {
+  const std::lock_guard lock(mutex_);
+  handler_ = std::move(handler);
+}
+
+void Server::stop() {
+  if (!acceptor_.joinable()) return;
+  listener_.stop();
+  acceptor_.join();
+}
+
+void Server::answer(const ApiRequest& request, Responder& responder) {
+  std::unique_lock lock(mutex_);
+  const bool ready = handler_ != nullptr;
+  lock.unlock();
+  if (ready) {
+    handler_(request, responder);
+  } else {
+    responder.respond(error_response(503, "model_loading", "the model is still loading"));
+  }
+}
+
+void Server::accept_clients() {
+  const RequestHandler handler = std::bind_front(&Server::answer, this);
+  const auto converse = [&](Socket socket, ConnectionThread* self) {
+    try {
+      serve_connection(std::move(socket), options_.api_key, handler);
+    } catch (const std::exception& error) {
+      log_line(formatted("a connection failed: {}", error.what()));
+    }
+    self->finished = true;
+  };
+  std::list<ConnectionThread> connections;
+  while (std::optional<Socket> socket = listener_.accept()) {
+    connections.remove_if([](const ConnectionThread& other) { return other.finished.load(); });
+    if (connections.size() >= kMaxConnections) {
+      refuse_connection(std::move(*socket),
+                        error_response(503, "server_busy", "the server has no free connection"));
+      continue;
+    }
+    ConnectionThread& connection = connections.emplace_back();
+    try {
+      connection.thread = std::thread(converse, std::move(*socket), &connection);
+    } catch (const std::system_error& error) {
+      connection.finished = true;
+      log_line(formatted("no thread for a connection: {}", error.what()));
+    }
+  }
+}
+
+}  // namespace tokspur

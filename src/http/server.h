@@ -1,0 +1,48 @@
+// The HTTP server: a thread for each connection, up to a limit.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "http/connection.h"
+#include "http/socket.h"
+
+namespace tokspur {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8000;  // 0 takes any free one
+  std::string api_key;   // required unless the host is loopback
+};
+
+class Server {
+ public:
+  // Takes the port, or throws Error. Until start(), every request is told that the model is
+  // loading.
+  explicit Server(ServerOptions options);
+  ~Server();
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  // "http://127.0.0.1:8000"
+  std::string url() const;
+
+  // From now on `handler` answers, on many threads. What it uses must live until stop().
+  void start(RequestHandler handler);
+  // Ends every connection, and waits for the handlers.
+  void stop();
+
+ private:
+  void accept_clients();
+  void answer(const ApiRequest& request, Responder& responder);
+
+  ServerOptions options_;
+  Listener listener_;
+  std::mutex mutex_;
+  RequestHandler handler_;
+  std::thread acceptor_;
+};
+
+}  // namespace tokspur

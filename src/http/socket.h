@@ -1,0 +1,72 @@
+// TCP sockets whose every wait has a limit and ends when the server stops.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tokspur {
+
+// Owns a socket, or an end of a pipe.
+class SocketHandle {
+ public:
+  explicit SocketHandle(int number = -1) : number_(number) {}
+  SocketHandle(SocketHandle&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  SocketHandle& operator=(SocketHandle&& other) noexcept;
+  ~SocketHandle();
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+// A client's connection. Every call throws ClientLeft once it has closed, failed or timed out, or
+// the Listener that accepted it has stopped.
+class Socket {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  // Appends at least one byte.
+  void receive(std::string& into, Deadline deadline);
+  // Appends whatever has arrived, without waiting.
+  void receive_arrived(std::string& into);
+  void send(std::string_view bytes);
+  // Lets the client read the answer to a request that it is still sending. Closing with unread
+  // input would reset the connection instead.
+  [[noreturn]] void drain_and_close();
+
+ private:
+  friend class Listener;
+  Socket(SocketHandle socket, int stop_signal) : socket_(std::move(socket)), stop_(stop_signal) {}
+
+  bool wait_for(int16_t events, Deadline deadline);
+
+  SocketHandle socket_;
+  int stop_;
+};
+
+// Must outlive its sockets.
+class Listener {
+ public:
+  // Port 0 takes any free one. Throws Error if the address cannot be had, or if it is not loopback
+  // and `loopback_only` is set.
+  Listener(const std::string& host, uint16_t port, bool loopback_only);
+
+  uint16_t port() const { return port_; }
+  // Waits for a client. Empty once stopped.
+  std::optional<Socket> accept();
+  // From any thread, once.
+  void stop() { stop_writer_ = SocketHandle(); }
+
+ private:
+  SocketHandle socket_;
+  uint16_t port_ = 0;
+  SocketHandle stop_reader_;  // of a pipe, whose closing wakes every wait
+  SocketHandle stop_writer_;
+};
+
+}  // namespace tokspur
