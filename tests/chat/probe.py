@@ -7,6 +7,11 @@ from contextlib import contextmanager
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, trainers
 from tokenizers.pre_tokenizers import ByteLevel, Sequence, Split
 
+PUBLISHED = [
+    *("Llama-3", "Llama-3.1", "Llama-3.2", "Qwen2.5", "Qwen3", "Qwen3-Coder"),
+    *("Qwen3-Instruct-2507", "Qwen3.5-0.8B", "Qwen3.5-4B", "Qwen3.6", "Qwen3.8-27B"),
+    *("Qwen3.8-unsloth", "SmolLM3-3B-unsloth"),
+]
 CONTROL = [
     *("<|im_start|>", "<|im_end|>", "<|begin_of_text|>", "<|eot_id|>", "<|eom_id|>"),
     *("<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"),
