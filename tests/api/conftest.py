@@ -1,0 +1,16 @@
+import pytest
+
+from support.serving import Server, write_small_model
+
+
+@pytest.fixture(scope="package")
+def scripted(built, tmp_path_factory):
+    model = write_small_model(tmp_path_factory.mktemp("models") / "small")
+    with Server(built("scripted_server"), model, "2048") as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def client(scripted):
+    with scripted.client() as client:
+        yield client

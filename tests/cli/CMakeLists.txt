@@ -1,0 +1,1 @@
+tokspur_test(cli tokspur_cli)

@@ -1,0 +1,132 @@
+"""run, pull and bench, as a user types them."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from support.serving import PATIENCE, serve, user, write_small_model
+
+PLAIN = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_small_model(tmp_path_factory.mktemp("models") / "small", template=PLAIN)
+
+
+@pytest.fixture
+def tokspur(built, tmp_path):
+    """Runs the executable offline, with an empty cache."""
+
+    def run(*arguments, **streams):
+        environment = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+        result = subprocess.run(
+            [built("tokspur"), *arguments],
+            env=environment,
+            capture_output=True,
+            timeout=PATIENCE,
+            **(streams or {"input": b""}),
+        )
+        return result.returncode, result.stdout.decode(), result.stderr.decode()
+
+    return run
+
+
+def on_cpu(model):
+    return "--model", model, "--device", "cpu", "--threads", "1"
+
+
+def test_run_prints_the_servers_answer_and_nothing_else(tokspur, built, model):
+    with serve(built("tokspur"), model) as server:
+        reply = server.chat([user("sum it\n\n1 2")], seed=4, temperature=1.5, max_tokens=9)
+    expected = reply["choices"][0]["message"]["content"].removesuffix("\n") + "\n"
+    run = "run", *on_cpu(model), "--seed", "4", "--temperature", "1.5", "--max-tokens", "9"
+    assert tokspur(*run, "sum it\n\n1 2")[:2] == (0, expected)
+    assert tokspur(*run, input=b"sum it\n\n1 2")[:2] == (0, expected)
+    assert tokspur(*run, "sum", "it", input=b"\xef\xbb\xbf1 2")[:2] == (0, expected)
+
+
+def test_a_terminal_chat_keeps_its_history_and_survives_an_overflow(tokspur, model):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"HELLO\n" + b"X" * 300 + b"\nMORE\n/clear\nHELLO\n\x04")
+    status, _, log = tokspur(
+        "run", *on_cpu(model), "--max-tokens", "3", "--context", "200", stdin=terminal
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    first, second, cleared = map(int, re.findall(r"prompt (\d+) tokens", log))
+    assert status == 0
+    assert first == cleared < second
+    assert "prompt is too long" in log
+
+
+def test_bench_needs_no_tokenizer_and_its_figures_add_up(tokspur, tmp_path):
+    model = write_small_model(tmp_path / "weights only")
+    (model / "tokenizer.json").unlink()
+    sizes = (
+        "--prefill",
+        "40",
+        "--decode",
+        "3",
+        "--verify",
+        "0,5",
+        "--depth",
+        "0,70",
+        "--repeats",
+        "3",
+    )
+    status, output, _ = tokspur("bench", *on_cpu(model), *sizes, "--json")
+    report = json.loads(output)
+    assert status == 0
+    assert [(trial["kind"], trial["tokens"], trial["depth"]) for trial in report["trials"]] == [
+        (*size, depth)
+        for depth in (0, 70)
+        for size in [("prefill", 40), ("decode", 3), ("verify", 5)]
+    ]
+    for trial in report["trials"]:
+        assert trial["tokens_per_second"] == trial["tokens"] / sorted(trial["seconds"])[1]
+        assert trial["bandwidth_share"] == trial["bytes_per_second"] / report["bandwidth_limit"]
+    assert 0 < report["weight_bytes"] < report["peak_resident_bytes"]
+    assert re.search(r"\ndecode +3 +70 ", tokspur("bench", *on_cpu(model), *sizes)[1])
+
+
+def test_pull_prints_where_the_model_is(tokspur, model):
+    assert tokspur("pull", model)[:2] == (0, f"{model}\n")
+
+
+def test_a_default_model_that_cannot_be_had_points_to_others(tokspur):
+    status, _, log = tokspur("serve", "--port", "0", "--device", "cpu", "--max-memory", "1G")
+    assert status == 1
+    assert "Qwen3.5-0.8B" in log
+    assert "give --model" in log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["run"], 1, "no prompt"),
+        (["run", "hi", "--max-memory", "100K"], 1, "over the 100.0 KiB memory ceiling"),
+        (["run", "hi", "--context", "9000"], 1, "8192 tokens that the model was trained for"),
+        (["bench", "--depth", "8000"], 1, "pass the context"),
+        (["run", "--max-memory", "lots"], 2, "such as 96G"),
+        (["run", "--quantize", "q3"], 2, "q8|q4"),
+        (["run", "--temperature", "nan"], 2, "from 0 to 100"),
+        (["bench", "--verify", "65"], 2, "from 0 to 64"),
+        (["serve", "--port", "70000"], 2, "from 0 to 65535"),
+    ],
+)
+def test_a_mistake_is_named(tokspur, model, arguments, status, cause):
+    result = tokspur(*arguments, *on_cpu(model))
+    assert result[:2] == (status, "")
+    assert cause in result[2]
+
+
+def test_version_and_help(tokspur):
+    assert re.fullmatch(r"tokspur \d+\.\d+\.\d+\n", tokspur("--version")[1])
+    status, _, usage = tokspur()
+    assert status == 2
+    assert all(command in usage for command in ["serve", "run", "pull", "bench"])
