@@ -148,6 +148,11 @@ class GgufChoices {
   std::map<std::string, Listing> files_by_stem_;
 };
 
+bool lists(const Listing& listing, std::string_view path) {
+  return std::any_of(listing.begin(), listing.end(),
+                     [&](const RepositoryFile& file) { return file.path == path; });
+}
+
 // Empty if the repository has no weights in safetensors at its top.
 Listing safetensors_files(const Listing& listing) {
   Listing files;
@@ -159,6 +164,9 @@ Listing safetensors_files(const Listing& listing) {
     }
   }
   if (files.empty()) return files;
+  if (lists(files, "model.safetensors")) {
+    std::erase_if(files, [](const auto& file) { return file.path != "model.safetensors"; });
+  }
   for (const RepositoryFile& file : listing) {
     if (std::count(std::begin(kModelDescriptions), std::end(kModelDescriptions), file.path) != 0) {
       files.push_back(file);
@@ -204,8 +212,7 @@ Selection select_files(const HubName& name, const Listing& listing) {
   const GgufChoices choices(name, listing);
   Selection selection{name.quant.empty() ? safetensors_files(listing) : Listing{}};
   for (const char* needed : {"config.json", "tokenizer.json"}) {
-    const auto is_needed = [&](const RepositoryFile& file) { return file.path == needed; };
-    if (selection.files.empty() || std::any_of(listing.begin(), listing.end(), is_needed)) continue;
+    if (selection.files.empty() || lists(listing, needed)) continue;
     if (choices.empty()) throw HubError(formatted("{} has no {}", name.repository, needed));
     selection.files.clear();
   }

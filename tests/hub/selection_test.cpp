@@ -69,6 +69,9 @@ TEST(Selection, TakesEveryPartOfASplitFile) {
 }
 
 TEST(Selection, PrefersSafetensorsAndTakesOnlyWhatServingNeeds) {
+  EXPECT_EQ(
+      chosen("a/M", {"fp32.safetensors", "model.safetensors", "config.json", "tokenizer.json"}),
+      "model.safetensors config.json tokenizer.json");
   EXPECT_EQ(chosen("a/M", {"README.md", "M-Q4_0.gguf", "config.json", "consolidated.safetensors",
                            "model.safetensors-00001-of-00001.safetensors", "onnx/a.safetensors",
                            "tokenizer.json", "vocab.json", "chat_template.jinja"}),
