@@ -197,7 +197,7 @@ class GpuBackend final : public Backend {
   Rows recur(const DeltaNet& layer, const DeltaNetArgs& arguments, Rows projected, Slice state) {
     const DeltaNetShape& shape = layer.shape;
     const Rows convolved = heads_.rows(projected.count, shape.channels());
-    const Rows gates = head_factors_.rows(projected.count, 2 * shape.value_heads);
+    const Rows gates = head_factors_.rows(projected.count, 4 * shape.value_heads);
     const Rows outputs = head_sums_.rows(projected.count, shape.value_heads * kDeltaDim);
     device_->run("convolve", head_grid(shape.channels() / kDeltaDim, projected.count), arguments,
                  {projected.address, state.address + shape.matrix_bytes(),
@@ -214,7 +214,7 @@ class GpuBackend final : public Backend {
   Ledger& ledger_;
   Products products_{*this, *device_};
   Scratch tokens_{*this};
-  // Both kinds of mixer use these three: for their prepared input, their sums, and two factors
+  // Both kinds of mixer use these three: for their prepared input, their sums, and the factors
   // that go with each head.
   Scratch heads_{*this};
   Scratch head_sums_{*this};

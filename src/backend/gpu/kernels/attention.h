@@ -3,10 +3,13 @@
 // wholly after a row leaves that row's sums as they are: rows do not depend on their neighbours.
 #pragma once
 
-#define ATTENTION_BUFFERS(X)                                                      \
-  X(1, const uint4, queries)                                                      \
-  X(2, const Page, pages) X(3, const float, projected) X(4, float2, partial_sums) \
-      X(5, float2, partial_weights) X(6, uint4, mixed)
+#define ATTENTION_BUFFERS(X)    \
+  X(1, const uint4, queries)    \
+  X(2, const Page, pages)       \
+  X(3, const float, projected)  \
+  X(4, float2, partial_sums)    \
+  X(5, float2, partial_weights) \
+  X(6, uint4, mixed)
 
 // One of the two rows that a lane holds.
 struct SoftmaxRow {
@@ -66,10 +69,12 @@ struct AttentionTile {
       query[i].bottom =
           queries[(bottom.token * a.query_heads + bottom.head) * a.head_dim / 8 + 4 * i];
     }
-    UNROLL for (int i = 0; i < pieces; ++i) sums[i] = zero_sums();
+    UNROLL for (int i = 0; i < pieces; ++i)
+      sums[i] = zero_sums();
   }
 
-  FN void score(thread Sums (&scores)[2], device const uint4* keys, uint lane) const thread {
+  template <class Pointer>
+  FN void score(thread Sums (&scores)[2], Pointer keys, uint lane) const thread {
     scores[0] = scores[1] = zero_sums();
     UNROLL for (int i = 0; i < 2 * slices; ++i, keys += 2 * kBlockChunks) {
       multiply(scores[i % 2], query[i / 2], load_right(keys, lane, 7),
@@ -95,10 +100,9 @@ struct AttentionTile {
   }
 };
 
-// The last run that any of 16 rows reads.
-FN uint last_run(constant AttentionArgs& a, uint first_row) {
-  const uint token = (first_row + kAttentionRows - 1) / (a.query_heads / a.kv_heads);
-  return (a.position + min(token, a.tokens - 1)) / kRunTokens;
+// The last run that the rows up to `row` read.
+FN uint last_run(constant AttentionArgs& a, uint row) {
+  return (a.position + min(row / (a.query_heads / a.kv_heads), a.tokens - 1)) / kRunTokens;
 }
 
 // Gates two neighbouring dimensions of a head, and stores them for the output product.
@@ -112,34 +116,47 @@ FN void store_mixed(constant AttentionArgs& a, device const float* projected, de
   store_operand_pair(mixed, a.out_steps, token, head * a.head_dim + dim, v.x, v.y);
 }
 
-// Each simdgroup takes 16 rows of the KV head group_x through all their runs.
+// Each simdgroup takes 16 rows of the KV head group_x through all their runs. Values are staged
+// while keys are scored, and the next keys while values are summed.
 template <int DIM>
 struct PrefillAttention {
-  enum { threads = 32 * kAttentionPrefillSimds };
+  enum { simds = kAttentionPrefillSimds, threads = 32 * simds, rows = simds * kAttentionRows };
   typedef AttentionArgs Args;
-  typedef NothingShared Shared;
+  struct Shared {
+    uint4 keys[4 * DIM], values[4 * DIM];
+  };
 
-  static FN void run(constant Args& a ATTENTION_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
+  // Waits for the staging before it, and for all reads of `to`.
+  static FN void stage_next(threadgroup uint4* to, device const uint4* from, uint index) {
+    finish_staging();
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    UNROLL for (int i = 0; i < 4 * DIM; i += threads)
+      stage(to + i + index, from + i + index);
+  }
+
+  static FN void run(constant Args& a ATTENTION_BUFFERS(PARAMETER), threadgroup Shared& s,
+                     Thread t) {
     // The last rows have the most work, so they start first.
-    const uint tiles =
-        (a.tokens * (a.query_heads / a.kv_heads) + kAttentionRows - 1) / kAttentionRows;
-    const uint from_end = t.group_y * kAttentionPrefillSimds + t.simd;
-    if (from_end >= tiles) return;
-    const uint first_row = (tiles - 1 - from_end) * kAttentionRows;
-
+    const uint first_row =
+        ((a.tokens * (a.query_heads / a.kv_heads) - 1) / rows - t.group_y) * rows;
+    device const uint4* keys = run_keys(a, pages, t.group_x, 0);
+    stage_next(s.keys, keys, t.index);
     AttentionTile<DIM> tile;
-    tile.start(a, queries, t.group_x, first_row, 0, t.lane);
-    for (uint run = 0, last = last_run(a, first_row); run <= last; ++run) {
-      device const uint4* keys = run_keys(a, pages, t.group_x, run);
+    tile.start(a, queries, t.group_x, first_row + t.simd * kAttentionRows, 0, t.lane);
+    for (uint run = 0, last = last_run(a, first_row + rows - 1); run <= last; ++run) {
+      stage_next(s.values, keys + 4 * DIM, t.index);
+      keys = run_keys(a, pages, t.group_x, min(run + 1, last));
       Sums scores[2];
-      tile.score(scores, keys, t.lane);
+      tile.score(scores, (threadgroup const uint4*)s.keys, t.lane);
       const Left weights = tile.weigh(a, scores, run, t.lane);
-      device const uint4* values = keys + 4 * DIM;
+      stage_next(s.keys, keys, t.index);
+      threadgroup const uint4* values = s.values;
       UNROLL for (int i = 0; i < DIM / 16; ++i, values += 2 * kBlockChunks) {
         multiply(tile.sums[i], weights, load_right(values, t.lane, 7),
                  load_right(values + kBlockChunks, t.lane, 7));
       }
     }
+    finish_staging();
 
     const float top_share = 1.0f / line_sum(tile.top.total),
                 bottom_share = 1.0f / line_sum(tile.bottom.total);
@@ -191,18 +208,18 @@ struct DecodeAttention {
                first_row = t.group_x / a.kv_heads * kAttentionRows;
     AttentionTile<dims> tile;
     tile.start(a, queries, kv_head, first_row, t.simd * dims, t.lane);
-    for (uint run = t.group_y, last = last_run(a, first_row); run <= last;
+    for (uint run = t.group_y, last = last_run(a, first_row + kAttentionRows - 1); run <= last;
          run += kAttentionSplits) {
       device const uint4* keys = run_keys(a, pages, kv_head, run) + 4 * dims * t.simd;
       Right values[dims / 8];
-      UNROLL for (int i = 0; i < dims / 8; ++i) values[i] =
-          load_right(keys + 4 * DIM + i * kBlockChunks, t.lane, 7);
+      UNROLL for (int i = 0; i < dims / 8; ++i)
+        values[i] = load_right(keys + 4 * DIM + i * kBlockChunks, t.lane, 7);
       Sums scores[2];
       tile.score(scores, keys, t.lane);
       add_scores(scores, s.scores[run / kAttentionSplits % 2], t);
       const Left weights = tile.weigh(a, scores, run, t.lane);
       UNROLL for (int i = 0; i < dims / 16; ++i)
-          multiply(tile.sums[i], weights, values[2 * i], values[2 * i + 1]);
+        multiply(tile.sums[i], weights, values[2 * i], values[2 * i + 1]);
     }
 
     UNROLL for (int side = 0; side < 2; ++side) {

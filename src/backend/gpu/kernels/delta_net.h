@@ -12,10 +12,14 @@ FN device const float* convolution_input(constant DeltaNetArgs& a, device const 
   return index < kHistory ? history + index * a.channels : projected + (index - kHistory) * a.width;
 }
 
-#define CONVOLVE_BUFFERS(X)                                                         \
-  X(1, const float, projected)                                                      \
-  X(2, const float, history) X(3, const float4, taps) X(4, const float, decay_rate) \
-      X(5, const float, decay_bias) X(6, float4, convolved) X(7, float2, gates)
+#define CONVOLVE_BUFFERS(X)     \
+  X(1, const float, projected)  \
+  X(2, const float, history)    \
+  X(3, const float4, taps)      \
+  X(4, const float, decay_rate) \
+  X(5, const float, decay_bias) \
+  X(6, float4, convolved)       \
+  X(7, float4, gates)
 
 // Writes convolved[token][channel], with unit queries and keys, and (decay, strength) to
 // gates[token][value head]. A simdgroup takes one head of q, k or v, of the token group_y.
@@ -48,49 +52,61 @@ struct Convolve {
       device const float* ab = projected + (token + 1) * a.width - 2 * a.value_heads + value_head;
       const float decay =
           precise::exp(decay_rate[value_head] * softplus(ab[0] + decay_bias[value_head]));
-      gates[token * a.value_heads + value_head] = float2(decay, sigmoid(ab[a.value_heads]));
+      gates[token * a.value_heads + value_head] =
+          float4(decay, sigmoid(ab[a.value_heads]), 0.0f, 0.0f);
     }
     convolved[token * quads + quad] = v;
   }
 };
 
-#define RECUR_BUFFERS(X)                                                      \
-  X(1, const float, projected)                                                \
-  X(2, const float4, convolved) X(3, const float2, gates) X(4, float4, state) \
-      X(5, float2, outputs)
+#define RECUR_BUFFERS(X)       \
+  X(1, const float, projected) \
+  X(2, const uint4, convolved) \
+  X(3, const uint4, gates)     \
+  X(4, float4, state)          \
+  X(5, float2, outputs)
 
 // Steps the state over all tokens, in registers, and writes outputs[token][value head][value].
 // Rows of a state matrix are independent: eight lanes share two of them. group_y is the value head.
 struct Recur {
   enum { threads = kRecurrenceThreads, lanes = 8, quads = kHeadQuads / lanes };
+  enum { batch = 8, value_quads = kRecurrenceRows / 4 };
   typedef DeltaNetArgs Args;
-  typedef NothingShared Shared;
-
   struct Inputs {
-    float4 query[quads], key[quads];
-    float2 value, gate;
+    uint4 query_and_key[2 * kHeadQuads], values[value_quads], gate;
+  };
+  // A step takes less time than a load, so tokens are staged a batch ahead.
+  struct Shared {
+    Inputs staged[2][batch];
   };
 
-  static FN Inputs load(constant Args& a, device const float4* convolved,
-                        device const float2* gates, uint token, uint key_quad, uint head,
-                        uint row) {
-    convolved += token * (a.channels / 4);
-    Inputs in;
-    UNROLL for (int i = 0; i < quads; ++i) {
-      in.query[i] = convolved[key_quad + i * lanes];
-      in.key[i] = convolved[a.key_heads * kHeadQuads + key_quad + i * lanes];
+  static FN void stage_batch(threadgroup Inputs* to, constant Args& a,
+                             device const uint4* convolved, device const uint4* gates, uint first,
+                             Thread t) {
+    static_assert(threads == 2 * kHeadQuads && threads == 8 * batch, "who stages what");
+    const uint head = t.group_y, stride = a.channels / 4;
+    const uint key_head =
+        a.tiled_heads != 0 ? head % a.key_heads : head / (a.value_heads / a.key_heads);
+    const uint quad = (t.simd * a.key_heads + key_head) * kHeadQuads + t.lane;
+    UNROLL for (uint i = 0; i < batch; ++i) {
+      if (first + i < a.tokens)
+        stage(to[i].query_and_key + t.index, convolved + (first + i) * stride + quad);
     }
-    in.value = ((device const float2*)convolved)[((2 * a.key_heads + head) * kDeltaDim + row) / 2];
-    in.gate = gates[token * a.value_heads + head];
-    return in;
+    const uint i = t.index / 8, part = t.index % 8;
+    if (first + i >= a.tokens) return;
+    const uint values = (2 * a.key_heads + head) * kHeadQuads + t.group_x * value_quads;
+    if (part < value_quads)
+      stage(to[i].values + part, convolved + (first + i) * stride + values + part);
+    if (part == value_quads) stage(&to[i].gate, gates + (first + i) * a.value_heads + head);
   }
 
   static FN float row_dot(thread const float4 (&row)[quads], thread const float4 (&other)[quads]) {
     float4 products = row[0] * other[0];
-    UNROLL for (int i = 1; i < quads; ++i) products = fma(row[i], other[i], products);
+    UNROLL for (int i = 1; i < quads; ++i)
+      products = fma(row[i], other[i], products);
     float sum = (products.x + products.y) + (products.z + products.w);
-    UNROLL for (ushort distance = 1; distance < lanes; distance *= 2) sum +=
-        simd_shuffle_xor(sum, distance);
+    UNROLL for (ushort distance = 1; distance < lanes; distance *= 2)
+      sum += simd_shuffle_xor(sum, distance);
     return sum;
   }
 
@@ -99,48 +115,73 @@ struct Recur {
                                  device float* history, uint channel) {
     if (channel >= a.channels) return;
     float latest[kHistory];
-    UNROLL for (int i = 0; i < kHistory; ++i) latest[i] =
-        convolution_input(a, projected, history, a.tokens + i)[channel];
-    UNROLL for (int i = 0; i < kHistory; ++i) history[i * a.channels + channel] = latest[i];
+    UNROLL for (int i = 0; i < kHistory; ++i)
+      latest[i] = convolution_input(a, projected, history, a.tokens + i)[channel];
+    UNROLL for (int i = 0; i < kHistory; ++i)
+      history[i * a.channels + channel] = latest[i];
   }
 
-  static FN void run(constant Args& a RECUR_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
-    static_assert(kRecurrenceRows == 2 * threads / lanes, "eight lanes hold two rows");
-    const uint head = t.group_y, row = t.group_x * kRecurrenceRows + t.index / lanes * 2;
-    const uint key_head =
-        a.tiled_heads != 0 ? head % a.key_heads : head / (a.value_heads / a.key_heads);
-    const uint key_quad = key_head * kHeadQuads + t.index % lanes;
-    device float4* stored = state + (head * kDeltaDim + row) * kHeadQuads + t.index % lanes;
-
-    float4 matrix[2][quads];
-    UNROLL for (int i = 0; i < 2 * quads; ++i) matrix[i / quads][i % quads] = stored[i * lanes];
-    Inputs next = load(a, convolved, gates, 0, key_quad, head, row);
-    if (a.advance != 0) {
-      advance_history(a, projected, (device float*)(state + a.value_heads * kDeltaDim * kHeadQuads),
-                      (head * (kDeltaDim / kRecurrenceRows) + t.group_x) * threads + t.index);
+  // Writes the outputs of this thread's two rows.
+  static FN void step_token(thread float4 (&matrix)[2][quads], threadgroup const Inputs& in,
+                            device float2* out, uint index) {
+    float4 query[quads], key[quads];
+    UNROLL for (int i = 0; i < quads; ++i) {
+      query[i] = as_type<float4>(in.query_and_key[i * lanes + index % lanes]);
+      key[i] = as_type<float4>(in.query_and_key[kHeadQuads + i * lanes + index % lanes]);
     }
-    for (uint token = 0; token < a.tokens; ++token) {
-      const Inputs in = next;
-      next = load(a, convolved, gates, min(token + 1, a.tokens - 1), key_quad, head, row);
-      const float decay = in.gate.x, strength = in.gate.y;
-      float2 output;
-      UNROLL for (int r = 0; r < 2; ++r) {
-        const float correction = strength * fma(-decay, row_dot(matrix[r], in.key), in.value[r]);
-        UNROLL for (int i = 0; i < quads; ++i) matrix[r][i] =
-            fma(in.key[i], float4(correction), matrix[r][i] * decay);
-        output[r] = row_dot(matrix[r], in.query);
+    const float2 value = as_type<float2>(((threadgroup const uint2*)in.values)[index / lanes]);
+    const float decay = as_type<float>(in.gate.x), strength = as_type<float>(in.gate.y);
+    float2 output;
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const float correction = strength * fma(-decay, row_dot(matrix[r], key), value[r]);
+      UNROLL for (int i = 0; i < quads; ++i) {
+        matrix[r][i] = fma(key[i], float4(correction), matrix[r][i] * decay);
       }
-      if (t.index % lanes == 0)
-        outputs[((token * a.value_heads + head) * kDeltaDim + row) / 2] = output;
+      output[r] = row_dot(matrix[r], query);
+    }
+    if (index % lanes == 0) *out = output;
+  }
+
+  static FN void run(constant Args& a RECUR_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+    static_assert(kRecurrenceRows == 2 * threads / lanes, "eight lanes hold two rows");
+    const uint row = t.group_y * kDeltaDim + t.group_x * kRecurrenceRows + t.index / lanes * 2;
+    const uint rows = a.value_heads * kDeltaDim;
+    stage_batch(s.staged[0], a, convolved, gates, 0, t);
+    device float4* stored = state + row * kHeadQuads + t.index % lanes;
+    float4 matrix[2][quads];
+    UNROLL for (int i = 0; i < 2 * quads; ++i)
+      matrix[i / quads][i % quads] = stored[i * lanes];
+    if (a.advance != 0) {
+      advance_history(a, projected, (device float*)(state + rows * kHeadQuads),
+                      row / kRecurrenceRows * threads + t.index);
+    }
+
+    for (uint first = 0; first < a.tokens; first += batch) {
+      finish_staging();
+      threadgroup_barrier(mem_flags::mem_threadgroup);
+      stage_batch(s.staged[(first / batch + 1) % 2], a, convolved, gates, first + batch, t);
+      threadgroup const Inputs* in = s.staged[first / batch % 2];
+      device float2* out = outputs + (first * rows + row) / 2;
+      if (first + batch <= a.tokens) {
+        // Unrolled, one token's output overlaps the next one's update.
+        UNROLL for (uint i = 0; i < batch; ++i)
+          step_token(matrix, in[i], out + i * rows / 2, t.index);
+      } else {
+        for (uint i = 0; first + i < a.tokens; ++i)
+          step_token(matrix, in[i], out + i * rows / 2, t.index);
+      }
     }
     if (a.advance == 0) return;
-    UNROLL for (int i = 0; i < 2 * quads; ++i) stored[i * lanes] = matrix[i / quads][i % quads];
+    UNROLL for (int i = 0; i < 2 * quads; ++i)
+      stored[i * lanes] = matrix[i / quads][i % quads];
   }
 };
 
 #define GATE_HEADS_BUFFERS(X)  \
   X(1, const float, projected) \
-  X(2, const float4, outputs) X(3, const float4, gain) X(4, uint4, mixed)
+  X(2, const float4, outputs)  \
+  X(3, const float4, gain)     \
+  X(4, uint4, mixed)
 
 // mixed = N(output) * silu(z). A simdgroup takes one value head, of the token group_y.
 struct GateHeads {

@@ -1,7 +1,10 @@
 // x[token] = table[tokens[token]]. A thread unpacks one unit; group_y is the token.
 #pragma once
 
-#define EMBED_BUFFERS(X) X(1, const uint4, table) X(2, const uint, tokens) X(3, float4, x)
+#define EMBED_BUFFERS(X)   \
+  X(1, const uint4, table) \
+  X(2, const uint, tokens) \
+  X(3, float4, x)
 
 template <class Format>
 struct Embed {
@@ -16,7 +19,7 @@ struct Embed {
     unit.load(table + (ulong(row / kTileRows) * a.steps + across / 4) * Format::tile_chunks,
               row % kTileRows * 4 + across % 4);
     x += (t.group_y * a.columns + across * kUnitColumns) / 4;
-    UNROLL for (int quad = 0; quad < kUnitColumns / 4; ++quad) x[quad] =
-        unit.exact(quad, a.halves != 0);
+    UNROLL for (int quad = 0; quad < kUnitColumns / 4; ++quad)
+      x[quad] = unit.exact(quad, a.halves != 0);
   }
 };

@@ -19,10 +19,13 @@ FN device uint4* run_keys(constant AttentionArgs& a, device const Page* pages, u
 
 FN uint key_row(uint slot) { return slot / 4 % 2 * 16 + fragment_column(slot / 8, slot % 4); }
 
-#define PLACE_HEADS_BUFFERS(X)                                                             \
-  X(1, const float, projected)                                                             \
-  X(2, const float, query_gain) X(3, const float, key_gain) X(4, const float, frequencies) \
-      X(5, const Page, pages) X(6, bfloat, queries)
+#define PLACE_HEADS_BUFFERS(X)   \
+  X(1, const float, projected)   \
+  X(2, const float, query_gain)  \
+  X(3, const float, key_gain)    \
+  X(4, const float, frequencies) \
+  X(5, const Page, pages)        \
+  X(6, bfloat, queries)
 
 // Normalises and rotates queries and keys, and stores queries as [token][head][dim], keys and
 // values in the pages. A simdgroup takes one head, of the token group_y.
@@ -65,8 +68,8 @@ struct PlaceHeads {
     const float mean = simd_sum(squares) / float(a.head_dim);
     const float scale =
         norm ? precise::rsqrt(mean + (is_query ? a.query_epsilon : a.key_epsilon)) : 1.0f;
-    UNROLL for (int i = 0; i < most_per_lane; ++i) s.head[t.simd][32 * i + t.lane] =
-        v[i] * scale * gains[i];
+    UNROLL for (int i = 0; i < most_per_lane; ++i)
+      s.head[t.simd][32 * i + t.lane] = v[i] * scale * gains[i];
     simdgroup_barrier(mem_flags::mem_threadgroup);
 
     const uint position = a.position + token, slot = position % kRunTokens;

@@ -1,7 +1,10 @@
 // operand = gain * x / sqrt(mean(x^2) + epsilon). One threadgroup for each token.
 #pragma once
 
-#define NORM_BUFFERS(X) X(1, const float4, x) X(2, const float4, gain) X(3, uint4, operand)
+#define NORM_BUFFERS(X)    \
+  X(1, const float4, x)    \
+  X(2, const float4, gain) \
+  X(3, uint4, operand)
 
 struct Normalize {
   enum { threads = kNormThreads, simds = threads / 32, batch = 6 };
@@ -21,13 +24,15 @@ struct Normalize {
         v[i] = 0.0f;
         if (first + i * threads < quads) v[i] = x[first + i * threads];
       }
-      UNROLL for (int i = 0; i < batch; ++i) squares += dot(v[i], v[i]);
+      UNROLL for (int i = 0; i < batch; ++i)
+        squares += dot(v[i], v[i]);
     }
     squares = simd_sum(squares);
     if (t.lane == 0) s.squares[t.simd] = squares;
     threadgroup_barrier(mem_flags::mem_threadgroup);
     squares = 0.0f;
-    UNROLL for (int i = 0; i < simds; ++i) squares += s.squares[i];
+    UNROLL for (int i = 0; i < simds; ++i)
+      squares += s.squares[i];
     const float scale = precise::rsqrt(squares / float(a.columns) + a.epsilon);
 
     for (uint first = t.index; first < quads; first += batch * threads) {

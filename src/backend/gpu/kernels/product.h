@@ -3,7 +3,10 @@
 
 #define PRODUCT_BUFFERS(X)   \
   X(1, const uint4, weights) \
-  X(2, const uint4, operand) X(3, const float, bias) X(4, float, out) X(5, uint4, hidden)
+  X(2, const uint4, operand) \
+  X(3, const float, bias)    \
+  X(4, float, out)           \
+  X(5, uint4, hidden)
 
 // Results pass through threadgroup memory as [token][16 rows of a tile], so that they leave as
 // vectors whatever the lane layout. Keeps the first `tokens` columns of `sums`.

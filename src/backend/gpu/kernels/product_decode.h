@@ -36,7 +36,7 @@ struct DecodeProduct {
 
     LaneTile<Format> ring[AHEAD][TILES];
     UNROLL for (int k = 0; k < AHEAD; ++k)
-        load(ring[k], a, weights, first_tile, t.simd + k * simds, t.lane);
+      load(ring[k], a, weights, first_tile, t.simd + k * simds, t.lane);
     await_earlier_dispatches();
 
     Sums sums[TILES][across] = {};
@@ -47,13 +47,13 @@ struct DecodeProduct {
         UNROLL for (int slice = 0; slice < kSlices; ++slice) {
           device const uint4* block = operand + step * kStepChunks + slice * kBlockChunks;
           Right x[TOKENS / 8];
-          UNROLL for (int n = 0; n < TOKENS / 8; ++n) x[n] =
-              load_right(block + n * stride, t.lane, last);
+          UNROLL for (int n = 0; n < TOKENS / 8; ++n)
+            x[n] = load_right(block + n * stride, t.lane, last);
           UNROLL for (int i = 0; i < TILES; ++i) {
             const Left w = ring[k][i].slice(slice, a.halves != 0);
             if (TOKENS == 8) multiply(sums[i][0], w, x[0]);
             UNROLL for (int n = 0; n < TOKENS / 16; ++n)
-                multiply(sums[i][n], w, x[2 * n], x[2 * n + 1]);
+              multiply(sums[i][n], w, x[2 * n], x[2 * n + 1]);
           }
         }
         load(ring[k], a, weights, first_tile, step + AHEAD * simds, t.lane);

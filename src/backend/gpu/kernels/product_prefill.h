@@ -36,7 +36,8 @@ struct PrefillProduct {
       finish_staging();
       threadgroup_barrier(mem_flags::mem_threadgroup);
       LaneTile<Format> current[TILES];
-      UNROLL for (int i = 0; i < TILES; ++i) current[i] = next[i];
+      UNROLL for (int i = 0; i < TILES; ++i)
+        current[i] = next[i];
       if (step + 1 < a.steps) {
         stage_step(s.staged[(step + 1) % 2], operand, a.steps, step + 1, t.index);
         UNROLL for (int i = 0; i < TILES; ++i) {
@@ -45,13 +46,15 @@ struct PrefillProduct {
       }
       UNROLL for (int slice = 0; slice < kSlices; ++slice) {
         Left w[TILES];
-        UNROLL for (int i = 0; i < TILES; ++i) w[i] = current[i].slice(slice, a.halves != 0);
+        UNROLL for (int i = 0; i < TILES; ++i)
+          w[i] = current[i].slice(slice, a.halves != 0);
         UNROLL for (int n = 0; n < across; ++n) {
           threadgroup const uint4* block =
               s.staged[step % 2] + 2 * n * kStepChunks + slice * kBlockChunks;
           const Right first = load_right(block, t.lane, 7),
                       second = load_right(block + kStepChunks, t.lane, 7);
-          UNROLL for (int i = 0; i < TILES; ++i) multiply(sums[i][n], w[i], first, second);
+          UNROLL for (int i = 0; i < TILES; ++i)
+            multiply(sums[i][n], w[i], first, second);
         }
       }
     }
@@ -61,7 +64,7 @@ struct PrefillProduct {
     UNROLL for (int i = 0; i < TILES; ++i) {
       threadgroup_barrier(mem_flags::mem_threadgroup);
       UNROLL for (int n = 0; n < across; ++n)
-          park_sums(parked + 16 * n * 4, sums[i][n], 16, t.lane);
+        park_sums(parked + 16 * n * 4, sums[i][n], 16, t.lane);
       threadgroup_barrier(mem_flags::mem_threadgroup);
       for (uint token = t.lane / 2, part = t.lane % 2; token < tokens; token += 16) {
         emit(a PRODUCT_BUFFERS(ARGUMENT), first_token + token, first_tile + i, part,

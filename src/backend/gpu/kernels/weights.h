@@ -14,8 +14,8 @@ struct Codes {
   FN void load(device const uint4* tile, uint unit) thread {
     lower = load_once(tile + unit);
     device const uint* planes = (device const uint*)(tile + kTileUnits);
-    UNROLL for (int i = 0; i < upper_bits; ++i) upper[i] =
-        load_once(planes + i * kTileUnits + unit);
+    UNROLL for (int i = 0; i < upper_bits; ++i)
+      upper[i] = load_once(planes + i * kTileUnits + unit);
   }
 
   // The weights scale * (code - 2^(BITS - 1)) + offset of columns 8 * slice on.
@@ -42,7 +42,8 @@ struct Codes<8> {
   uint4 planes[2];
 
   FN void load(device const uint4* tile, uint unit) thread {
-    UNROLL for (int i = 0; i < 2; ++i) planes[i] = load_once(tile + i * kTileUnits + unit);
+    UNROLL for (int i = 0; i < 2; ++i)
+      planes[i] = load_once(tile + i * kTileUnits + unit);
   }
 
   // A byte placed under the exponent of 2^23, or the next one under that of 2^15, counts in ones.
@@ -63,8 +64,9 @@ struct Codes<8> {
 
 // Two 16-bit floats of the kind that the matrix has.
 FN float2 widen(uint pair, bool halves) {
-  if (halves) return float2(as_type<half2>(pair));
-  return float2(pair_first(pair), pair_second(pair));
+  const float2 as_halves = float2(as_type<half2>(pair));
+  const float first = pair_first(pair), second = pair_second(pair);
+  return float2(halves ? as_halves.x : first, halves ? as_halves.y : second);
 }
 
 FN float4 widen(uint first, uint second, bool halves) {
@@ -124,8 +126,8 @@ struct Unit<BITS, kNoFactors> {
   uint4 planes[plane_count];
 
   FN void load(device const uint4* tile, uint unit) thread {
-    UNROLL for (int i = 0; i < plane_count; ++i) planes[i] =
-        load_once(tile + i * kTileUnits + unit);
+    UNROLL for (int i = 0; i < plane_count; ++i)
+      planes[i] = load_once(tile + i * kTileUnits + unit);
   }
 
   FN uint4 weights(int slice, bool halves) const thread {
