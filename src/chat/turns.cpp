@@ -15,7 +15,9 @@ using jinja::Mapping;
 using jinja::Text;
 using jinja::Value;
 
-Text request_text(std::string_view bytes, Label label) { return {to_valid_utf8(bytes), label}; }
+Text request_text(std::string_view bytes, Label label) {
+  return {is_valid_utf8(bytes) ? std::string(bytes) : to_valid_utf8(bytes), label};
+}
 
 Value read_arguments(std::string_view json, Label label) {
   const std::optional<Value> parsed = jinja::try_parse_json(json, label);

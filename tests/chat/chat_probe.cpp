@@ -2,7 +2,9 @@
 //   chat_probe jinja             {template, variables}     -> {text, quoted} or {error}
 //   chat_probe format TOKENIZER  {template}                -> {traits} or {error}
 //                                {messages, tools, ...}    -> {text, tokens, ...} or {error}
-//                                the same with {reply: [token, ...]} also parses that reply
+//                                the same with {reply: [token, ...]} also parses that reply,
+//                                and with {time: true} gives {total_ms, tokenizing_ms, count}
+#include <chrono>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -114,6 +116,7 @@ class FormatProbe {
     const Value request = jinja::parse_json(line);
     if (has(request, "template")) return load(text_field(request, "template"));
     const Conversation conversation = read_conversation(request);
+    if (has(request, "time")) return timed(conversation);
     const Prompt prompt = format_.value().render(conversation);
     ReplyParser parser(prompt.reply, conversation.tools);
     Reply reply;
@@ -142,6 +145,20 @@ class FormatProbe {
                       {"thinks_by_default", Value::boolean(traits.thinks_by_default)},
                       {"efforts", Value::sequence(std::move(efforts))},
                       {"reasoning_end", list_of(format_->reasoning_end())}});
+  }
+
+  Value timed(const Conversation& conversation) const {
+    using Clock = std::chrono::steady_clock;
+    using Milliseconds = std::chrono::duration<double, std::milli>;
+    format_.value().render(conversation);  // so that both timings find the tables in the cache
+    const auto start = Clock::now();
+    const Prompt prompt = format_.value().render(conversation);
+    const auto rendered = Clock::now();
+    const size_t count = tokenizer_.encode(prompt.text).size();
+    const auto encoded = Clock::now();
+    return object_of({{"total_ms", Value::floating(Milliseconds(rendered - start).count())},
+                      {"tokenizing_ms", Value::floating(Milliseconds(encoded - rendered).count())},
+                      {"count", Value::integer(static_cast<int64_t>(count))}});
   }
 
   Tokenizer tokenizer_;

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from chat.probe import running_probe, write_vocabulary
+from support.chat_probe import running_probe, write_vocabulary
 
 
 @pytest.fixture(scope="session")

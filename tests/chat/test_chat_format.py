@@ -16,7 +16,7 @@ from chat.conversations import (
     tool,
     user,
 )
-from chat.probe import CONTROL, PUBLISHED, TAGS
+from support.chat_probe import CONTROL, PUBLISHED, TAGS
 
 OWN = {
     # Makes a control token of the role, and knows nothing of tools.

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from chat.conversations import SPELLINGS, TOOLS, WRITTEN, Generator, assistant, call, system, user
-from chat.probe import PUBLISHED, running_probe
+from support.chat_probe import PUBLISHED, running_probe
 
 
 def requests(count, spellings):
