@@ -17,6 +17,7 @@ namespace tokspur {
 namespace {
 
 constexpr size_t kNoTrace = std::string_view::npos;
+constexpr jinja::WatchedVariable kGenerationSwitch = {"add_generation_prompt", kOutsideMessages - 1};
 
 struct Rendering {
   jinja::Text text;
@@ -59,20 +60,23 @@ PromptEnding settle_ending(PromptEnding ending, Turns& turns) {
 Rendering render_turns(const jinja::Template& source, jinja::Mapping variables, const Turns& turns,
                        PromptEnding ending) {
   variables.set("messages", messages_value(turns));
-  variables.set("add_generation_prompt", jinja::Value::boolean(false));
-  jinja::Text history = source.render(variables);
-  if (ending != PromptEnding::new_reply) {
-    const size_t size = history.size();
-    return {std::move(history), size};
+  variables.set(kGenerationSwitch.name, jinja::Value::boolean(ending == PromptEnding::new_reply));
+  Rendering rendering{source.render(variables, kGenerationSwitch)};
+  rendering.reply_start = rendering.text.size();
+  if (ending != PromptEnding::new_reply) return rendering;
+
+  const std::vector<jinja::Span>& spans = rendering.text.spans();
+  if (!spans.empty() && spans.back().label == kGenerationSwitch.label) {
+    rendering.reply_start = spans.back().begin;
+    return rendering;
   }
-  variables.set("add_generation_prompt", jinja::Value::boolean(true));
-  Rendering whole{source.render(variables), history.size()};
-  if (const std::string_view before = history.view(), text = whole.text.view();
-      !text.starts_with(before)) {
-    const auto difference = std::mismatch(before.begin(), before.end(), text.begin(), text.end());
-    whole.reply_start = static_cast<size_t>(difference.first - before.begin());
-  }
-  return whole;
+  // The template does not end in the usual `if`, so it takes a second rendering to tell.
+  variables.set(kGenerationSwitch.name, jinja::Value::boolean(false));
+  const std::string history = source.render(variables).take_bytes();
+  const std::string_view text = rendering.text.view();
+  const auto difference = std::mismatch(text.begin(), text.end(), history.begin(), history.end());
+  rendering.reply_start = static_cast<size_t>(difference.first - text.begin());
+  return rendering;
 }
 
 // Some templates insist on a user message, or on one that comes first.
@@ -118,7 +122,7 @@ std::vector<size_t> message_offsets(const Rendering& rendering, size_t count) {
   return offsets;
 }
 
-Prompt encode_rendering(const Rendering& rendering, const std::vector<Message>& messages,
+Prompt encode_rendering(Rendering rendering, const std::vector<Message>& messages,
                         const Tokenizer& tokenizer) {
   std::vector<ByteRange> plain;
   for (const jinja::Span& span : rendering.text.spans()) {
@@ -134,7 +138,7 @@ Prompt encode_rendering(const Rendering& rendering, const std::vector<Message>& 
     return encoding.tokens_before[static_cast<size_t>(mark - marks.begin())];
   };
 
-  Prompt prompt{.text = std::string(rendering.text.view()), .tokens = std::move(encoding.tokens)};
+  Prompt prompt{.text = std::move(rendering.text).take_bytes(), .tokens = std::move(encoding.tokens)};
   prompt.preamble_end = prompt.reply_start = tokens_before(rendering.reply_start);
   bool in_preamble = true;
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -208,10 +212,11 @@ Prompt ChatFormat::render(const Conversation& conversation) const {
     if (ending == PromptEnding::continue_last) {
       cut_after_message(rendering, conversation.messages.size() - 1);
     }
-    Prompt prompt = encode_rendering(rendering, conversation.messages, parts_->tokenizer);
+    const size_t reply_start = rendering.reply_start;
+    Prompt prompt = encode_rendering(std::move(rendering), conversation.messages, parts_->tokenizer);
     prompt.reply = parts_->reply;
     if (traits().has_thinking && ending == PromptEnding::new_reply) {
-      prompt.reply.start = start_after(rendering.text.view().substr(rendering.reply_start));
+      prompt.reply.start = start_after(std::string_view(prompt.text).substr(reply_start));
     }
     return prompt;
   } catch (const jinja::TemplateError& error) {

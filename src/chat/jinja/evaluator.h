@@ -8,12 +8,13 @@
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/scope.h"
 #include "chat/jinja/syntax.h"
+#include "chat/jinja/template.h"
 
 namespace tokspur::jinja {
 
 class Evaluator {
  public:
-  explicit Evaluator(const Mapping& variables) : variables_(variables) {}
+  Evaluator(const Mapping& variables, WatchedVariable watched) : variables_(variables), watched_(watched) {}
 
   Text render(const Body& body);
   // Of what ran last, which is where an error belongs.
@@ -33,6 +34,7 @@ class Evaluator {
   // In statements.cpp.
   Flow run(const Body& body, Scope& scope, Text& out);
   Flow run(const Statement& statement, Scope& scope, Text& out);
+  Flow run_choice(const Statement& statement, Scope& scope, Text& out);
   Flow run_loop(const Statement& statement, Scope& scope, Text& out);
   Flow run_captured(const Statement& statement, Scope& scope, Text& out);
   Flow run_scope(const Statement& statement, Scope& scope, Text& out);
@@ -50,6 +52,7 @@ class Evaluator {
   Value evaluate_call(const Expression& expression, Scope& scope, const Value* caller = nullptr);
 
   const Mapping& variables_;
+  WatchedVariable watched_;
   // Owned here and not by their values, since they can hold each other.
   std::deque<Mapping> name_spaces_;
   Value captured_;

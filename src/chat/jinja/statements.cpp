@@ -34,12 +34,7 @@ Evaluator::Flow Evaluator::run(const Statement& statement, Scope& scope, Text& o
       append_printed(out, evaluate(expressions[0], scope));
       break;
     case Type::choice:
-      for (size_t i = 0; i < statement.bodies.size(); ++i) {
-        if (i == expressions.size() || evaluate(expressions[i], scope).truthy()) {
-          return run(statement.bodies[i], scope, out);
-        }
-      }
-      break;
+      return run_choice(statement, scope, out);
     case Type::loop:
       return run_loop(statement, scope, out);
     case Type::leave_loop:
@@ -62,6 +57,21 @@ Evaluator::Flow Evaluator::run(const Statement& statement, Scope& scope, Text& o
       break;
   }
   return Flow::onward;
+}
+
+Evaluator::Flow Evaluator::run_choice(const Statement& statement, Scope& scope, Text& out) {
+  for (size_t i = 0; i < statement.expressions.size(); ++i) {
+    const Expression& condition = statement.expressions[i];
+    if (!evaluate(condition, scope).truthy()) continue;
+    const size_t start = out.size();
+    const Flow flow = run(statement.bodies[i], scope, out);
+    if (condition.type == Expression::Type::variable && condition.name == watched_.name) {
+      out.mark_opening(start, watched_.label);
+    }
+    return flow;
+  }
+  const bool has_else = statement.bodies.size() > statement.expressions.size();
+  return has_else ? run(statement.bodies.back(), scope, out) : Flow::onward;
 }
 
 Evaluator::Flow Evaluator::run_loop(const Statement& statement, Scope& scope, Text& out) {

@@ -17,10 +17,10 @@ constexpr size_t kBaseSteps = size_t{1} << 25;
 Template::Template(std::string_view source)
     : body_(std::make_shared<const Body>(parse_template(source))) {}
 
-Text Template::render(const Mapping& variables) const {
+Text Template::render(const Mapping& variables, WatchedVariable watched) const {
   size_t steps = kBaseSteps;
   for (const auto& entry : variables.entries()) steps += entry.second.extent().bytes;
-  Evaluator evaluator(variables);
+  Evaluator evaluator(variables, watched);
   try {
     const Budget budget(steps);
     return evaluator.render(*body_);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tokspur::jinja {
@@ -16,7 +17,7 @@ using Label = uint32_t;
 struct Span {
   enum class Kind : uint8_t {
     quoted,   // the request's own bytes
-    opening,  // the first character that the template wrote while it looped over this part
+    opening,  // the first character that the template wrote for this part
   };
   uint32_t begin = 0;
   uint32_t end = 0;
@@ -31,6 +32,7 @@ class Text {
   Text(std::string bytes, Label label);  // the request's
 
   std::string_view view() const { return bytes_; }
+  std::string take_bytes() && { return std::move(bytes_); }
   size_t size() const { return bytes_.size(); }
   bool empty() const { return bytes_.empty(); }
   // Ascending, and never overlapping. Bytes in no span are the template's.
