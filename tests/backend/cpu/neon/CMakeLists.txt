@@ -9,28 +9,29 @@ get_filename_component(root ../../../.. ABSOLUTE)
 set(TOKSPUR_WERROR ON)
 include(${root}/cmake/Toolchain.cmake)
 
-file(GLOB kernels CONFIGURE_DEPENDS ${root}/src/backend/cpu/*.cpp)
-file(GLOB reference CONFIGURE_DEPENDS ${root}/src/backend/reference/*.cpp)
-set(helpers
-    src/backend/host_backend.cpp
-    src/base/error.cpp
-    src/base/parallel.cpp
-    src/base/worker_pool.cpp
-    src/formats/tensor.cpp
-    src/memory/ledger.cpp
-    tests/support/operator_trials.cpp
-    tests/support/random_tensors.cpp)
-list(TRANSFORM helpers PREPEND ${root}/)
-set(unoptimised
-    ${GOOGLETEST}/src/gtest-all.cc
-    ${GOOGLETEST}/src/gtest_main.cc
-    ${root}/src/base/format.cpp
-    ${root}/tests/backend/cpu/cpu_test.cpp
-    ${root}/tests/support/operator_suite.cpp)
-set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0)
-
-add_executable(cpu_test ${kernels} ${reference} ${helpers} ${unoptimised})
-target_compile_definitions(cpu_test PRIVATE TOKSPUR_EMULATED)
-target_include_directories(cpu_test PRIVATE ${root}/src ${root}/tests)
-target_include_directories(cpu_test SYSTEM PRIVATE ${GOOGLETEST} ${GOOGLETEST}/include)
+add_compile_definitions(TOKSPUR_EMULATED)
+include_directories(${root}/src ${root}/tests)
+include_directories(SYSTEM ${GOOGLETEST} ${GOOGLETEST}/include)
+add_executable(cpu_test ../cpu_test.cpp)
+target_compile_options(cpu_test PRIVATE -O0)
 target_link_options(cpu_test PRIVATE -static)
+
+# add_unit(NAME OPTIMISATION FOLDER FILE...): files that are compiled as one, which is quicker.
+function(add_unit name optimisation folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} OBJECT ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${name} PRIVATE ${optimisation})
+  target_link_libraries(cpu_test PRIVATE ${name})
+endfunction()
+
+add_unit(neon -O2 ${root}/src/backend/cpu neon.cpp)
+add_unit(portable -O1 ${root}/src/backend/cpu portable.cpp)
+add_unit(cpu -O1 ${root}/src/backend/cpu cpu_backend.cpp packed_matrix.cpp processor.cpp)
+add_unit(reference -O1 ${root}/src backend/reference/*.cpp formats/tensor.cpp)
+add_unit(base -O0 ${root}/src base/format.cpp base/error.cpp base/parallel.cpp base/worker_pool.cpp
+         memory/ledger.cpp backend/host_backend.cpp)
+add_unit(suite -O0 ${root}/tests/support operator_suite.cpp)
+add_unit(trials -O1 ${root}/tests/support operator_trials.cpp random_tensors.cpp)
+add_unit(googletest -O0 ${GOOGLETEST}/src gtest-all.cc gtest_main.cc)
