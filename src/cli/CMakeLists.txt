@@ -1,4 +1,4 @@
-find_path(CLI11_INCLUDE_DIR CLI/App.hpp REQUIRED)
+find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 
 # The commands are a library, for the tests; the executable adds only the parsing of its arguments.
 tokspur_library(cli tokspur_http tokspur_hub tokspur_cpu tokspur_gpu)

@@ -7,6 +7,8 @@ import pytest
 
 from support.serving import user
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of Completions
+
 READ = {
     "type": "function",
     "function": {"name": "read", "parameters": {"properties": {"path": {"type": "string"}}}},

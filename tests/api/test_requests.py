@@ -7,6 +7,8 @@ import pytest
 
 from support.serving import Server, user, write_small_model
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of Completions
+
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 
 

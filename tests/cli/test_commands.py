@@ -1,14 +1,19 @@
 """run, pull and bench, as a user types them."""
 
+import contextlib
+import http.client
 import json
 import os
 import pty
 import re
+import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from support.serving import PATIENCE, serve, user, write_small_model
+from support.mock_hub import MockHub
+from support.serving import PATIENCE, Server, serve, user, write_small_model
 
 PLAIN = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 
@@ -19,14 +24,21 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def tokspur(built, tmp_path):
-    """Runs the executable offline, with an empty cache."""
+def hub(model):
+    hub = MockHub("owner/small", {path.name: path.read_bytes() for path in model.iterdir()})
+    yield hub
+    hub.stop()
 
-    def run(*arguments, **streams):
-        environment = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+
+@pytest.fixture
+def tokspur(built, tmp_path):
+    """Runs the executable with a cache of its own, and offline unless given an endpoint."""
+
+    def run(*arguments, endpoint=None, **streams):
+        hub = {"HF_ENDPOINT": endpoint} if endpoint else {"HF_HUB_OFFLINE": "1"}
         result = subprocess.run(
             [built("tokspur"), *arguments],
-            env=environment,
+            env={"HF_HOME": str(tmp_path), **hub},
             capture_output=True,
             timeout=PATIENCE,
             **(streams or {"input": b""}),
@@ -94,8 +106,32 @@ def test_bench_needs_no_tokenizer_and_its_figures_add_up(tokspur, tmp_path):
     assert re.search(r"\ndecode +3 +70 ", tokspur("bench", *on_cpu(model), *sizes)[1])
 
 
-def test_pull_prints_where_the_model_is(tokspur, model):
-    assert tokspur("pull", model)[:2] == (0, f"{model}\n")
+def test_pull_fills_the_cache_for_use_offline(tokspur, hub):
+    status, path, _ = tokspur("pull", hub.name, endpoint=hub.url)
+    assert status == 0
+    assert (Path(path.strip()) / "config.json").read_bytes() == hub.files["config.json"]
+    assert tokspur("run", *on_cpu(hub.name), "--max-tokens", "1", "hi")[0] == 0
+
+
+def test_clients_are_told_to_return_while_the_model_downloads(built, hub, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    seen = []
+
+    def ask_meanwhile(request, contents):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/health")
+            response = connection.getresponse()
+            seen.append((response.status, json.load(response)["error"]["code"]))
+        request.reply(200, contents)
+
+    hub.faults.append(ask_meanwhile)
+    environment = "env", "-i", f"HF_HOME={tmp_path}", f"HF_ENDPOINT={hub.url}"
+    with Server(
+        *environment, built("tokspur"), "serve", *on_cpu(hub.name), f"--port={port}"
+    ) as server:
+        assert server.ask("/v1/models")[1]["data"][0]["id"] == hub.name
+    assert seen == [(503, "model_loading")]
 
 
 def test_a_default_model_that_cannot_be_had_points_to_others(tokspur):

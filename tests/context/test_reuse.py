@@ -1,7 +1,6 @@
 """What is read again, counted in tokens, and that reuse never changes a byte."""
 
 import random
-import time
 
 import pytest
 
@@ -72,28 +71,12 @@ def test_conversations_share_their_system_text_and_outlive_side_requests(server)
     assert reused(server.chat(after_a_call(history, first), **CAPITALS)) == length(first) + 5
 
 
-def test_a_cancelled_prefill_keeps_its_progress(server):
-    # Each try leaves a little later than the last, until one has been cut off part of the way.
-    prompt = random.Random(1).choices(range(256), k=6000)
-    for attempt in range(12):
-        start = len(server.log)
-        with server.send("/v1/completions", {"prompt": prompt, "stream": True}) as connection:
-            connection.getresponse()
-            time.sleep(0.01 * 2**attempt)
-        kept, outcome = server.wait_for_log(r"\((\d+) reused\).*; (.*)\n", start).groups()
-        if int(kept) > 0:
-            break
-        assert outcome == "cancelled"
-    assert 0 < int(kept) < len(prompt) - 1
-
-
-@pytest.mark.parametrize("ceiling", ["1G", "14M"])
-def test_any_history_of_requests_gives_the_bytes_of_a_cold_run(built, model, ceiling):
+def test_any_history_of_requests_gives_the_bytes_of_a_cold_run(built, model):
     rng = random.Random(2)
     fields = {"max_tokens": 5, "seed": 3, "logprobs": True, "top_logprobs": 2}
     histories = [[SYSTEM, user("Start.")]]
     total_reused = 0
-    with serve(built("tokspur"), model, "--max-memory", ceiling, "--context", "1024") as warm:
+    with serve(built("tokspur"), model) as warm:
         for step in range(14):
             history = rng.choice(histories[-3:])
             words = user("x" * rng.randrange(70) + str(step))

@@ -4,6 +4,8 @@ import pytest
 
 from support.serving import serve, user
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of Completions
+
 QUESTION = [user("Write a Python function that adds two numbers.")]
 # Keys and values are stored in 16 bits, where transformers keeps 32.
 TOLERANCE = 0.02

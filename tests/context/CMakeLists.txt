@@ -1,0 +1,1 @@
+tokspur_test(context tokspur_context tokspur_cpu tokspur_test_support)
