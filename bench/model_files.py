@@ -173,7 +173,7 @@ def write_mlx(
         if sum(earlier.size for earlier in shards[-1]) >= shard_bytes:
             shards.append([])
         shards[-1].append(tensor)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):05}.safetensors"
         _write_safetensors(folder / name, shard)

@@ -37,7 +37,7 @@ UNIT_DEVIATIONS = {"Q8_0": 74, "Q4_0": 4.6, "Q4_K": 255, "Q6_K": 1370}
 
 
 def _scales(rng: np.random.Generator, count: int, typical: float) -> NDArray[np.float64]:
-    return typical * rng.uniform(0.5, 1.4, count) * rng.choice([-1, 1], count)
+    return np.copysign(typical * rng.uniform(0.5, 1.4, count), rng.uniform(-1, 1, count))
 
 
 @functools.cache

@@ -41,7 +41,7 @@ std::vector<fs::path> gguf_models_in(const fs::path& folder) {
 // A GGUF file, or a folder of safetensors.
 fs::path located_model(const fs::path& given) {
   if (given.empty()) throw FileError("''", "the model's path is empty");
-  const fs::path path = with_home_expanded(given);
+  fs::path path = with_home_expanded(given);
   if (!is_folder(path)) {
     const bool in_folder = path.extension() == ".safetensors" || path.filename() == "config.json";
     if (!in_folder || !is_present(path)) return path;

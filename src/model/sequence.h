@@ -20,16 +20,12 @@ class Sequence {
   // Keeps the first `length` tokens. A recurrent model's sequence can keep only all or none.
   void truncate(uint32_t length);
 
-  // For accounting: KV pages of kPageTokens positions, and the state of all recurrent layers.
-  const std::vector<std::shared_ptr<const Buffer>>& pages() const { return pages_; }
-  const std::shared_ptr<const Buffer>& recurrent_state() const { return state_; }  // may be null
-
  private:
   friend class Model;
 
   uint32_t length_ = 0;
-  std::vector<std::shared_ptr<const Buffer>> pages_;
-  std::shared_ptr<const Buffer> state_;
+  std::vector<std::shared_ptr<const Buffer>> pages_;  // of kPageTokens positions
+  std::shared_ptr<const Buffer> state_;               // of all recurrent layers, or null
 };
 
 }  // namespace tokspur

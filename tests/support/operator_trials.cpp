@@ -101,7 +101,7 @@ class FeedForwardTrial final : public Trial {
 };
 
 template <class Kind, class... Arguments>
-TrialCase trial_case(std::string name, Arguments... arguments) {
+TrialCase trial_case(std::string name, const Arguments&... arguments) {
   return {std::move(name), [=](Backend& backend, uint32_t rows) -> std::unique_ptr<Trial> {
             return std::make_unique<Kind>(backend, arguments..., rows);
           }};
