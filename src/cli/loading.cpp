@@ -84,6 +84,10 @@ CpuOptions cpu_options(const ModelOptions& options) {
 
 LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options,
                          std::unique_ptr<Device> gpu) {
+  if (options.context > files.config().context) {
+    throw Error(formatted("--context {} is more than the {} tokens that the model was trained for",
+                          options.context, files.config().context));
+  }
   if (gpu != nullptr && options.device == DeviceChoice::automatic) {
     try {
       load(files, options, std::move(gpu));
@@ -108,8 +112,7 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
                        std::unique_ptr<Device> gpu) {
   const auto start = std::chrono::steady_clock::now();
   ledger_.set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));
-  // What can be refused without loading. Quantising leaves the weights' size unknown.
-  choose_context(options.context, {.trained = files.config().context, .ceiling = UINT32_MAX});
+  // Quantised at load, the weights have a size that only the load shows.
   if (options.quantize == Quantize::none && files.weights().bytes() > ledger_.ceiling()) {
     throw MemoryError(formatted("{} of weights are over the {} memory ceiling",
                                 formatted_bytes(files.weights().bytes()),

@@ -30,11 +30,6 @@ std::string_view default_model(std::optional<uint64_t> gpu_bytes, uint64_t host_
 }
 
 uint32_t choose_context(uint32_t wanted, const ContextRoom& room) {
-  if (wanted > room.trained) {
-    throw RequestError("--context", formatted("--context {} is more than the {} tokens that the "
-                                              "model was trained for",
-                                              wanted, room.trained));
-  }
   const uint64_t spare = room.ceiling - std::min(room.ceiling, room.weights + room.working);
   const uint64_t pages = spare / std::max<uint64_t>(room.per_token * kPageTokens, 1);
   const auto fits = static_cast<uint32_t>(std::min<uint64_t>(pages * kPageTokens, room.trained));

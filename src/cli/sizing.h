@@ -18,8 +18,8 @@ struct ContextRoom {
   uint64_t per_token = 0;
 };
 
-// `wanted` or, for 0, as much as fits. Throws RequestError above the trained context, and
-// MemoryError, with the sums, if it does not fit or is too small to be of use.
+// `wanted` or, for 0, as much as fits. Throws MemoryError, with the sums, if it does not fit or is
+// too small to be of use.
 uint32_t choose_context(uint32_t wanted, const ContextRoom& room);
 
 // "96G", "1.5GiB", "128m", "4096": units are powers of 1024. Nothing if it is not a positive size.

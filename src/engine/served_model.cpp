@@ -28,14 +28,14 @@ Tokenizer tokenizer_of(const GgufMetadata& gguf) {
 }
 
 ChatFormat chat_format_of(const ModelFiles& files, const Tokenizer& tokenizer) {
-  if (files.gguf() != nullptr) {
-    if (const auto source = files.gguf()->string("tokenizer.chat_template")) {
-      return {*source, files.path(), tokenizer};
-    }
-  } else if (const auto file = find_template(files.path())) {
-    return {file->source, file->path, tokenizer};
-  }
-  throw Error("its files hold no chat template");
+  const GgufMetadata* gguf = files.gguf();
+  const TemplateFile file =
+      gguf == nullptr
+          ? find_template(files.path())
+          : TemplateFile{std::string(gguf->string("tokenizer.chat_template").value_or("")),
+                         files.path()};
+  if (file.source.empty()) throw Error("its files hold no chat template");
+  return {file.source, file.path, tokenizer};
 }
 
 std::vector<Token> end_tokens_of(const ModelFiles& files, const Tokenizer& tokenizer) {

@@ -29,20 +29,20 @@ std::string template_of_entry(const nlohmann::json& entry, const std::filesystem
 
 }  // namespace
 
-std::optional<TemplateFile> find_template(const std::filesystem::path& folder) {
+TemplateFile find_template(const std::filesystem::path& folder) {
   if (const auto path = folder / "chat_template.jinja"; has_entry(path)) {
     std::string source = read_file(path);
     if (source.starts_with("\xef\xbb\xbf")) source.erase(0, 3);
-    return TemplateFile{source, path};
+    return {source, path};
   }
   for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
     const std::filesystem::path path = folder / name;
     if (!has_entry(path)) continue;
     nlohmann::json file = read_json_file(path);
     const nlohmann::json& entry = file["chat_template"];
-    if (!entry.empty()) return TemplateFile{template_of_entry(entry, path), path};
+    if (!entry.empty()) return {template_of_entry(entry, path), path};
   }
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace tokspur

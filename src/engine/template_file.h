@@ -2,18 +2,17 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 
 namespace tokspur {
 
 struct TemplateFile {
-  std::string source;
+  std::string source;  // empty if there is none
   std::filesystem::path path;
 };
 
 // From the first of chat_template.jinja, tokenizer_config.json and chat_template.json that has
 // one. Throws FileError for a damaged file.
-std::optional<TemplateFile> find_template(const std::filesystem::path& folder);
+TemplateFile find_template(const std::filesystem::path& folder);
 
 }  // namespace tokspur

@@ -32,7 +32,6 @@ TEST(ChooseContext, TakesWhatFitsAndRefusesWithTheSums) {
               ThrowsMessage<MemoryError>(HasSubstr("8.0 GiB for a context of 131072")));
   room.ceiling = 96 * kGiB;
   EXPECT_EQ(choose_context(0, room), 262144);
-  EXPECT_THROW(choose_context(262145, room), RequestError);
   room.ceiling = 10 * kGiB;
   EXPECT_THROW(choose_context(0, room), MemoryError);
 }

@@ -36,9 +36,12 @@ def test_each_place_for_a_template(built, model, name, contents):
         assert server.post("/apply-template", messages=[user("hi")]) == {"prompt": "hi!"}
 
 
-@pytest.mark.parametrize(("template", "cause"), [(None, "no chat template"), ("{% if", ".jinja")])
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [(None, "no chat template"), ("", "no chat template"), ("{% if", ".jinja")],
+)
 def test_without_a_usable_template_completions_are_served(built, model, template, cause):
-    if template:
+    if template is not None:
         (model / "chat_template.jinja").write_text(template)
     with serve(built("tokspur"), model) as server:
         status, reply = server.ask("/v1/chat/completions", {"messages": [user("hi")]})

@@ -1,0 +1,50 @@
+#include "cli/loading.h"
+
+#include <gmock/gmock.h>
+
+#include "base/error.h"
+#include "support/gguf_writer.h"
+#include "support/temporary_folder.h"
+
+namespace tokspur {
+namespace {
+
+using testing::HasSubstr;
+
+// A GPU on which nothing can be allocated.
+class BrokenDevice final : public Device {
+ public:
+  explicit BrokenDevice(uint64_t memory) : memory_(memory) {}
+
+  std::string name() const override { return "broken"; }
+  uint64_t memory_bytes() const override { return memory_; }
+  Slice allocate(size_t /*bytes*/) override { throw DeviceError("it fell off the bus"); }
+  void release(Slice /*allocation*/) noexcept override {}
+  void upload(Slice /*to*/, const void* /*from*/) override {}
+  void download(void* /*to*/, Slice /*from*/) override {}
+  void copy(Slice /*to*/, Slice /*from*/) override {}
+  void submit(const Dispatch& /*dispatch*/) override {}
+  void finish() override {}
+
+ private:
+  uint64_t memory_;
+};
+
+TEST(LoadedModel, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {
+  const TemporaryFolder folder;
+  const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
+  for (const auto& [memory, reason] :
+       {std::pair(1 << 10, "does not fit the GPU"), std::pair(1 << 30, "fell off the bus")}) {
+    testing::internal::CaptureStderr();
+    LoadedModel loaded(files, {.threads = 1}, std::make_unique<BrokenDevice>(memory));
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr(reason));
+    EXPECT_EQ(loaded.gpu(), nullptr);
+    EXPECT_THAT(loaded.model().backend().description(), HasSubstr("CPU"));
+    EXPECT_THROW(
+        LoadedModel(files, {.device = DeviceChoice::gpu}, std::make_unique<BrokenDevice>(memory)),
+        Error);
+  }
+}
+
+}  // namespace
+}  // namespace tokspur
