@@ -17,6 +17,9 @@ struct Grid {
   uint32_t threads = 0;  // of one threadgroup; the kernel is compiled for this number
   uint32_t x = 1;        // threadgroups
   uint32_t y = 1;
+  // Long threadgroups start on an idle GPU. Started early, they would crowd onto the cores that the
+  // dispatch before them leaves first.
+  bool long_running = false;
 };
 
 struct Dispatch {

@@ -135,10 +135,11 @@ class GpuBackend final : public Backend {
 
     const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
     if (phase == Phase::prefill) {
-      device_->run(
-          formatted("prefill_attention_{}", shape.head_dim),
-          {32 * kAttentionPrefillSimds, shape.kv_heads, divide_up(tiles, kAttentionPrefillSimds)},
-          arguments, {queries, pages, projected.address, nullptr, nullptr, mixed.memory.address});
+      device_->run(formatted("prefill_attention_{}", shape.head_dim),
+                   {32 * kAttentionPrefillSimds, shape.kv_heads,
+                    divide_up(tiles, kAttentionPrefillSimds), true},
+                   arguments,
+                   {queries, pages, projected.address, nullptr, nullptr, mixed.memory.address});
     } else {
       const Rows sums = head_sums_.rows(tokens, columns * kAttentionSplits);
       const Rows weights = head_factors_.rows(tokens, 2 * shape.query_heads * kAttentionSplits);
@@ -204,7 +205,9 @@ class GpuBackend final : public Backend {
                   address_of(layer.convolution), address_of(layer.decay_rate),
                   address_of(layer.decay_bias), convolved.address, gates.address});
     device_->run(
-        "recur", {kRecurrenceThreads, uint32_t{kDeltaDim} / kRecurrenceRows, shape.value_heads},
+        "recur",
+        {kRecurrenceThreads, uint32_t{kDeltaDim} / kRecurrenceRows, shape.value_heads,
+         projected.count > 8},
         arguments,
         {projected.address, convolved.address, gates.address, state.address, outputs.address});
     return outputs;

@@ -19,15 +19,18 @@ ProductVariant decode_variant(const MatrixPart& part, uint32_t tokens) {
   TOKSPUR_ASSERT(tokens <= kMaxDecodeRows);
   constexpr uint32_t kThreads = 32 * kDecodeSimds;
   if (tokens <= 8) return {"decode8_", {kThreads, part.tiles}};
-  if (tokens <= 16) return {"decode16_", {kThreads, divide_up(part.tiles, 2)}};
+  if (tokens <= 16) return {"decode16_", {kThreads, part.tiles}};
   return {"decode32_", {kThreads, divide_up(part.tiles, 2) * divide_up(tokens, 32)}};
 }
 
 ProductVariant prefill_variant(const MatrixPart& part, uint32_t tokens, uint32_t cores) {
   const uint32_t across = divide_up(tokens, kOperandTokens);
   const uint32_t wide = divide_up(part.tiles, kPrefillSimds * kPrefillWideTiles);
-  if (across * wide >= cores) return {"prefill_wide_", {32 * kPrefillSimds, across, wide}};
-  return {"prefill_narrow_", {32 * kPrefillSimds, across, divide_up(part.tiles, kPrefillSimds)}};
+  // Measured on an H100: with fewer than two wide threadgroups for each core, narrow ones win.
+  if (across * wide >= 2 * cores)
+    return {"prefill_wide_", {32 * kPrefillSimds, across, wide, true}};
+  return {"prefill_narrow_",
+          {32 * kPrefillSimds, across, divide_up(part.tiles, kPrefillSimds), true}};
 }
 
 }  // namespace

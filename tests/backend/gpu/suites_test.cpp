@@ -31,8 +31,8 @@ BackendUnderTest emulated(const std::string& name, const emulator::Library& (*li
 }
 
 const auto kSubjects = testing::Values(emulated("simdgroup", emulator::simdgroup_library),
-                                         emulated("tensor", emulator::tensor_library),
-                                         on("device", open_gpu, SuiteSize::full));
+                                       emulated("tensor", emulator::tensor_library),
+                                       on("device", open_gpu, SuiteSize::full));
 
 INSTANTIATE_TEST_SUITE_P(Gpu, OperatorSuite, kSubjects, testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, ModelSuite, kSubjects, testing::PrintToStringParamName());

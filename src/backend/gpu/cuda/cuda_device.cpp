@@ -97,7 +97,7 @@ class CudaDevice final : public Device {
     launch.blockDim = {kernel.threads, 1, 1};
     launch.stream = stream_;
     launch.attrs = &overlap;
-    launch.numAttrs = overlap_dispatches_ ? 1 : 0;
+    launch.numAttrs = overlap_dispatches_ && !dispatch.grid.long_running ? 1 : 0;
     check(cudaLaunchKernelExC(&launch, kernel.function, const_cast<void**>(parameters.data())),
           dispatch.kernel);
   }

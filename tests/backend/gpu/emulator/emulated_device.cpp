@@ -18,7 +18,7 @@ class EmulatedDevice final : public Device {
   explicit EmulatedDevice(const Library& library) : library_(library) {}
 
   std::string name() const override { return "emulator"; }
-  uint32_t cores() const override { return 2; }
+  uint32_t cores() const override { return 1; }
   uint64_t memory_bytes() const override { return uint64_t{1} << 26; }
 
   Slice allocate(size_t bytes) override {
