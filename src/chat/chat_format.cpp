@@ -17,7 +17,8 @@ namespace tokspur {
 namespace {
 
 constexpr size_t kNoTrace = std::string_view::npos;
-constexpr jinja::WatchedVariable kGenerationSwitch = {"add_generation_prompt", kOutsideMessages - 1};
+constexpr jinja::WatchedVariable kGenerationSwitch = {"add_generation_prompt",
+                                                      kOutsideMessages - 1};
 
 struct Rendering {
   jinja::Text text;
@@ -138,7 +139,8 @@ Prompt encode_rendering(Rendering rendering, const std::vector<Message>& message
     return encoding.tokens_before[static_cast<size_t>(mark - marks.begin())];
   };
 
-  Prompt prompt{.text = std::move(rendering.text).take_bytes(), .tokens = std::move(encoding.tokens)};
+  Prompt prompt{.text = std::move(rendering.text).take_bytes(),
+                .tokens = std::move(encoding.tokens)};
   prompt.preamble_end = prompt.reply_start = tokens_before(rendering.reply_start);
   bool in_preamble = true;
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -213,7 +215,8 @@ Prompt ChatFormat::render(const Conversation& conversation) const {
       cut_after_message(rendering, conversation.messages.size() - 1);
     }
     const size_t reply_start = rendering.reply_start;
-    Prompt prompt = encode_rendering(std::move(rendering), conversation.messages, parts_->tokenizer);
+    Prompt prompt =
+        encode_rendering(std::move(rendering), conversation.messages, parts_->tokenizer);
     prompt.reply = parts_->reply;
     if (traits().has_thinking && ending == PromptEnding::new_reply) {
       prompt.reply.start = start_after(std::string_view(prompt.text).substr(reply_start));

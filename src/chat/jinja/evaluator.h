@@ -14,7 +14,8 @@ namespace tokspur::jinja {
 
 class Evaluator {
  public:
-  Evaluator(const Mapping& variables, WatchedVariable watched) : variables_(variables), watched_(watched) {}
+  Evaluator(const Mapping& variables, WatchedVariable watched)
+      : variables_(variables), watched_(watched) {}
 
   Text render(const Body& body);
   // Of what ran last, which is where an error belongs.

@@ -118,8 +118,9 @@ Value filter_int(const Value& self, const Parameters& given) {
     std::string_view digits = stripped(self.view(), Side::both);
     if (base == 16 && digits.starts_with("0x")) digits.remove_prefix(2);
     int64_t whole = 0;
-    const char* end = digits.data() + digits.size();
-    const auto read = std::from_chars(digits.data(), end, whole, static_cast<int>(base));
+    const char* begin = digits.data();
+    const char* end = begin + digits.size();
+    const auto read = std::from_chars(begin, end, whole, static_cast<int>(base));
     if (read.ec == std::errc() && read.ptr == end) return Value::integer(whole);
   }
   if (!number || !std::isfinite(*number)) return given.has(0) ? given[0] : Value::integer(0);
