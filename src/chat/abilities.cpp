@@ -93,11 +93,11 @@ class Prober {
     const size_t call_at = used.rfind("@question", result_at);
     if (call_at == std::string::npos) return;
     const std::string written = used.substr(call_at, result_at - call_at);
-    if (has_in_order(written, {"<function=probe_first>", "<parameter=key>", "@value"})) {
+    if (has_in_order(written, {kCallOpen, "<function=probe_first>", "<parameter=key>", "@value"})) {
       found.dialect = CallDialect::xml;
-    } else if (has_in_order(written, {kCallOpen, "{", "\"probe_first\""})) {
+    } else if (has_in_order(written, {kCallOpen, "{", "\"name\"", "\"probe_first\""})) {
       found.dialect = CallDialect::json;
-    } else if (has_in_order(written, {"{", "\"probe_first\"", "\"parameters\"", "@value"})) {
+    } else if (has_in_order(written, {"{", "\"name\"", "\"probe_first\"", "\"parameters\""})) {
       found.dialect = CallDialect::llama;
     }
   }

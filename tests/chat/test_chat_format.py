@@ -190,6 +190,26 @@ def test_tools_are_described_to_a_template_that_has_none(chat, use, reference):
     )
 
 
+@pytest.mark.parametrize(
+    ("written", "dialect"),
+    [
+        ("<tool_call><function=NAME><parameter=key>VALUE", XML),
+        ('<tool_call>{"name": "NAME", "arguments": {"key": "VALUE"}}', JSON),
+        ('{"name": "NAME", "parameters": {"key": "VALUE"}}', LLAMA),
+        ("<other:call><function=NAME><parameter=key>VALUE", None),
+        ('{"tool": "NAME", "parameters": {"key": "VALUE"}}', None),
+    ],
+)
+def test_a_dialect_that_the_parser_cannot_read_counts_as_none(chat, written, dialect):
+    written = written.replace("NAME", "{{ c.function.name }}")
+    written = written.replace("VALUE", "{{ c.function.arguments.key }}")
+    calls = "{% for c in m.tool_calls %} " + written + " {% endfor %}"
+    traits = chat(
+        template="{{ tools }}{% for m in messages %}{{ m.content }}" + calls + "{% endfor %}"
+    )
+    assert (traits["dialect"] if traits["has_tools"] else None) == dialect
+
+
 def test_damaged_arguments_in_the_history_are_served(chat, use):
     use("spliced")
     for arguments, shown in [(" ", "{}"), ('{"a": "b', r'{"arguments": "{\"a\": \"b"}')]:

@@ -36,6 +36,7 @@ def jinja2_text(template):
         return None
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_snippet_renders_as_in_jinja2(jinja, name):
     template = SNIPPETS[name].removeprefix("! ")

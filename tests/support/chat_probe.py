@@ -46,7 +46,7 @@ def write_vocabulary(folder, texts):
 def running_probe(program, *arguments):
     """Yields a function that sends one request and returns the answer. The probe gets the small
     stack of a thread on macOS."""
-    command = ["sh", "-c", 'ulimit -s 512 && exec "$@"', "sh", program, *arguments]
+    command = ["sh", "-c", 'ulimit -S -s 512 && exec "$@"', "sh", program, *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def ask(**request):

@@ -23,7 +23,7 @@ class Evaluator {
 
  private:
   // Statements and expressions within each other, through macros too.
-  static constexpr int kMaxDepth = 400;
+  static constexpr int kMaxDepth = 300;
 
   enum class Flow : uint8_t { onward, leave_loop, next_iteration };
 
