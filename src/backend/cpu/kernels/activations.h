@@ -37,7 +37,8 @@ inline float dot_product(const float* a, const float* b, size_t count) {
       sums[v] = multiply_add(load(a + i + v * kLanes), load(b + i + v * kLanes), sums[v]);
     }
   }
-  UNROLL for (size_t v = 1; v < kCellVectors; ++v) sums[0] += sums[v];
+  UNROLL for (size_t v = 1; v < kCellVectors; ++v)
+    sums[0] += sums[v];
   return lane_sum(sums[0]);
 }
 

@@ -90,7 +90,8 @@ inline void prepare_token(const AttentionCall& call, uint32_t token) {
     for (size_t i = 0; i < dim; i += kLanes) {
       std::array<uint16_t, kLanes> halves;
       store_saturated(halves.data(), load(&key[i]));
-      UNROLL for (size_t lane = 0; lane < kLanes; ++lane) keys[(i + lane) * kBand] = halves[lane];
+      UNROLL for (size_t lane = 0; lane < kLanes; ++lane)
+        keys[(i + lane) * kBand] = halves[lane];
       store_saturated(values + i / kBand * kPageTokens * kBand + i % kBand, load(value + i));
     }
   }
@@ -103,7 +104,8 @@ template <size_t kQueries>
 TOKSPUR_INLINE void add_band_row(const float* factors, const uint16_t* row,
                                  BandSums<kQueries>& sums) {
   std::array<Floats, kBandVectors> lanes;
-  UNROLL for (size_t v = 0; v < kBandVectors; ++v) lanes[v] = load_f16(row + v * kLanes);
+  UNROLL for (size_t v = 0; v < kBandVectors; ++v)
+    lanes[v] = load_f16(row + v * kLanes);
   UNROLL for (size_t q = 0; q < kQueries; ++q) {
     const Floats factor = splat(factors[q * kQueryStride]);
     UNROLL for (size_t v = 0; v < kBandVectors; ++v) {

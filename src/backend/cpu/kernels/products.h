@@ -50,7 +50,8 @@ void multiply_token(const PackedPart& part, uint32_t strip, const Activations& i
   for (size_t first = 0; first < kCellVectors; first += kStreams) {
     std::array<Floats, kStreams> sums{};
     std::array<Panel, kStreams> panels;
-    UNROLL for (size_t i = 0; i < kStreams; ++i) panels[i].open(part.panel(strip, first + i));
+    UNROLL for (size_t i = 0; i < kStreams; ++i)
+      panels[i].open(part.panel(strip, first + i));
     const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
     for (const auto* const end = x + in.cells; x != end;) {
       for (uint32_t piece = 0; piece < kBlockPieces<Panel>; ++piece) {
@@ -61,7 +62,8 @@ void multiply_token(const PackedPart& part, uint32_t strip, const Activations& i
         if (ends_cell<Panel>(piece)) ++x;
       }
     }
-    UNROLL for (size_t i = 0; i < kStreams; ++i) strip_sums[first + i][0] = sums[i];
+    UNROLL for (size_t i = 0; i < kStreams; ++i)
+      strip_sums[first + i][0] = sums[i];
   }
 }
 
@@ -138,7 +140,8 @@ inline void multiply_gated(const PackedPart& gate, const PackedPart& up, uint32_
   multiply_strip(up, strip, in, tile, ups);
   for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {
     CellValues values;
-    UNROLL for (size_t v = 0; v < kCellVectors; ++v) values[v] = silu(gates[v][i]) * ups[v][i];
+    UNROLL for (size_t v = 0; v < kCellVectors; ++v)
+      values[v] = silu(gates[v][i]) * ups[v][i];
     store_cell(values, out, tile * kTileTokens + i, strip);
   }
 }

@@ -30,7 +30,8 @@ inline size_t probe_memory(Slice memory) {
   for (size_t at = 0; at < stream_bytes; at += kLine) {
     UNROLL for (size_t stream = 0; stream < kStreams; ++stream) {
       const std::byte* line = memory.address + stream * stream_bytes + at;
-      UNROLL for (size_t i = 0; i < kLine; i += sizeof all) all |= load<Words>(line + i);
+      UNROLL for (size_t i = 0; i < kLine; i += sizeof all)
+        all |= load<Words>(line + i);
     }
   }
   const Words result = all;
@@ -44,8 +45,8 @@ inline size_t probe_arithmetic() {
   std::array<CodedCell, kTileTokens> cells{};
   keep(cells);
   std::array<DotOperand<4>, kCellQuads> operands;
-  UNROLL for (size_t i = 0; i < kCellQuads; ++i) operands[i] =
-      dot_operand<4, 0>(load<Words>(&cells[i]));
+  UNROLL for (size_t i = 0; i < kCellQuads; ++i)
+    operands[i] = dot_operand<4, 0>(load<Words>(&cells[i]));
   Words all{};
   for (size_t round = 0; round < kRounds; ++round) {
     keep(cells);
