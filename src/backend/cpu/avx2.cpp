@@ -104,10 +104,13 @@ TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* 
     }
     UNROLL for (size_t step = 0; step < kRunQuads; ++step) {
       const size_t i = run * kRunQuads + step;
+      DotOperand<kBits> operand = operands[i];
+      // Two planes outnumber the registers. Fetch them once, and not again for each token.
+      if constexpr (kPlanes == 2) asm volatile("" : "+x"(operand[0]), "+x"(operand[1]));
       UNROLL for (size_t t = 0; t < kTokens; ++t) {
         const __m256i quad = _mm256_set1_epi32(load<int32_t>(&x[t].codes[4 * i]));
         UNROLL for (size_t plane = 0; plane < kPlanes; ++plane) {
-          Shorts sum = sums[t][plane] + pair_products(operands[i][plane], quad);
+          Shorts sum = sums[t][plane] + pair_products(operand[plane], quad);
           // Left free, GCC does all the multiplies first and runs out of registers.
           asm volatile("" : "+x"(sum));
           sums[t][plane] = sum;

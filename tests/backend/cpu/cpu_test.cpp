@@ -175,6 +175,24 @@ TEST_P(CpuKernels, PackedWeightsAreHardlyLargerThanInTheFile) {
 INSTANTIATE_TEST_SUITE_P(Cpu, CpuKernels, testing::ValuesIn(cpu_subjects(kSuiteSize)),
                          testing::PrintToStringParamName());
 
+TEST(CpuBackend, LargeBuffersAreZeroedAndOutliveTheirNeighbours) {
+  Ledger ledger;
+  const std::unique_ptr<Backend> backend = make_cpu_backend(ledger, {.threads = 1});
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  // Together they pass the size of one mapping, and the last passes it alone.
+  for (const size_t bytes : {300001, 1 << 20, 40 << 20, 300001, 40 << 20, 70 << 20}) {
+    const Slice memory = buffers.emplace_back(backend->allocate(bytes, Use::scratch))->all();
+    for (std::byte* end : {memory.address, memory.address + bytes - 1}) {
+      EXPECT_EQ(std::exchange(*end, std::byte{1}), std::byte{0});
+    }
+  }
+  for (size_t i = 0; i < buffers.size(); i += 2) buffers[i].reset();
+  for (size_t i = 1; i < buffers.size(); i += 2) {
+    const Slice memory = buffers[i]->all();
+    EXPECT_EQ(memory.address[0] & memory.address[memory.bytes - 1], std::byte{1});
+  }
+}
+
 TEST(CpuBackend, RefusesAnInstructionSetThatTheProcessorLacks) {
   const bool arm = supported_instruction_sets().front() == InstructionSet::neon;
   Ledger ledger;

@@ -1,6 +1,7 @@
 // Readers of the panels that packed_matrix.h describes: all that the kernels know of formats.
 //
 // A reader unpacks one piece of its panel at a time into registers, where every token uses it:
+//   open(panel)                      starts at the panel's first piece
 //   advance(piece)                   unpacks the next piece, which has this place in its block
 //   add_products<n>(piece, x, sums)  adds the piece times each of n tokens' cells to their sums
 //   write_lane(lane, out)            writes one row's weights of the piece
@@ -29,8 +30,7 @@ TOKSPUR_INLINE Floats load_as(const void* from) {
 
 // The inverse of pack_quads(), in every lane.
 template <uint32_t kBits>
-TOKSPUR_INLINE Words unpack_quad(const std::byte* cell, size_t quad) {
-  const auto* words = cell;
+TOKSPUR_INLINE Words unpack_quad(const std::byte* words, size_t quad) {
   constexpr size_t kStep = sizeof(Words);
   if constexpr (kBits == 8) return load<Words>(words + quad * kStep);
   if constexpr (kBits == 6) {
