@@ -37,6 +37,7 @@ struct Tool {
   // What the template sees: {"type": "function", "function": {"name", "description",
   // "parameters"}}, with any further keys that the client sent.
   std::string definition;
+  bool strict = false;  // its calls' arguments are made to meet the schema
 };
 
 // For protocols with another shape. `parameters` is a JSON schema; empty parts are left out.

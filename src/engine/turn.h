@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/reply.h"
+#include "decode/demands.h"
 #include "decode/sampler.h"
 
 namespace tokspur {
@@ -20,6 +21,7 @@ struct TurnRequest {
   std::optional<ReplySyntax> syntax;  // without one, the whole reply is text
   std::vector<Tool> tools;
   bool one_call = false;  // end the reply after its first call
+  ReplyDemands demands;   // these need a `syntax`
 };
 
 enum class Finish : uint8_t { end_of_turn, stop_string, length, cancelled };
@@ -31,6 +33,7 @@ struct TurnSummary {
   size_t reused_tokens = 0;     // of the prompt
   size_t generated_tokens = 0;  // with the one that ended the turn
   size_t reasoning_tokens = 0;  // of those
+  bool thinking_cut = false;    // the think block was closed for the model
   size_t whole_calls = 0;
   double queued_seconds = 0;
   double prompt_seconds = 0;  // up to the first token
