@@ -42,6 +42,9 @@ class Backend {
 
   // For people: "CPU (AVX2, 2 threads)".
   virtual std::string description() const = 0;
+  // Differs between any two back ends, or versions of one, whose pages or states could differ for
+  // the same weights and tokens. Whoever changes a kernel's rounding or a layout changes this too.
+  virtual std::string numerics() const = 0;
   // The row count at which prefill has reached its full speed.
   virtual uint32_t prefill_rows() const = 0;
 

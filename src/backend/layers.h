@@ -59,6 +59,14 @@ enum class RotaryPairs : uint8_t {
   adjacent,  // (2j, 2j + 1)
 };
 
+// How keys (once rotated) and values are stored.
+enum class KvType : uint8_t {
+  floats,  // the back end's own, of 16 bits or more
+  // For each head of each token: scale = max |x| / 127 as float32, and x / scale to the nearest
+  // integer.
+  bytes,
+};
+
 struct AttentionShape {
   uint32_t query_heads = 0;
   uint32_t kv_heads = 0;    // query head h reads KV head h / (query_heads / kv_heads)
@@ -66,6 +74,7 @@ struct AttentionShape {
   uint32_t rotary_dim = 0;  // the first dimensions of a head; the rest do not rotate
   RotaryPairs pairs = RotaryPairs::halves;
   bool gated = false;  // each query head is followed by head_dim values of output gate
+  KvType kv_type = KvType::floats;
 
   // A projected row is [queries (with gates)][keys][values].
   uint32_t query_stride() const { return gated ? 2 * head_dim : head_dim; }

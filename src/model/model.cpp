@@ -26,7 +26,8 @@ Model::Model(Backend& backend, const ModelFiles& files, const LoadOptions& optio
     : backend_(backend),
       config_(files.config()),
       weights_(load_weights(backend, files, options)),
-      page_bytes_(config_.count(MixerKind::attention) * backend.page_bytes(config_.attention)),
+      page_bytes_(config_.count(MixerKind::attention) *
+                  backend.page_bytes(attention_shape(config_, options))),
       state_bytes_(config_.count(MixerKind::delta_net) * config_.delta_net.state_bytes()),
       hidden_scratch_(backend),
       projected_scratch_(backend),

@@ -36,13 +36,14 @@ class WeightLoader {
     Layer layer;
     layer.input = {norm(stored.input_gain), matrix(stored.input), buffer(stored.input_bias)};
     if (kind == MixerKind::attention) {
-      layer.mixer = Attention{.shape = config_.attention,
+      const AttentionShape shape = attention_shape(config_, options_);
+      layer.mixer = Attention{.shape = shape,
                               .query_norm = norm(stored.query_gain),
                               .key_norm = norm(stored.key_gain),
                               .frequencies = frequencies_,
                               .output = matrix({&stored.output, 1}),
                               .page_offset = page_offset_};
-      page_offset_ += backend_.page_bytes(config_.attention);
+      page_offset_ += backend_.page_bytes(shape);
     } else {
       layer.mixer = DeltaNet{.shape = config_.delta_net,
                              .convolution = buffer(stored.convolution),
@@ -109,6 +110,12 @@ class WeightLoader {
 
 Weights load_weights(Backend& backend, const ModelFiles& files, const LoadOptions& options) {
   return WeightLoader(backend, files, options).load();
+}
+
+AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& options) {
+  AttentionShape shape = config.attention;
+  shape.kv_type = options.kv_type;
+  return shape;
 }
 
 }  // namespace tokspur

@@ -46,6 +46,7 @@ class CpuBackend final : public HostBackend {
         kernels_(kernels_for(options.instruction_set)),
         instruction_set_(options.instruction_set) {}
 
+  std::string numerics() const override { return formatted("cpu 1 {}", name_of(instruction_set_)); }
   std::string description() const override {
     return formatted("CPU ({}, {} thread{})", name_of(instruction_set_), pool_.threads(),
                      pool_.threads() == 1 ? "" : "s");

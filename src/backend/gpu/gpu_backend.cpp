@@ -80,6 +80,7 @@ class GpuBackend final : public Backend {
       : device_(std::move(device)), ledger_(ledger) {}
 
   std::string description() const override { return formatted("GPU ({})", device_->name()); }
+  std::string numerics() const override { return formatted("gpu 1 {}", device_->name()); }
   uint32_t prefill_rows() const override { return 2048; }
 
   std::unique_ptr<Buffer> allocate(size_t bytes, Use use) override {

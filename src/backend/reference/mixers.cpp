@@ -27,6 +27,17 @@ Vector rotated_head(const Attention& layer, const Norm& norm, const float* value
   return head;
 }
 
+// Pages hold floats for either type, so bytes are only rounded here.
+void store_head(KvType type, const Vector& head, float* to) {
+  double largest = 0;
+  for (const double value : head) largest = std::max(largest, std::abs(value));
+  const double scale = largest / 127;
+  for (const double value : head) {
+    *to++ = static_cast<float>(type == KvType::bytes && scale > 0 ? std::rint(value / scale) * scale
+                                                                  : value);
+  }
+}
+
 void softmax(Vector& scores) {
   const double highest = *std::max_element(scores.begin(), scores.end());
   for (double& score : scores) score = std::exp(score - highest);
@@ -82,9 +93,10 @@ Vector attention_step(const Attention& layer, const float* projected, std::span<
   for (size_t at = 0; at < width; at += dim) {
     const Vector key =
         rotated_head(layer, layer.key_norm, projected + shape.keys_at() + at, position);
-    std::copy(key.begin(), key.end(), keys_of(position) + at);
+    const float* value = projected + shape.values_at() + at;
+    store_head(shape.kv_type, key, keys_of(position) + at);
+    store_head(shape.kv_type, Vector(value, value + dim), values_of(position) + at);
   }
-  std::copy_n(projected + shape.values_at(), width, values_of(position));
 
   Vector out(shape.query_heads * dim);
   Vector scores(position + 1);

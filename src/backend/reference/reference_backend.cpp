@@ -24,6 +24,7 @@ class ReferenceBackend final : public HostBackend {
   using HostBackend::HostBackend;
 
   std::string description() const override { return "CPU (reference)"; }
+  std::string numerics() const override { return "reference 1"; }
   uint32_t prefill_rows() const override { return 64; }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
