@@ -46,6 +46,7 @@ need build libboost1.81-dev boost has_header boost/url.hpp # which came with Boo
 need build nlohmann-json3-dev nlohmann-json has_header nlohmann/json.hpp
 need build libcli11-dev cli11 has_header CLI/CLI.hpp
 need build libfmt-dev fmt has_header fmt/core.h
+need build libxxhash-dev xxhash has_header xxhash.h
 need build libcurl4-openssl-dev - has_header curl/curl.h
 need build ca-certificates - test -d /etc/ssl/certs
 need "test lint" libgmock-dev googletest has_header gmock/gmock.h

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 
@@ -44,6 +45,23 @@ uint64_t peak_resident_bytes() {
   return static_cast<uint64_t>(usage.ru_maxrss);
 #else
   return static_cast<uint64_t>(usage.ru_maxrss) * 1024;
+#endif
+}
+
+std::optional<std::filesystem::path> user_cache_folder() {
+  const auto folder_in = [](const char* variable) {
+    const char* value = std::getenv(variable);
+    return std::filesystem::path(value != nullptr ? value : "");
+  };
+  if (const auto chosen = folder_in("XDG_CACHE_HOME"); chosen.is_absolute()) {
+    return chosen / "tokspur";
+  }
+  const std::filesystem::path home = folder_in("HOME");
+  if (!home.is_absolute()) return std::nullopt;
+#ifdef __APPLE__
+  return home / "Library/Caches/tokspur";
+#else
+  return home / ".cache/tokspur";
 #endif
 }
 

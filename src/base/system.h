@@ -17,4 +17,8 @@ std::optional<uint64_t> control_group_memory_limit(const std::filesystem::path& 
 // The most that this process has had resident.
 uint64_t peak_resident_bytes();
 
+// Ours, in $XDG_CACHE_HOME, or else in ~/Library/Caches on macOS and ~/.cache elsewhere. It may not
+// exist yet. Nothing for a user who has no home.
+std::optional<std::filesystem::path> user_cache_folder();
+
 }  // namespace tokspur
