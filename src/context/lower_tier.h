@@ -1,0 +1,41 @@
+// A slower, larger store below the tree, which may outlive the process.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/token.h"
+#include "context/place.h"
+#include "model/sequence.h"
+
+namespace tokspur {
+
+// Used from the back end's thread. It reports its own faults, and treats them as misses.
+class LowerTier {
+ public:
+  virtual ~LowerTier() = default;
+
+  // The sequence for the longest stored prefix of `tokens`, if that is enough longer than the
+  // `held` tokens to be worth loading. Asked before each prompt that has more than kAllowance
+  // tokens left to read. After a MemoryError, room is made and it is asked again.
+  virtual std::optional<Sequence> restore(std::span<const Token> tokens, size_t held) = 0;
+
+  // Offers the sequence that has read `tokens`, in idle time, once. The places are the preamble,
+  // and the reply, calls and end of a conversation's latest turn, longest first; the tier takes
+  // those that it wants. Returns false if it stopped because it was `interrupted`, and is then
+  // offered the sequence again.
+  virtual bool store(std::span<const Token> tokens, const Sequence& sequence, Place place,
+                     const std::function<bool()>& interrupted) = 0;
+
+  // Notes are bytes of the engine's own, which say what tokens a request resolves to. load_notes()
+  // gives all that were added, joined in order. When they have grown long, a tier replaces them
+  // with whole(), which includes `added` and is at most 16 MiB. They bear their own version, and
+  // may be cut short at any byte.
+  virtual void add_notes(std::string_view added, const std::function<std::string()>& whole) = 0;
+  virtual std::string load_notes() = 0;
+};
+
+}  // namespace tokspur

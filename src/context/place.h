@@ -1,0 +1,30 @@
+// The places in a conversation where a sequence is saved.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tokspur {
+
+// How many tokens before a changed message may be read again. It lets one state serve several
+// short messages.
+inline constexpr size_t kAllowance = 32;
+
+// From the least to the most telling: a state that is at two places counts as at the later one.
+enum class Place : uint8_t {
+  interval,  // inside a long message
+  message,   // before a message or a tool result, or between the tools and the system text
+  calls,     // inside a reply, before a call
+  reply,     // before a reply, where a retry starts
+  end,       // after all that a turn has read and written
+  preamble,  // after the tools and the system text, where another conversation starts
+};
+
+struct Mark {
+  size_t position = 0;  // the tokens before it
+  Place place = Place::message;
+
+  bool operator==(const Mark&) const = default;
+};
+
+}  // namespace tokspur
