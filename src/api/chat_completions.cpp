@@ -35,6 +35,7 @@ JsonText chat_logprobs(const Tokenizer& tokenizer, const std::vector<SampledToke
   std::vector<JsonText> content;
   for (const SampledToken& sampled : tokens) {
     std::vector<JsonText> likeliest;
+    likeliest.reserve(sampled.likeliest.size());
     for (const TokenLogprob& likely : sampled.likeliest) {
       likeliest.push_back(JsonText::object(logprob_entry(tokenizer, likely.token, likely.logprob)));
     }
@@ -60,6 +61,7 @@ JsonText whole_message(const ReplyEvents& events) {
                                {"content", calls_only ? JsonText() : message.text}};
   if (message.reasoning) members.emplace_back("reasoning_content", *message.reasoning);
   std::vector<JsonText> calls;
+  calls.reserve(message.calls.size());
   for (const ToolCall& call : message.calls) calls.push_back(JsonText::object(call_members(call)));
   if (!calls.empty()) members.emplace_back("tool_calls", JsonText::array(calls));
   return JsonText::object(members);

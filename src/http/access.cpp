@@ -1,7 +1,6 @@
 #include "http/access.h"
 
 #include <arpa/inet.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <cctype>
@@ -11,11 +10,17 @@
 namespace tokspur {
 namespace {
 
+std::string lowered_ascii(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered)
+    letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return lowered;
+}
+
 // `authority` is HOST or HOST:PORT.
 bool names_this_machine(std::string_view authority) {
   if (authority == "[::1]" || authority.starts_with("[::1]:")) return true;
-  std::string host(authority.substr(0, authority.find(':')));
-  for (char& letter : host) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  const std::string host = lowered_ascii(authority.substr(0, authority.find(':')));
   in_addr address{};
   return host == "localhost" || host.ends_with(".localhost") ||
          (inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
@@ -31,11 +36,8 @@ bool is_the_key(std::string_view given, std::string_view key) {
 }
 
 std::string_view bearer_token(std::string_view authorization) {
-  constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() < kScheme.size() ||
-      strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) != 0) {
-    return "";
-  }
+  constexpr std::string_view kScheme = "bearer ";
+  if (lowered_ascii(authorization.substr(0, kScheme.size())) != kScheme) return "";
   return authorization.substr(
       std::min(authorization.size(), authorization.find_first_not_of(' ', kScheme.size())));
 }

@@ -18,6 +18,7 @@ class BrokenDevice final : public Device {
 
   std::string name() const override { return "broken"; }
   uint64_t memory_bytes() const override { return memory_; }
+  uint32_t cores() const override { return 1; }
   Slice allocate(size_t /*bytes*/) override { throw DeviceError("it fell off the bus"); }
   void release(Slice /*allocation*/) noexcept override {}
   void upload(Slice /*to*/, const void* /*from*/) override {}
