@@ -21,6 +21,10 @@ void append_utf8(std::string& text, char32_t code_point) {
 
 bool is_valid_utf8(std::string_view text) {
   for (size_t offset = 0; offset < text.size();) {
+    if (static_cast<uint8_t>(text[offset]) < 0x80) {  // most of a prompt
+      ++offset;
+      continue;
+    }
     const Utf8Character character = decode_utf8(text, offset);
     if (character.state != Utf8Character::State::valid) return false;
     offset += character.size;
