@@ -13,7 +13,7 @@ namespace {
 struct Route {
   std::string_view method;
   std::string_view path;  // a final * stands for anything
-  void (*answer)(Engine&, const Field&, Responder&);
+  void (*answer)(const Query&, Responder&);
 
   bool has_path(std::string_view asked) const {
     while (asked.ends_with('/')) asked.remove_suffix(1);
@@ -29,6 +29,7 @@ constexpr std::array kRoutes = {
     Route{"POST", "/tokenize", answer_tokenize},
     Route{"POST", "/apply-template", answer_apply_template},
     Route{"GET", "/health", answer_health},
+    Route{"GET", "/status", answer_status},
 };
 
 ApiResponse no_such_route(const ApiRequest& request) {
@@ -48,7 +49,7 @@ ApiResponse no_such_route(const ApiRequest& request) {
 
 }  // namespace
 
-void answer_request(Engine& engine, const ApiRequest& request, Responder& responder) {
+void answer_request(const Service& service, const ApiRequest& request, Responder& responder) {
   const auto refuse = [&](const ApiResponse& response, std::string_view detail) {
     log_line(formatted("{} {}: answered {} {}", request.method, request.path.substr(0, 80),
                        response.status, detail));
@@ -58,7 +59,7 @@ void answer_request(Engine& engine, const ApiRequest& request, Responder& respon
     for (const Route& route : kRoutes) {
       if (route.method != request.method || !route.has_path(request.path)) continue;
       const Field body = Field::parse(route.method == "GET" ? "{}" : request.body);
-      return route.answer(engine, body, responder);
+      return route.answer({service, request, body}, responder);
     }
     refuse(no_such_route(request), "(no such route)");
   } catch (const ClientLeft&) {

@@ -1,13 +1,39 @@
 // The way into the API.
 #pragma once
 
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "api/exchange.h"
+#include "api/json.h"
 
 namespace tokspur {
 
 class Engine;
 
+// For requests that do not say.
+struct ThinkingDefaults {
+  std::string effort = "medium";
+  std::optional<size_t> budget;  // in tokens
+};
+
+// A member of the object that /status gives. `read` is called on any thread, while a turn runs, and
+// must not wait for it.
+struct StatusSection {
+  std::string name;
+  std::function<JsonText()> read;
+};
+
+struct Service {
+  Engine& engine;
+  ThinkingDefaults thinking;
+  std::vector<StatusSection> status;  // beside `model` and `queue`
+};
+
 // Answers any request, a faulty one with an error. Throws only ClientLeft. Safe on any thread.
-void answer_request(Engine& engine, const ApiRequest& request, Responder& responder);
+void answer_request(const Service& service, const ApiRequest& request, Responder& responder);
 
 }  // namespace tokspur

@@ -106,13 +106,13 @@ std::string chat_chunks(const CompletionWriter& writer, const Tokenizer& tokeniz
 
 }  // namespace
 
-void answer_chat_completion(Engine& engine, const Field& body, Responder& responder) {
-  const Tokenizer& tokenizer = engine.model().tokenizer;
+void answer_chat_completion(const Query& query, Responder& responder) {
+  const Tokenizer& tokenizer = query.model().tokenizer;
   const CompletionWriter writer({"chatcmpl-", "chat.completion", "chat.completion.chunk"},
-                                engine.model(), body);
-  TurnRequest request = read_chat_request(engine.model(), body);
+                                query.model(), query.body);
+  TurnRequest request = read_chat_request(query.model(), query.body);
   const bool with_logprobs = request.sampling.top_logprobs.has_value();
-  TurnHandle turn = engine.submit(std::move(request));
+  TurnHandle turn = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
     const std::string opening =
         writer.chunk(delta_choice({{"role", "assistant"}, {"content", ""}}));

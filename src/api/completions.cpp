@@ -96,12 +96,12 @@ class ChoiceWriter {
 
 }  // namespace
 
-void answer_completion(Engine& engine, const Field& body, Responder& responder) {
-  const CompletionWriter writer({"cmpl-", "text_completion", "text_completion"}, engine.model(),
-                                body);
-  TurnRequest request = read_completion_request(engine.model(), body);
-  ChoiceWriter choices(engine.model().tokenizer, request);
-  TurnHandle turn = engine.submit(std::move(request));
+void answer_completion(const Query& query, Responder& responder) {
+  const CompletionWriter writer({"cmpl-", "text_completion", "text_completion"}, query.model(),
+                                query.body);
+  TurnRequest request = read_completion_request(query.model(), query.body);
+  ChoiceWriter choices(query.model().tokenizer, request);
+  TurnHandle turn = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
     const auto chunks = [&](const TurnUpdate& update) {
       return update.events.empty() && update.tokens.empty() ? ""

@@ -1,8 +1,19 @@
 #include "api/exchange.h"
 
+#include <strings.h>
+
 #include "api/json.h"
 
 namespace tokspur {
+
+std::string_view ApiRequest::header(std::string_view name) const {
+  for (const auto& [key, value] : headers) {
+    if (key.size() == name.size() && strncasecmp(key.data(), name.data(), name.size()) == 0) {
+      return value;
+    }
+  }
+  return "";
+}
 
 ApiResponse error_response(int status, std::string_view code, std::string_view message,
                            std::string_view param) {

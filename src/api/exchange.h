@@ -13,6 +13,10 @@ struct ApiRequest {
   std::string method;
   std::string path;  // percent-decoded, without the query
   std::string body;
+  std::vector<std::pair<std::string, std::string>> headers;
+
+  // By its name in any case. Empty if absent.
+  std::string_view header(std::string_view name) const;
 };
 
 struct ApiResponse {

@@ -32,16 +32,32 @@ JsonText piece_of(std::string_view bytes) {
   return JsonText::array(numbers);
 }
 
+JsonText turn_status(const QueueState::Turn& turn) {
+  const std::chrono::duration<double> age = std::chrono::steady_clock::now() - turn.arrival;
+  return JsonText::object({{"kind", kind_name(turn.kind)},
+                           {"prompt_tokens", turn.prompt_tokens},
+                           {"age_seconds", age.count()}});
+}
+
+JsonText queue_status(const QueueState& queue) {
+  std::vector<JsonText> waiting;
+  waiting.reserve(queue.waiting.size());
+  for (const QueueState::Turn& turn : queue.waiting) waiting.push_back(turn_status(turn));
+  return JsonText::object({{"running", queue.running ? turn_status(*queue.running) : JsonText()},
+                           {"waiting", JsonText::array(waiting)},
+                           {"capacity", Engine::kMaxQueued}});
+}
+
 }  // namespace
 
-void answer_tokenize(Engine& engine, const Field& body, Responder& responder) {
-  const Tokenizer& tokenizer = engine.model().tokenizer;
-  const std::string text = *body["content"].required().text();
+void answer_tokenize(const Query& query, Responder& responder) {
+  const Tokenizer& tokenizer = query.model().tokenizer;
+  const std::string text = *query.body["content"].required().text();
   std::vector<ByteRange> plain;
-  if (!body["parse_special"].flag().value_or(true)) plain.push_back({0, text.size()});
-  const EncodeOptions options = {.add_bos = body["add_special"].flag().value_or(false),
+  if (!query.body["parse_special"].flag().value_or(true)) plain.push_back({0, text.size()});
+  const EncodeOptions options = {.add_bos = query.body["add_special"].flag().value_or(false),
                                  .plain = plain};
-  const bool with_pieces = body["with_pieces"].flag().value_or(false);
+  const bool with_pieces = query.body["with_pieces"].flag().value_or(false);
   std::vector<JsonText> tokens;
   for (const Token token : tokenizer.encode(text, options).tokens) {
     tokens.push_back(
@@ -51,22 +67,33 @@ void answer_tokenize(Engine& engine, const Field& body, Responder& responder) {
   respond_with(responder, {{"tokens", JsonText::array(tokens)}});
 }
 
-void answer_apply_template(Engine& engine, const Field& body, Responder& responder) {
+void answer_apply_template(const Query& query, Responder& responder) {
   respond_with(responder,
-               {{"prompt", render_chat(engine.model(), read_chat_conversation(body)).text}});
+               {{"prompt", render_chat(query.model(), read_chat_conversation(query.body)).text}});
 }
 
-void answer_models(Engine& engine, const Field& /*body*/, Responder& responder) {
-  const JsonText model = JsonText::object(model_members(engine.model()));
+void answer_models(const Query& query, Responder& responder) {
+  const JsonText model = JsonText::object(model_members(query.model()));
   respond_with(responder, {{"object", "list"}, {"data", JsonText::array({model})}});
 }
 
-void answer_model(Engine& engine, const Field& /*body*/, Responder& responder) {
-  respond_with(responder, model_members(engine.model()));
+void answer_model(const Query& query, Responder& responder) {
+  respond_with(responder, model_members(query.model()));
 }
 
-void answer_health(Engine& /*engine*/, const Field& /*body*/, Responder& responder) {
+void answer_health(const Query& /*query*/, Responder& responder) {
   respond_with(responder, {{"status", "ok"}});
+}
+
+void answer_status(const Query& query, Responder& responder) {
+  const ServedModel& model = query.model();
+  JsonText::Members members = {
+      {"model", JsonText::object({{"id", model.name}, {"context_length", model.context}})},
+      {"queue", queue_status(query.service.engine.queue_state())}};
+  for (const StatusSection& section : query.service.status) {
+    members.emplace_back(section.name, section.read());
+  }
+  respond_with(responder, members);
 }
 
 }  // namespace tokspur

@@ -1,20 +1,29 @@
 // The handler of each route. One that throws has sent nothing.
 #pragma once
 
-#include "api/exchange.h"
-#include "api/json.h"
+#include "api/api.h"
 #include "engine/engine.h"
 
 namespace tokspur {
 
-void answer_chat_completion(Engine& engine, const Field& body, Responder& responder);
-void answer_completion(Engine& engine, const Field& body, Responder& responder);
+// A request whose body has been parsed.
+struct Query {
+  const Service& service;
+  const ApiRequest& request;
+  Field body;
+
+  const ServedModel& model() const { return service.engine.model(); }
+};
+
+void answer_chat_completion(const Query& query, Responder& responder);
+void answer_completion(const Query& query, Responder& responder);
 
 // These never wait for the model.
-void answer_tokenize(Engine& engine, const Field& body, Responder& responder);
-void answer_apply_template(Engine& engine, const Field& body, Responder& responder);
-void answer_models(Engine& engine, const Field& body, Responder& responder);
-void answer_model(Engine& engine, const Field& body, Responder& responder);
-void answer_health(Engine& engine, const Field& body, Responder& responder);
+void answer_tokenize(const Query& query, Responder& responder);
+void answer_apply_template(const Query& query, Responder& responder);
+void answer_models(const Query& query, Responder& responder);
+void answer_model(const Query& query, Responder& responder);
+void answer_health(const Query& query, Responder& responder);
+void answer_status(const Query& query, Responder& responder);
 
 }  // namespace tokspur

@@ -38,6 +38,8 @@ struct Tool {
   // "parameters"}}, with any further keys that the client sent.
   std::string definition;
   bool strict = false;  // its calls' arguments are made to meet the schema
+  // It can be called, but is left out of the prompt's list: a message describes it.
+  bool deferred = false;
 };
 
 // For protocols with another shape. `parameters` is a JSON schema; empty parts are left out.

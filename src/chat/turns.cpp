@@ -87,6 +87,7 @@ Turns read_turns(const std::vector<Message>& messages) {
 jinja::Values read_tools(const std::vector<Tool>& tools) {
   jinja::Values definitions;
   for (const Tool& tool : tools) {
+    if (tool.deferred) continue;
     try {
       definitions.push_back(jinja::parse_json(tool.definition, kOutsideMessages));
       definitions.back().mapping();

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/api.h"
 #include "formats/quantize.h"
 #include "http/server.h"
 
@@ -40,7 +41,8 @@ struct BenchOptions {
   bool json = false;
 };
 
-int serve_command(const ModelOptions& model, const ServerOptions& options);
+int serve_command(const ModelOptions& model, const ServerOptions& options,
+                  const ThinkingDefaults& thinking = {});
 int run_command(const ModelOptions& model, const RunOptions& options);
 int pull_command(const ModelOptions& model);
 int bench_command(const ModelOptions& model, const BenchOptions& options);

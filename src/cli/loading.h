@@ -32,6 +32,7 @@ class LoadedModel {
   uint32_t context() const { return context_; }
   const Ledger& ledger() const { return ledger_; }
   Device* gpu() { return gpu_; }  // null on the CPU
+  std::string device_description() const { return backend_->description(); }
 
  private:
   void load(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "api/api.h"
 #include "cli/loading.h"
 #include "engine/engine.h"
 #include "engine/model_source.h"
@@ -25,6 +26,15 @@ class RunningModel {
   }
 
   Engine& engine() { return *engine_; }
+
+  // The sections of /status, which must not outlive this.
+  std::vector<StatusSection> status() {
+    const JsonText device = JsonText::object({{"kind", loaded_->gpu() != nullptr ? "gpu" : "cpu"},
+                                              {"description", loaded_->device_description()}});
+    return {
+        {"device", [device] { return JsonText(device); }},
+    };
+  }
 
  private:
   std::optional<ServedModel> served_;

@@ -7,16 +7,18 @@
 
 namespace tokspur {
 
-int serve_command(const ModelOptions& model, const ServerOptions& options) {
+int serve_command(const ModelOptions& model, const ServerOptions& options,
+                  const ThinkingDefaults& thinking) {
   Server server(options);
   RunningModel running(model, log_line);
   Engine& engine = running.engine();
   if (!engine.model().chat)
     log_line("only /v1/completions can be served: " + engine.model().why_no_chat);
 
+  const Service service = {engine, thinking, running.status()};
   const Interrupt interrupt;
   server.start([&](const ApiRequest& request, Responder& responder) {
-    answer_request(engine, request, responder);
+    answer_request(service, request, responder);
   });
   log_line(formatted("serving {} at {}/v1 (Ctrl-C stops it)", engine.model().name, server.url()));
   while (interrupt.received() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));

@@ -51,24 +51,39 @@ Engine::~Engine() {
 
 TurnHandle Engine::submit(TurnRequest request) {
   check_request(model_, request);
+  const QueueState::Turn facts = {request.requester.kind, request.prompt.size(),
+                                  std::chrono::steady_clock::now()};
   auto runner = std::make_shared<TurnRunner>(model_, std::move(request));
   const std::lock_guard lock(mutex_);
-  std::erase_if(queue_, [](const auto& queued) { return queued->cancelled(); });
-  if (queue_.size() >= kMaxQueued) {
-    throw QueueFull(formatted("the server is busy: {} requests are waiting", queue_.size()));
+  drop_cancelled();
+  if (queue_.entries().size() >= kMaxQueued) {
+    throw QueueFull(formatted("the server is busy: {} requests are waiting", kMaxQueued));
   }
-  queue_.push_back(runner);
+  queue_.add({runner, facts}, facts.kind, facts.arrival);
   changed_.notify_one();
   return TurnHandle(std::move(runner));
 }
 
+QueueState Engine::queue_state() {
+  const std::lock_guard lock(mutex_);
+  drop_cancelled();
+  QueueState state = {.running = running_};
+  for (const auto& entry : queue_.entries()) state.waiting.push_back(entry.turn.facts);
+  return state;
+}
+
 std::shared_ptr<TurnRunner> Engine::next_turn() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return closing_ || !queue_.empty(); });
+  running_.reset();
+  changed_.wait(lock, [&] { return closing_ || !queue_.entries().empty(); });
   if (closing_) return nullptr;
-  std::shared_ptr<TurnRunner> turn = std::move(queue_.front());
-  queue_.pop_front();
-  return turn;
+  Job job = queue_.take();
+  running_ = job.facts;
+  return std::move(job.runner);
+}
+
+void Engine::drop_cancelled() {
+  queue_.drop_if([](const Job& job) { return job.runner->cancelled(); });
 }
 
 }  // namespace tokspur

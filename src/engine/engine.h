@@ -3,17 +3,19 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 #include "base/error.h"
 #include "engine/served_model.h"
 #include "engine/token_source.h"
 #include "engine/turn.h"
+#include "engine/turn_queue.h"
 
 namespace tokspur {
 
@@ -46,6 +48,16 @@ class TurnHandle {
   std::shared_ptr<TurnRunner> runner_;
 };
 
+struct QueueState {
+  struct Turn {
+    TurnKind kind;
+    size_t prompt_tokens;
+    std::chrono::steady_clock::time_point arrival;
+  };
+  std::optional<Turn> running;
+  std::vector<Turn> waiting;  // in the order in which they will run
+};
+
 // Safe on any thread. It must outlive its turns.
 class Engine {
  public:
@@ -62,13 +74,22 @@ class Engine {
   // Throws RequestError, ContextOverflow or QueueFull before any work is done.
   [[nodiscard]] TurnHandle submit(TurnRequest request);
 
+  QueueState queue_state();
+
  private:
+  struct Job {
+    std::shared_ptr<TurnRunner> runner;
+    QueueState::Turn facts;
+  };
+
   std::shared_ptr<TurnRunner> next_turn();
+  void drop_cancelled();
 
   const ServedModel& model_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::shared_ptr<TurnRunner>> queue_;
+  TurnQueue<Job> queue_;
+  std::optional<QueueState::Turn> running_;
   bool closing_ = false;
   std::thread thread_;
 };

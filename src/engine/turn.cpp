@@ -6,6 +6,11 @@
 
 namespace tokspur {
 
+std::string_view kind_name(TurnKind kind) {
+  constexpr std::array<std::string_view, 4> kNames = {"main", "compaction", "sub_agent", "side"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
 double TurnSummary::prompt_speed() const {
   return prompt_seconds > 0 ? static_cast<double>(prompt_tokens - reused_tokens) / prompt_seconds
                             : 0;

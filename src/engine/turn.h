@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "chat/reply.h"
@@ -11,6 +12,23 @@
 #include "decode/sampler.h"
 
 namespace tokspur {
+
+enum class TurnKind : uint8_t {
+  main,        // of the conversation that the user follows, or of unknown kind
+  compaction,  // asks for a summary of that conversation, which then replaces it
+  sub_agent,   // of a conversation that an agent has started for a task of its own
+  side,        // a title or the like, which nothing continues
+};
+
+std::string_view kind_name(TurnKind kind);
+
+// Who is asking, as far as the client says.
+struct Requester {
+  // The same in each request of a conversation, or empty. A sub-agent has its own; a side request
+  // may carry that of the main conversation.
+  std::string conversation;
+  TurnKind kind = TurnKind::main;
+};
 
 struct TurnRequest {
   std::vector<Token> prompt;
@@ -22,6 +40,7 @@ struct TurnRequest {
   std::vector<Tool> tools;
   bool one_call = false;  // end the reply after its first call
   ReplyDemands demands;   // these need a `syntax`
+  Requester requester;
 };
 
 enum class Finish : uint8_t { end_of_turn, stop_string, length, cancelled };

@@ -102,6 +102,9 @@ class HttpExchange final : public Responder {
     chunked_ = message.version() >= 11;
     ApiRequest request = {head_only_ ? "GET" : std::string(view_of(message.method_string())),
                           path_of_target(view_of(message.target()))};
+    for (const auto& field : message) {
+      request.headers.emplace_back(view_of(field.name_string()), view_of(field.value()));
+    }
 
     if (request.path != "/health" || request.method != "GET") {
       const Credentials given = {header("Host"), header("Origin"), header("Authorization"),

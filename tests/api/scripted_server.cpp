@@ -56,7 +56,7 @@ void serve_scripts(const char* path, uint32_t context) {
   Engine engine(model, source, log_line);
   Server server({.port = 0});
   const auto handler = [&](const ApiRequest& request, Responder& responder) {
-    answer_request(engine, request, responder);
+    answer_request({engine}, request, responder);
   };
   server.start(handler);
   log_line("serving scripts at " + server.url());
