@@ -41,7 +41,7 @@ class MockHub:
         self.name = name
         self.files = files
         self.token = None  # if set, the repository is gated
-        self.faults = []  # each takes the place of one reply with a large file: f(request, contents)
+        self.faults = []  # each replaces one reply with a large file: f(request, contents)
         self.edit_entry = lambda entry: entry
         self.requests = []  # (server, path, headers)
         self.servers = []
