@@ -1,7 +1,10 @@
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
+find_package(CURL REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 # The commands are a library, for the tests; the executable adds only the parsing of its arguments.
 tokspur_library(cli tokspur_http tokspur_hub tokspur_cpu tokspur_gpu)
+target_link_libraries(tokspur_cli PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
 get_target_property(sources tokspur_cli SOURCES)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 set_target_properties(tokspur_cli PROPERTIES SOURCES "${sources}")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@
 #include "http/server.h"
 
 namespace tokspur {
+
+struct Agent;
+struct ServedModel;
 
 enum class DeviceChoice : uint8_t { automatic, cpu, gpu };
 
@@ -31,6 +35,12 @@ struct RunOptions {
   std::optional<int64_t> seed;
 };
 
+struct LaunchOptions {
+  const Agent* agent = nullptr;
+  std::vector<std::string> arguments;  // the agent's
+  std::string server_flags;  // those given that only a new server can follow, each after a space
+};
+
 // Each size is measured at each depth. A size of 0 is left out.
 struct BenchOptions {
   std::vector<uint32_t> prefill = {512};
@@ -41,8 +51,15 @@ struct BenchOptions {
   bool json = false;
 };
 
+// What the process does while its server answers. The result is the exit status.
+using WhileServing = std::function<int(uint16_t port, const ServedModel&)>;
+
+// Without `work`, it serves until it is interrupted.
 int serve_command(const ModelOptions& model, const ServerOptions& options,
-                  const ThinkingDefaults& thinking = {});
+                  const ThinkingDefaults& thinking = {}, const WhileServing& work = nullptr);
+// Calls `serve` if no server is running at `address`.
+int launch_command(const LaunchOptions& options, const ServerOptions& address,
+                   const std::function<int(const WhileServing&)>& serve);
 int run_command(const ModelOptions& model, const RunOptions& options);
 int pull_command(const ModelOptions& model);
 int bench_command(const ModelOptions& model, const BenchOptions& options);

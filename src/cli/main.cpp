@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "backend/backend.h"
+#include "cli/agents.h"
 #include "cli/commands.h"
 #include "cli/sizing.h"
 
@@ -86,6 +87,31 @@ void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("--seed", options.seed, "Default: a random one");
 }
 
+// Our flags stand before the agent's name, and all that follows it is the agent's.
+void add_launch_options(CLI::App& command, LaunchOptions& options) {
+  std::string names;
+  for (const Agent& agent : known_agents()) names.append(names.empty() ? "" : "|") += agent.name;
+  const std::string usage = "tokspur launch [OPTIONS] " + names + " [THE AGENT'S ARGUMENTS]";
+  command.prefix_command()->footer(usage);
+  command.callback([&command, &options, usage] {
+    std::vector<std::string> words = command.remaining();
+    if (!words.empty() && words[0] == "--") words.erase(words.begin());
+    if (words.empty()) throw CLI::ValidationError("name an agent: " + usage);
+    for (const Agent& agent : known_agents()) {
+      if (agent.name == words[0]) options.agent = &agent;
+    }
+    if (options.agent == nullptr)
+      throw CLI::ValidationError("'" + words[0] + "' is neither an option nor an agent: " + usage);
+    const bool separated = words.size() > 1 && words[1] == "--";
+    options.arguments.assign(words.begin() + (separated ? 2 : 1), words.end());
+    for (const CLI::Option* given : command.parse_order()) {
+      const std::string flag = given->get_name();
+      if (flag != "--host" && flag != "--port" && flag != "--api-key")
+        options.server_flags += " " + flag;
+    }
+  });
+}
+
 void add_bench_options(CLI::App& command, BenchOptions& options) {
   const auto add_sizes = [&](const char* flag, std::vector<uint32_t>& sizes, uint32_t highest,
                              const char* help) {
@@ -111,14 +137,18 @@ int run_command_line(int count, char** arguments) {
   ModelOptions model;
   ServerOptions server;
   RunOptions run_options;
+  LaunchOptions launch_options;
   BenchOptions bench_options;
 
   CLI::App& serve = *app.add_subcommand("serve", "Serve the OpenAI API");
+  CLI::App& launch =
+      *app.add_subcommand("launch", "Start a coding agent, and a server if none is running");
   CLI::App& run = *app.add_subcommand("run", "Print one answer, or chat in the terminal");
   CLI::App& pull = *app.add_subcommand("pull", "Download or update a model, and print its path");
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed against this machine's limits");
-  for (CLI::App* command : {&serve, &run, &bench}) add_model_options(*command, model);
-  add_serve_options(serve, server);
+  for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
+  for (CLI::App* command : {&serve, &launch}) add_serve_options(*command, server);
+  add_launch_options(launch, launch_options);
   pull.add_option("model,-m,--model", model.model,
                   "OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
   add_run_options(run, run_options);
@@ -129,7 +159,11 @@ int run_command_line(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  if (serve.parsed()) return serve_command(model, server);
+  const auto serve_with = [&](const WhileServing& work) {
+    return serve_command(model, server, {}, work);
+  };
+  if (serve.parsed()) return serve_with(nullptr);
+  if (launch.parsed()) return launch_command(launch_options, server, serve_with);
   if (run.parsed()) return run_command(model, run_options);
   if (pull.parsed()) return pull_command(model);
   if (bench.parsed()) return bench_command(model, bench_options);

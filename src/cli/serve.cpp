@@ -8,7 +8,7 @@
 namespace tokspur {
 
 int serve_command(const ModelOptions& model, const ServerOptions& options,
-                  const ThinkingDefaults& thinking) {
+                  const ThinkingDefaults& thinking, const WhileServing& work) {
   Server server(options);
   RunningModel running(model, log_line);
   Engine& engine = running.engine();
@@ -16,12 +16,17 @@ int serve_command(const ModelOptions& model, const ServerOptions& options,
     log_line("only /v1/completions can be served: " + engine.model().why_no_chat);
 
   const Service service = {engine, thinking, running.status()};
-  const Interrupt interrupt;
+  std::optional<Interrupt> interrupt;
+  if (!work) interrupt.emplace();
   server.start([&](const ApiRequest& request, Responder& responder) {
     answer_request(service, request, responder);
   });
+  // The handlers must end before the engine does, whatever `work` throws.
+  const std::unique_ptr<Server, void (*)(Server*)> stopper(&server, [](Server* it) { it->stop(); });
+  if (work) return work(server.port(), engine.model());
+
   log_line(formatted("serving {} at {}/v1 (Ctrl-C stops it)", engine.model().name, server.url()));
-  while (interrupt.received() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  while (interrupt->received() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
   server.stop();
   log_line("stopped");
   return 0;

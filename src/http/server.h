@@ -28,6 +28,7 @@ class Server {
 
   // "http://127.0.0.1:8000"
   std::string url() const;
+  uint16_t port() const { return listener_.port(); }
 
   // From now on `handler` answers, on many threads. What it uses must live until stop().
   void start(RequestHandler handler);

@@ -1,0 +1,379 @@
+"""`tokspur launch`, with a stand-in for each agent that reports what it was given."""
+
+import contextlib
+import http.server
+import json
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from support.serving import PATIENCE, serve, write_small_model
+
+AGENTS = ["claude", "codex", "opencode", "pi", "qwen", "aider"]
+# Each would be misread by a shell, by JSON or by the filling in of a template.
+MODEL = 'a "b" \\ $(c) <url> é'
+KEY = "k\"e'y\\<model>"
+ARGUMENTS = ["-p", "", "two words; $(x) *", "--model", "--help", "--", "serve", "--port=1"]
+
+REPORT = """
+folders = list(pathlib.Path(os.environ["TMPDIR"]).iterdir())
+print(json.dumps({
+    "arguments": sys.argv[1:],
+    "environment": dict(os.environ),
+    "files": {str(path): path.read_text() for folder in folders for path in folder.iterdir()},
+    "modes": [folder.stat().st_mode & 0o777 for folder in folders],
+}))
+"""
+
+CHAT = """
+url = os.environ["OPENAI_API_BASE"]
+body = json.dumps({"messages": [{"role": "user", "content": "hi"}], "max_tokens": 3}).encode()
+import urllib.request
+reply = json.load(urllib.request.urlopen(url + "/chat/completions", body))
+print(url, reply["usage"]["completion_tokens"], flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_small_model(tmp_path_factory.mktemp("models") / MODEL)
+
+
+@pytest.fixture(scope="module")
+def server(built, model):
+    with serve(built("tokspur"), model, "--context", "4096", "--api-key", KEY) as server:
+        yield server
+
+
+@pytest.fixture
+def running(server):
+    return ["--port", str(server.port), "--api-key", KEY]
+
+
+@pytest.fixture
+def own(model):
+    return ["--port", "0", "--model", model, "--device", "cpu", "--threads", "1"]
+
+
+class Desk:
+    """A user's machine with only stand-ins on PATH."""
+
+    def __init__(self, tokspur, folder):
+        self.tokspur = tokspur
+        self.bin, self.home, self.temporary = (folder / name for name in ("bin", "home", 't "m" p'))
+        self.environment = {"PATH": self.bin, "HOME": self.home, "TMPDIR": self.temporary}
+        for path in self.environment.values():
+            path.mkdir()
+
+    def install(self, name, code):
+        program = self.bin / name
+        program.write_text(f"#!{sys.executable} -S\nimport json, os, pathlib, signal, sys\n{code}")
+        program.chmod(0o755)
+
+    @contextlib.contextmanager
+    def start(self, *arguments, variables=None, **options):
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        with subprocess.Popen(
+            [self.tokspur, "launch", *arguments],
+            env=self.environment | {"HF_HUB_OFFLINE": "1"} | (variables or {}),
+            text=True,
+            start_new_session=True,
+            **(pipes | options),
+        ) as process:
+            try:
+                yield process
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+        assert not list(self.temporary.iterdir())
+        assert not [path for path in self.home.iterdir() if path.name != ".cache"]
+
+    def run(self, *arguments, typed="", variables=None):
+        with self.start(*arguments, variables=variables) as process:
+            output, errors = process.communicate(typed, PATIENCE)
+        return process.returncode, output, errors
+
+    def report(self, flags, agent, *arguments, **variables):
+        self.install(agent, REPORT)
+        status, output, errors = self.run(*flags, agent, *arguments, variables=variables)
+        assert status == 0, errors
+        return json.loads(output)
+
+
+@pytest.fixture
+def desk(built, tmp_path):
+    return Desk(built("tokspur"), tmp_path)
+
+
+def after(flag, arguments):
+    return arguments[arguments.index(flag) + 1]
+
+
+def values_of(flag, arguments):
+    return [word.partition("=")[2] for word in arguments if word.startswith(flag + "=")]
+
+
+# Each reads a report as its agent would, and gives the address, key, model and context.
+
+
+def as_claude(arguments, environment, files):
+    settings = json.loads(files[after("--settings", arguments)])["env"]
+    assert all(environment.get(name, "") == value for name, value in settings.items())
+    assert after("--permission-mode", arguments) == "default"
+    (model,) = {value for name, value in settings.items() if name.endswith("_MODEL")}
+    context = int(settings["CLAUDE_CODE_MAX_CONTEXT_TOKENS"])
+    return settings["ANTHROPIC_BASE_URL"] + "/v1", settings["ANTHROPIC_AUTH_TOKEN"], model, context
+
+
+def as_codex(arguments, environment, files):
+    config = tomllib.loads("\n".join(values_of("--config", arguments)))
+    provider = config["model_providers"][config["model_provider"]]
+    (entry,) = json.loads(files[config["model_catalog_json"]])["models"]
+    assert entry["slug"] == config["model"]
+    assert entry["auto_compact_token_limit"] < entry["context_window"]
+    assert entry["context_window"] == config["model_context_window"]
+    key = environment[provider["env_key"]]
+    return provider["base_url"], key, entry["slug"], entry["context_window"]
+
+
+def as_opencode(arguments, environment, files):
+    config = json.loads(environment["OPENCODE_CONFIG_CONTENT"])
+    name, _, model = config["model"].partition("/")
+    assert config["small_model"] == config["model"] and config["enabled_providers"] == [name]
+    provider = config["provider"][name]
+    context = provider["models"][model]["limit"]["context"]
+    return provider["options"]["baseURL"], provider["options"]["apiKey"], model, context
+
+
+def as_pi(arguments, environment, files):
+    call = re.search(r"registerProvider\((.*)\);", files[after("-e", arguments)], re.DOTALL)
+    name, provider = json.loads(f"[{call[1]}]")
+    (model,) = provider["models"]
+    assert (after("--provider", arguments), after("--model", arguments)) == (name, model["id"])
+    return provider["baseUrl"], provider["apiKey"], model["id"], model["contextWindow"]
+
+
+def as_qwen(arguments, environment, files):
+    assert after("--auth-type", arguments) == "openai"
+    settings = json.loads(files[environment["QWEN_CODE_SYSTEM_SETTINGS_PATH"]])
+    context = settings["model"]["generationConfig"]["contextWindowSize"]
+    return *(environment[f"OPENAI_{name}"] for name in ("BASE_URL", "API_KEY", "MODEL")), context
+
+
+def as_aider(arguments, environment, files):
+    (name,) = {values_of(f"--{kind}model", arguments)[0] for kind in ("", "weak-", "editor-")}
+    (settings,) = json.loads(files[values_of("--model-settings-file", arguments)[0]])
+    assert settings["name"] == name
+    metadata = json.loads(files[values_of("--model-metadata-file", arguments)[0]])[name]
+    url, key = settings["extra_params"]["api_base"], settings["extra_params"]["api_key"]
+    return url, key, name.removeprefix("openai/"), metadata["max_input_tokens"]
+
+
+READERS = dict(
+    zip(AGENTS, [as_claude, as_codex, as_opencode, as_pi, as_qwen, as_aider], strict=True)
+)
+
+
+def read_as(agent, report):
+    return READERS[agent](report["arguments"], report["environment"], report["files"])
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_agent_learns_of_the_running_server(desk, server, running, agent):
+    stale = {"ANTHROPIC_BASE_URL": "stale", "OPENAI_API_KEY": "stale", "EDITOR": "ed"}
+    report = desk.report(running, agent, *ARGUMENTS, **stale)
+    assert read_as(agent, report) == (server.url + "/v1", KEY, MODEL, 4096)
+    assert report["arguments"][-len(ARGUMENTS) :] == ARGUMENTS
+    assert report["environment"]["EDITOR"] == "ed"
+    assert report["modes"] == [0o700]
+    assert not any("e'y" in word for word in report["arguments"])
+
+
+def test_a_separator_after_the_name_is_dropped(desk, running):
+    assert desk.report(running, "opencode", "--", "run", "--")["arguments"] == ["run", "--"]
+
+
+def test_claude_gets_none_of_the_users_keys(desk, running):
+    names = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
+    report = desk.report(running, "claude", **dict.fromkeys(names, "the-users-own"))
+    assert "the-users-own" not in json.dumps(report)
+
+
+def test_the_server_is_reached_without_the_users_proxy(desk, running):
+    report = desk.report(running, "pi", http_proxy="no such proxy", NO_PROXY="a.test")
+    assert report["environment"]["http_proxy"] == "no such proxy"
+    assert {report["environment"][name] for name in ("no_proxy", "NO_PROXY")} == {
+        "a.test,127.0.0.1"
+    }
+
+
+def test_settings_that_ours_displace_are_kept(desk, running, tmp_path):
+    theirs = '\ufeff{// a comment\n"model": {"maxSessionTurns": 7}, "theme": "x"}'
+    report = desk.report(running, "opencode", OPENCODE_CONFIG_CONTENT=theirs)
+    assert json.loads(report["environment"]["OPENCODE_CONFIG_CONTENT"])["theme"] == "x"
+    assert read_as("opencode", report)[2] == MODEL
+
+    path = tmp_path / "settings.json"
+    path.write_text(theirs)
+    variables = {"QWEN_CODE_SYSTEM_SETTINGS_PATH": path}
+    report = desk.report(running, "qwen", **variables)
+    (settings,) = map(json.loads, report["files"].values())
+    assert settings["model"]["maxSessionTurns"] == 7 and read_as("qwen", report)[3] == 4096
+    defaults = report["environment"]["QWEN_CODE_SYSTEM_DEFAULTS_PATH"]
+    assert Path(defaults) == tmp_path / "system-defaults.json"
+    assert path.read_text() == theirs
+
+    path.write_text("{")
+    status, _, errors = desk.run(*running, "qwen", variables=variables)
+    assert status == 1 and f"{path} is not a JSON object" in errors
+
+
+def test_a_server_is_started_for_the_agent_and_stopped_after_it(desk, own):
+    desk.install("aider", CHAT + "print('from the agent', file=sys.stderr)")
+    status, output, errors = desk.run(*own, "--context", "512", "aider")
+    url, tokens = output.split()
+    assert (status, tokens) == (0, "3")
+    assert "loaded" in errors and "context 512" in errors and "is small for aider" in errors
+    assert errors.endswith("to be of use\nfrom the agent\n")
+    port = int(re.search(r":(\d+)/", url)[1])
+    with socket.socket() as successor:
+        successor.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        successor.bind(("127.0.0.1", port))
+
+
+def test_a_free_port_gets_a_server_whose_log_is_shown_if_the_agent_fails(desk, own):
+    desk.install("aider", CHAT + "sys.exit(3)")
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    status, output, errors = desk.run(*own[2:], "--port", str(port), "aider")
+    assert status == 3 and f":{port}/v1" in output
+    assert re.search(r"The server's log ended with:\n.*\d", errors)
+
+
+def test_flags_that_a_running_server_cannot_follow_are_named(desk, running):
+    desk.install("pi", "print(sys.stdin.read())")
+    status, output, errors = desk.run(*running, "--context", "99", "pi", typed="piped")
+    assert (status, output) == (0, "piped\n")
+    assert "ignoring --context:" in errors and "context 4096" in errors
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_missing_agent_is_reported_before_any_model_is_sought(desk, agent):
+    status, _, errors = desk.run("--port", "0", "--model", "absent.gguf", agent)
+    assert status == 1 and re.search(f"no `{agent}` on PATH. To install .*: .*install", errors)
+
+
+def test_failures_to_start_name_their_cause(desk, running, own):
+    desk.install("pi", "print('started')")
+    (desk.bin / "qwen").write_text("#!/absent\n")
+    (desk.bin / "qwen").chmod(0o755)
+    for arguments, expected_status, cause in [
+        ([], 2, "claude|codex|opencode|pi|qwen|aider"),
+        (["run"], 2, "'run' is neither"),
+        (["--prot", "1", "pi"], 2, "'--prot' is neither"),
+        (["--port", "0", "--model", "absent.gguf", "pi"], 1, "absent.gguf"),
+        ([*running[:2], "pi"], 1, "give it with --api-key"),
+        ([*own, "qwen"], 1, "cannot start"),
+    ]:
+        status, output, errors = desk.run(*arguments)
+        assert (status, output) == (expected_status, "") and cause in errors, errors
+
+
+@contextlib.contextmanager
+def answering(*answers):
+    """A server that gives each (status, body) in turn."""
+    waiting = list(answers)
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = waiting.pop(0)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as mock:
+        threading.Thread(target=mock.serve_forever, args=[0.01]).start()
+        try:
+            yield ["--port", str(mock.server_port)]
+        finally:
+            mock.shutdown()
+
+
+def test_a_loading_server_is_awaited_and_another_program_is_refused(desk):
+    listed = {"id": "m", "owned_by": "tokspur", "context_length": 70000}
+    with answering((503, {"error": {"code": "model_loading"}}), (200, {"data": [listed]})) as port:
+        _, key, model, context = read_as("pi", desk.report(port, "pi"))
+    assert key and (model, context) == ("m", 70000)
+    for answer in [(200, {"data": [listed | {"owned_by": "other"}]}), (404, "<html>")]:
+        with answering(answer) as port:
+            status, _, errors = desk.run(*port, "pi")
+        assert status == 1 and "does not answer as tokspur does" in errors
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_goes_to_the_agent(desk, own, number):
+    wait = f"signal.signal({int(number)}, signal.SIG_DFL)\nprint(flush=True)\nsignal.pause()"
+    desk.install("pi", wait)
+    with desk.start(*own, "pi", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait(PATIENCE) == 128 + number
+
+
+def test_an_agent_that_suspends_itself_suspends_the_job(desk, running):
+    desk.install("pi", "os.kill(os.getpid(), signal.SIGSTOP)\nsys.exit(7)")
+    with desk.start(*running, "pi") as process:
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        process.send_signal(signal.SIGCONT)
+        assert process.wait(PATIENCE) == 7
+
+
+def test_the_agents_pipelines_end_as_in_a_shell(desk, own):
+    (desk.bin / "pi").write_text("#!/bin/sh\nkill -PIPE $$\n")
+    (desk.bin / "pi").chmod(0o755)
+    assert desk.run(*own, "pi")[0] == 128 + signal.SIGPIPE
+
+
+def test_ctrl_c_reaches_the_agent_once_and_spares_the_server(desk, own):
+    # The wake-up pipe gets a byte for each delivery, even if Python runs its handler only once.
+    count = """
+deliveries, wake = os.pipe()
+os.set_blocking(wake, False)
+signal.signal(signal.SIGINT, lambda *_: None)
+signal.set_wakeup_fd(wake)
+print("terminal", all(map(os.isatty, range(3))), flush=True)
+input()
+"""
+    desk.install("aider", count + CHAT + "sys.exit(40 + len(os.read(deliveries, 9)))")
+
+    def read_until(text):
+        shown, deadline = b"", time.monotonic() + PATIENCE
+        while text not in shown:
+            assert select.select([keyboard], [], [], deadline - time.monotonic())[0], shown
+            shown += os.read(keyboard, 4096)
+
+    def take_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.login_tty(terminal)
+
+    keyboard, terminal = pty.openpty()
+    with desk.start(*own, "aider", preexec_fn=take_terminal) as process:
+        read_until(b"terminal True")
+        os.write(keyboard, b"\x03")
+        read_until(b"^C")
+        os.write(keyboard, b"\n")
+        read_until(b"log ended with")
+        assert process.wait(PATIENCE) == 41
+    os.close(keyboard)
+    os.close(terminal)
