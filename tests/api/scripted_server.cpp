@@ -1,13 +1,15 @@
 // The real server over a scripted token source, for tests of what a model's reply leads to.
 //
-//     scripted_server MODEL CONTEXT
+//     scripted_server MODEL CONTEXT [DIALOGUE]
 //
 // The model gives only its tokenizer and template. A prompt carries its own script: the last
 // "script(STEP ...)" in it. A step is a token id, "pause MILLISECONDS" or "fail".
+// With DIALOGUE, the replies come from that folder instead: see dialogue.h.
 #include <sstream>
 
 #include "api/api.h"
 #include "base/log.h"
+#include "dialogue.h"
 #include "engine/engine.h"
 #include "http/server.h"
 
@@ -49,13 +51,16 @@ class ScriptedSource final : public TokenSource {
   const ServedModel& model_;
 };
 
-void serve_scripts(const char* path, uint32_t context) {
+void serve_scripts(const char* path, uint32_t context, const char* folder) {
   ServedModel model = describe_model(ModelFiles(path));
   model.context = context;
   ScriptedSource source(model);
-  Engine engine(model, source, log_line);
+  std::optional<Dialogue> dialogue;
+  if (folder != nullptr) dialogue.emplace(model, folder);
+  Engine engine(model, dialogue ? static_cast<TokenSource&>(*dialogue) : source, log_line);
   Server server({.port = 0});
   const auto handler = [&](const ApiRequest& request, Responder& responder) {
+    if (dialogue) dialogue->record(request);
     answer_request({engine}, request, responder);
   };
   server.start(handler);
@@ -67,6 +72,6 @@ void serve_scripts(const char* path, uint32_t context) {
 }  // namespace tokspur
 
 int main(int count, char** arguments) {
-  if (count != 3) return 2;
-  tokspur::serve_scripts(arguments[1], std::stoi(arguments[2]));
+  if (count != 3 && count != 4) return 2;
+  tokspur::serve_scripts(arguments[1], std::stoi(arguments[2]), arguments[3]);
 }
