@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "api/api.h"
+#include "api/cache_status.h"
 #include "cli/loading.h"
 #include "engine/engine.h"
 #include "engine/model_source.h"
@@ -21,7 +22,7 @@ class RunningModel {
     served_ = describe_model(files);  // first, so that a bad tokenizer fails before the long load
     loaded_.emplace(files, options, std::move(gpu));
     served_->context = loaded_->context();
-    source_.emplace(loaded_->model());
+    source_.emplace(loaded_->model(), *served_, loaded_->ledger());
     engine_.emplace(*served_, *source_, std::move(log));
   }
 
@@ -33,6 +34,7 @@ class RunningModel {
                                               {"description", loaded_->device_description()}});
     return {
         {"device", [device] { return JsonText(device); }},
+        {"cache", [this] { return cache_status_json(source_->status()); }},
     };
   }
 

@@ -4,85 +4,173 @@
 #include <utility>
 
 #include "base/error.h"
+#include "context/save_plan.h"
 
 namespace tokspur {
 namespace {
 
-size_t shared_length(std::span<const Token> a, std::span<const Token> b) {
-  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
-}
+// What one turn holds and one pass copies, with a few earlier boundaries.
+constexpr size_t kFewStates = 12;
+// Short passes lose little to an interruption, and still keep a GPU busy.
+constexpr uint32_t kIdlePassRows = 512;
 
-bool is_prefix(std::span<const Token> part, std::span<const Token> whole) {
-  return shared_length(part, whole) == part.size();
+uint64_t default_budget(const Ledger& ledger, SequenceCosts costs, size_t context) {
+  const uint64_t spare = ledger.ceiling() - std::min(ledger.ceiling(), ledger.used());
+  const uint64_t conversation = context * costs.token_bytes + kFewStates * costs.state_bytes;
+  return std::min(spare, std::max(spare / 2, conversation));
 }
 
 }  // namespace
 
-size_t Context::resume(std::span<const Token> prompt) {
-  TOKSPUR_ASSERT(!prompt.empty());
-  Timeline last = std::exchange(live_, {});
-  const auto consider = [&](const Timeline& held) {
-    const size_t shared = shared_length(held.tokens, prompt.first(prompt.size() - 1));
-    const bool reachable = shared == held.tokens.size() || !model_.config().is_recurrent();
-    if (!reachable || shared <= live_.sequence.length()) return;
-    live_.sequence = held.sequence;
-    live_.sequence.truncate(static_cast<uint32_t>(shared));
-  };
-  consider(last);
-  for (const Timeline& held : saved_) consider(held);
-  live_.tokens.assign(prompt.begin(), prompt.begin() + live_.sequence.length());
-  save(std::move(last));  // after the search, since saving may drop a sequence
-  return live_.tokens.size();
+Context::Context(Model& model, const Ledger& ledger, const ContextOptions& options)
+    : model_(model),
+      ledger_(ledger),
+      lower_(options.lower),
+      costs_{model.costs().recurrent_state_bytes, model.costs().kv_bytes_per_token},
+      budget_(options.budget.value_or(default_budget(ledger, costs_, options.context))),
+      tree_(costs_) {}
+
+Resumption Context::begin_turn(std::span<const Token> prompt, Standing standing) {
+  TOKSPUR_ASSERT(!prompt.empty() && tokens_.empty());
+  tree_.begin_turn(standing);
+  return resume(prompt, prompt.size() - 1);
 }
 
-std::optional<uint32_t> Context::read(std::span<const Token> prompt, std::vector<size_t> boundaries,
-                                      const std::function<bool()>& cancelled) {
-  boundaries.push_back(prompt.size() - 1);  // for a retry
-  // Attention alone can be cut anywhere, and needs no saved states.
-  if (!model_.config().is_recurrent()) boundaries.clear();
-  std::sort(boundaries.begin(), boundaries.end());
-  boundaries.erase(std::unique(boundaries.begin(), boundaries.end()), boundaries.end());
-  rank_saved(prompt, boundaries);
+Resumption Context::resume(std::span<const Token> tokens, size_t limit) {
+  const PrefixTree::Match match = tree_.visit(tokens, limit);
+  const auto start_from = [&](Sequence sequence, size_t length) {
+    live_ = std::move(sequence);
+    live_.truncate(static_cast<uint32_t>(length));
+    tokens_.assign(tokens.data(), tokens.data() + length);
+    last_save_ = length;
+  };
+  start_from(match.sequence != nullptr ? *match.sequence : Sequence(), match.held);
 
-  for (;;) {
-    const size_t start = live_.tokens.size();
-    const size_t rows = std::min<size_t>(model_.backend().prefill_rows(), prompt.size() - start);
-    std::vector<uint32_t> save_after;
-    for (const size_t boundary : boundaries) {
-      if (boundary > start && boundary <= start + rows) save_after.push_back(boundary - start);
+  while (lower_ != nullptr && tokens.size() - match.held > kAllowance) {
+    try {
+      const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), match.held);
+      if (!stored) break;
+      start_from(*stored, stored->length());
+      keep(live_, Place::message);
+      break;
+    } catch (const MemoryError&) {
+      if (!tree_.evict(Pinned::stay)) break;
     }
-    if (!read_chunk(prompt.subspan(start, rows), std::move(save_after), cancelled)) return {};
-    if (start + rows == prompt.size()) return rows - 1;
+  }
+  return {tokens_.size(), std::max(match.seen, tokens_.size()),
+          match.differs && match.seen >= tokens_.size()};
+}
+
+std::optional<uint32_t> Context::read(std::span<const Token> prompt, std::span<const Mark> marks,
+                                      const Interruption& cancelled) {
+  return read_passes(prompt, marks, model_.backend().prefill_rows(), Pinned::may_go, cancelled);
+}
+
+std::optional<uint32_t> Context::read_passes(std::span<const Token> tokens,
+                                             std::span<const Mark> marks, size_t pass_rows,
+                                             Pinned pinned, const Interruption& cancelled) {
+  std::vector<Mark> plan;
+  if (costs_.state_bytes > 0) {  // attention alone can be cut anywhere
+    const size_t most = std::max<uint64_t>(budget_ / costs_.state_bytes / 2, kFewStates / 2);
+    plan = plan_saves(marks, {tokens_.size(), tokens.size(), pass_rows, most});
+    for (const Mark& mark : marks) {
+      if (mark.position == tokens_.size() && mark.place >= Place::reply) keep(live_, mark.place);
+    }
+  }
+  for (auto next = plan.begin();;) {
+    const size_t start = tokens_.size();
+    const size_t rows = std::min(pass_rows, tokens.size() - start);
+    const auto first = next;
+    while (next != plan.end() && next->position <= start + rows) ++next;
+    if (!read_pass(tokens.subspan(start, rows), {first, next}, pinned, cancelled)) return {};
+    if (start + rows == tokens.size()) return rows - 1;
     // A GPU would otherwise be handed the whole prompt before a cancellation could be seen.
     model_.backend().finish();
   }
 }
 
-bool Context::read_chunk(std::span<const Token> chunk, std::vector<uint32_t> save_after,
-                         const std::function<bool()>& cancelled) {
-  std::optional<std::vector<Sequence>> states;
-  const auto prefill = [&] {
-    states = model_.prefill(live_.sequence, chunk, {save_after, cancelled});
+bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, Pinned pinned,
+                        const Interruption& cancelled) {
+  // A refusal that can be foreseen would first allocate and clear each state that fits.
+  const auto too_much = [&] {
+    return ledger_.used() + saves.size() * costs_.state_bytes > ledger_.ceiling();
   };
-  try {
-    with_room(prefill);
-  } catch (const MemoryError&) {
-    if (save_after.empty()) throw;
-    save_after.clear();
-    prefill();
+  while (!saves.empty() && too_much()) give_way(saves, pinned);
+
+  std::optional<std::vector<Sequence>> states;
+  for (;;) {
+    std::vector<uint32_t> save_after;
+    save_after.reserve(saves.size());
+    for (const Mark& mark : saves) save_after.push_back(mark.position - tokens_.size());
+    try {
+      states = model_.prefill(live_, chunk, {save_after, cancelled});
+      break;
+    } catch (const MemoryError&) {
+      if (!give_way(saves, pinned)) throw;
+    }
   }
   if (!states) return false;
-  live_.tokens.insert(live_.tokens.end(), chunk.begin(), chunk.end());
-  for (Sequence& state : *states) {
-    const auto end = live_.tokens.begin() + state.length();
-    save({{live_.tokens.begin(), end}, std::move(state)});
-  }
+  tokens_.insert(tokens_.end(), chunk.begin(), chunk.end());
+  for (size_t i = 0; i < saves.size(); ++i) keep((*states)[i], saves[i].place);
+  states.reset();
+  trim();
+  return true;
+}
+
+// States that are yet to be saved share the loss with those in the tree.
+bool Context::give_way(std::vector<Mark>& saves, Pinned pinned) {
+  if (tree_.saved_count() > saves.size() && tree_.evict(Pinned::stay)) return true;
+  if (saves.empty()) return tree_.evict(pinned);
+  saves.erase(std::min_element(saves.begin(), saves.end(),
+                               [](const Mark& a, const Mark& b) { return a.place < b.place; }));
   return true;
 }
 
 void Context::append(Token token) {
-  with_room([&] { model_.decode(live_.sequence, {&token, 1}); });
-  live_.tokens.push_back(token);
+  if (tokens_.size() >= last_save_ + 2 * kInterval) save(Place::interval);
+  with_room([&] { model_.decode(live_, {&token, 1}); });
+  tokens_.push_back(token);
+}
+
+void Context::save(Place place) {
+  if (costs_.state_bytes == 0 || tokens_.size() - last_save_ <= kAllowance) return;
+  keep(live_, place);
+  trim();
+}
+
+void Context::end_turn() {
+  keep(live_, Place::end);
+  live_ = {};
+  tokens_.clear();
+  trim();
+}
+
+bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> marks,
+                         const Interruption& interrupted) {
+  tree_.return_to_main();
+  if (tokens.size() - tree_.visit(tokens, tokens.size()).held <= kAllowance) return true;
+  // Waiting for each layer leaves a GPU with no more than that one to finish.
+  const auto cancelled = [&] {
+    model_.backend().finish();
+    return interrupted();
+  };
+  bool done = true;
+  try {
+    const size_t rows = std::min(model_.backend().prefill_rows(), kIdlePassRows);
+    done = resume(tokens, tokens.size()).reused == tokens.size() ||
+           read_passes(tokens, marks, rows, Pinned::stay, cancelled).has_value();
+  } catch (const MemoryError&) {
+    live_ = {};
+  }
+  end_turn();
+  return done;
+}
+
+bool Context::offer_to_lower(const Interruption& interrupted) {
+  if (lower_ == nullptr) return true;
+  return tree_.offer([&](std::span<const Token> tokens, const Sequence& sequence, Place place) {
+    return !interrupted() && lower_->store(tokens, sequence, place, interrupted);
+  });
 }
 
 void Context::with_room(const std::function<void()>& work) {
@@ -90,47 +178,41 @@ void Context::with_room(const std::function<void()>& work) {
     try {
       return work();
     } catch (const MemoryError&) {
-      const bool emptied = live_.sequence.length() != live_.tokens.size();
-      if (emptied) live_ = {};
-      if (emptied || saved_.empty()) throw;
-      drop_one();
+      const bool emptied = live_.length() != tokens_.size();
+      if (emptied || !tree_.evict(Pinned::may_go)) throw;
     }
+  }
+}
+
+void Context::shed(uint64_t bytes) {
+  const uint64_t target = used_bytes() - std::min(bytes, used_bytes());
+  while (used_bytes() > target && tree_.evict(Pinned::may_go)) {
   }
 }
 
 void Context::clear() {
   live_ = {};
-  saved_.clear();
+  tokens_.clear();
+  tree_.clear();
 }
 
-// A conversation keeps the states at its present boundaries fresh, and gives up its earlier ones
-// before those of other conversations.
-void Context::rank_saved(std::span<const Token> prompt, std::span<const size_t> boundaries) {
-  const auto at_boundary = [&](const Timeline& held) {
-    return std::binary_search(boundaries.begin(), boundaries.end(), held.tokens.size());
-  };
-  for (Timeline& held : saved_) {
-    if (is_prefix(held.tokens, prompt)) held.passed = !at_boundary(held);
+ContextUsage Context::usage() const {
+  return {budget_, used_bytes(), tree_.saved_count(), tree_.held_tokens(), tree_.evictions()};
+}
+
+void Context::keep(const Sequence& sequence, Place place) {
+  if (sequence.length() == 0) return;
+  tree_.keep(std::span(tokens_).first(sequence.length()), sequence, place);
+  last_save_ = sequence.length();
+}
+
+void Context::trim() {
+  while (used_bytes() > budget_ && tree_.evict(Pinned::stay)) {
   }
-  std::stable_partition(saved_.begin(), saved_.end(), [&](const Timeline& held) {
-    return !at_boundary(held) || !is_prefix(held.tokens, prompt);
-  });
 }
 
-void Context::save(Timeline timeline) {
-  if (timeline.tokens.empty()) return;
-  const bool recurrent = model_.config().is_recurrent();
-  std::erase_if(saved_, [&](const Timeline& held) {
-    return recurrent ? held.tokens == timeline.tokens : is_prefix(held.tokens, timeline.tokens);
-  });
-  if (saved_.size() == kMaxSaved) drop_one();
-  saved_.push_back(std::move(timeline));
-}
-
-void Context::drop_one() {
-  const auto passed =
-      std::find_if(saved_.begin(), saved_.end(), [](const Timeline& held) { return held.passed; });
-  saved_.erase(passed == saved_.end() ? saved_.begin() : passed);
+uint64_t Context::used_bytes() const {
+  return ledger_.used(Use::kv_pages) + ledger_.used(Use::recurrent_state);
 }
 
 }  // namespace tokspur

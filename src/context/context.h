@@ -1,4 +1,4 @@
-// The sequence that the model is working on, and a few earlier ones to resume from.
+// The sequence that the model is working on, and the tree of those that it can resume from.
 #pragma once
 
 #include <cstdint>
@@ -8,53 +8,101 @@
 #include <vector>
 
 #include "base/token.h"
+#include "context/lower_tier.h"
+#include "context/prefix_tree.h"
+#include "memory/ledger.h"
 #include "model/model.h"
 
 namespace tokspur {
 
-// Used from the back end's thread. Saved sequences are optional: when the ledger refuses an
-// allocation they are dropped, one by one, before the work fails with MemoryError.
+struct ContextOptions {
+  // For KV pages and recurrent states together. By default, half of what the ledger has left, or
+  // what one conversation of `context` tokens needs if that is more.
+  std::optional<uint64_t> budget;
+  size_t context = 0;
+  LowerTier* lower = nullptr;
+};
+
+struct Resumption {
+  size_t reused = 0;
+  size_t seen = 0;       // the prefix that an earlier turn had too
+  bool differs = false;  // that turn went on with other tokens
+};
+
+struct ContextUsage {
+  uint64_t budget = 0;
+  uint64_t bytes = 0;
+  size_t sequences = 0;
+  size_t tokens = 0;
+  uint64_t evictions = 0;
+};
+
+// Used from the back end's thread. A turn is begin_turn(), read(), any number of append() and
+// save(), and end_turn(). Saved sequences are optional: they are dropped to keep within the budget
+// after each pass, and when the ledger refuses an allocation, before work fails with MemoryError.
 class Context {
  public:
-  static constexpr size_t kMaxSaved = 12;
+  using Interruption = std::function<bool()>;
 
-  explicit Context(Model& model) : model_(model) {}
+  // `ledger` is the back end's.
+  Context(Model& model, const Ledger& ledger, const ContextOptions& options = {});
 
   // Starts from the longest prefix of `prompt` that is held, short of its last token, which must
-  // be read to give logits. Returns that prefix's length.
-  size_t resume(std::span<const Token> prompt);
+  // be read to give logits.
+  Resumption begin_turn(std::span<const Token> prompt, Standing standing);
 
   // Reads the rest of `prompt`, and returns the row of the model's latest pass that holds its last
-  // token. If cancelled, returns nothing and keeps the chunks that were finished.
-  // `boundaries` are lengths of prefixes that later prompts are likely to share.
-  std::optional<uint32_t> read(std::span<const Token> prompt, std::vector<size_t> boundaries,
-                               const std::function<bool()>& cancelled);
+  // token. If cancelled, returns nothing and keeps the passes that were finished.
+  std::optional<uint32_t> read(std::span<const Token> prompt, std::span<const Mark> marks,
+                               const Interruption& cancelled);
 
   // Decodes one token, as row 0 of a pass.
   void append(Token token);
+  // Saves the sequence where it stands, unless a state shortly before serves.
+  void save(Place place);
+  void end_turn();
+
+  // Between turns: reads `tokens` for the main conversation, whose next prompt may start with
+  // them. Returns false if it was interrupted, with its progress kept. It gives up for want of
+  // memory.
+  bool read_ahead(std::span<const Token> tokens, std::span<const Mark> marks,
+                  const Interruption& interrupted);
+  // Between turns: hands new sequences to the lower tier. Returns false if it was interrupted.
+  bool offer_to_lower(const Interruption& interrupted);
 
   // Calls `work` until the ledger lets it finish.
   void with_room(const std::function<void()>& work);
-
+  // Drops sequences, the least valuable first, until `bytes` are freed or none is left.
+  void shed(uint64_t bytes = UINT64_MAX);
   // Forgets everything, after a failure that may have damaged it.
   void clear();
 
- private:
-  struct Timeline {
-    std::vector<Token> tokens;
-    Sequence sequence;
-    bool passed = false;  // a later prompt went through it, and has no boundary here
-  };
+  ContextUsage usage() const;
 
-  bool read_chunk(std::span<const Token> chunk, std::vector<uint32_t> save_after,
-                  const std::function<bool()>& cancelled);
-  void rank_saved(std::span<const Token> prompt, std::span<const size_t> boundaries);
-  void save(Timeline timeline);
-  void drop_one();
+ private:
+  using Pinned = PrefixTree::Pinned;
+
+  Resumption resume(std::span<const Token> tokens, size_t limit);
+  std::optional<uint32_t> read_passes(std::span<const Token> tokens, std::span<const Mark> marks,
+                                      size_t pass_rows, Pinned pinned,
+                                      const Interruption& cancelled);
+  bool read_pass(std::span<const Token> chunk, std::vector<Mark> saves, Pinned pinned,
+                 const Interruption& cancelled);
+  bool give_way(std::vector<Mark>& saves, Pinned pinned);
+  void keep(const Sequence& sequence, Place place);
+  void trim();
+  uint64_t used_bytes() const;
 
   Model& model_;
-  Timeline live_;
-  std::vector<Timeline> saved_;  // the least recently used first
+  const Ledger& ledger_;
+  LowerTier* lower_;
+  SequenceCosts costs_;
+  uint64_t budget_;
+  PrefixTree tree_;
+
+  std::vector<Token> tokens_;  // that `live_` has read
+  Sequence live_;
+  size_t last_save_ = 0;  // among them
 };
 
 }  // namespace tokspur

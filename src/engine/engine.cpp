@@ -37,7 +37,9 @@ TurnUpdate TurnHandle::wait(std::chrono::milliseconds patience) {
 Engine::Engine(const ServedModel& model, TokenSource& source,
                std::function<void(std::string_view)> log)
     : model_(model), thread_([this, &source, log = std::move(log)] {
-        while (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source, log);
+        while (idle_until_work(source, log)) {
+          if (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source, log);
+        }
       }) {}
 
 Engine::~Engine() {
@@ -72,11 +74,32 @@ QueueState Engine::queue_state() {
   return state;
 }
 
-std::shared_ptr<TurnRunner> Engine::next_turn() {
+// Returns false once the engine is closing.
+bool Engine::idle_until_work(TokenSource& source,
+                             const std::function<void(std::string_view)>& log) {
+  const auto wanted = [&] { return closing_ || !queue_.entries().empty(); };
   std::unique_lock lock(mutex_);
   running_.reset();
-  changed_.wait(lock, [&] { return closing_ || !queue_.entries().empty(); });
-  if (closing_) return nullptr;
+  while (!wanted()) {
+    lock.unlock();
+    try {
+      source.idle([&] {
+        const std::lock_guard brief(mutex_);
+        return wanted();
+      });
+    } catch (const std::exception& error) {
+      log(formatted("work between turns failed: {}", error.what()));
+    }
+    lock.lock();
+    changed_.wait_for(lock, std::chrono::seconds(1), wanted);
+  }
+  return !closing_;
+}
+
+// Null if the waiting turns have been cancelled since.
+std::shared_ptr<TurnRunner> Engine::next_turn() {
+  const std::lock_guard lock(mutex_);
+  if (queue_.entries().empty()) return nullptr;
   Job job = queue_.take();
   running_ = job.facts;
   return std::move(job.runner);

@@ -82,6 +82,7 @@ class Engine {
     QueueState::Turn facts;
   };
 
+  bool idle_until_work(TokenSource& source, const std::function<void(std::string_view)>& log);
   std::shared_ptr<TurnRunner> next_turn();
   void drop_cancelled();
 

@@ -1,27 +1,179 @@
 #include "engine/model_source.h"
 
+#include <chrono>
+
 #include "base/error.h"
+#include "engine/own_replies.h"
+#include "engine/turn_request.h"
 
 namespace tokspur {
+namespace {
 
-void ModelSource::generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) try {
-  sink.reused(context_.resume(request.prompt));
-  const std::optional<uint32_t> last_row =
-      context_.read(request.prompt, request.boundaries, [&] { return sink.cancelled(); });
-  if (!last_row) return;
-  for (uint32_t row = *last_row;; row = 0) {
-    context_.with_room([&] { model_.logits(row, logits_); });
-    SampledToken sampled = sampler.next(logits_);
-    const Token token = sampled.token;
-    if (!sink.take(std::move(sampled))) return;
-    context_.append(token);
+constexpr size_t kListedMisses = 16;
+
+Standing standing_of(TurnKind kind) {
+  if (kind == TurnKind::main) return Standing::main;
+  return kind == TurnKind::sub_agent ? Standing::sub_agent : Standing::side;
+}
+
+std::vector<Mark> marks_at(std::span<const size_t> message_starts, size_t preamble_end) {
+  std::vector<Mark> marks = {{preamble_end, Place::preamble}};
+  for (const size_t start : message_starts) marks.push_back({start, Place::message});
+  return marks;
+}
+
+// A retry must read at least the last token, for its logits.
+std::vector<Mark> marks_of(const TurnRequest& request) {
+  const size_t last = request.prompt.size() - 1;
+  if (request.history == nullptr) return {{last, Place::reply}};
+  std::vector<Mark> marks =
+      marks_at(request.history->message_starts, request.history->preamble_end);
+  marks.push_back({std::min(request.history->reply_start, last), Place::reply});
+  return marks;
+}
+
+}  // namespace
+
+ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
+                         LowerTier* lower)
+    : model_(model),
+      served_(served),
+      lower_(lower),
+      context_(model, ledger, {.context = served.context, .lower = lower}),
+      logits_(model.config().vocabulary),
+      status_{.usage = context_.usage()} {
+  if (lower != nullptr) served.record->load(lower->load_notes());
+}
+
+void ModelSource::generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) {
+  if (request.requester.kind == TurnKind::main) outlook_ = {};
+  guarded([&] {
+    const std::vector<Token> reply = write_reply(request, sampler, sink);
+    context_.end_turn();
+    remember(request, reply, !sink.cancelled());
+  });
+}
+
+// Leaves the first logits in place, unless it is cancelled.
+bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
+  const auto start = std::chrono::steady_clock::now();
+  const Resumption resumption =
+      context_.begin_turn(request.prompt, standing_of(request.requester.kind));
+  sink.reused(resumption.reused);
+  const std::optional<uint32_t> row =
+      context_.read(request.prompt, marks_of(request), [&] { return sink.cancelled(); });
+  if (row) context_.with_room([&] { model_.logits(*row, logits_); });
+
+  if (std::optional<Miss> miss = find_miss(request, resumption, served_.tokenizer)) {
+    miss->seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    sink.missed(*miss);
+    const std::lock_guard lock(mutex_);
+    ++status_.miss_count;
+    status_.misses.push_front(*miss);
+    if (status_.misses.size() > kListedMisses) status_.misses.pop_back();
   }
-} catch (const MemoryError&) {
-  throw;
-} catch (...) {
-  // A device reports a fault some time after it, so no state can be trusted.
-  context_.clear();
-  throw;
+  return row.has_value();
+}
+
+std::vector<Token> ModelSource::write_reply(const TurnRequest& request, Sampler& sampler,
+                                            TokenSink& sink) {
+  std::vector<Token> reply;
+  if (!read_prompt(request, sink)) return reply;
+  for (;;) {
+    SampledToken sampled = sampler.next(logits_);
+    reply.push_back(sampled.token);
+    if (!sink.take(std::move(sampled))) return reply;
+    if (request.syntax && reply.back() == request.syntax->call_open) context_.save(Place::calls);
+    context_.append(reply.back());
+    context_.with_room([&] { model_.logits(0, logits_); });
+  }
+}
+
+void ModelSource::remember(const TurnRequest& request, std::span<const Token> reply,
+                           bool delivered) {
+  if (reply.empty() || request.history == nullptr || !request.syntax ||
+      request.history->conversation.ending != PromptEnding::new_reply) {
+    return;
+  }
+  Message message = record_reply(served_, request, reply);
+  if (!delivered || request.requester.kind != TurnKind::main) return;
+  // A user speaks in the end, and reading for that while tools run leaves little for later.
+  outlook_ = {request.history->conversation, {Role::user}};
+  if (!message.calls.empty()) outlook_.speakers.push_back(Role::tool);
+  outlook_.conversation.messages.push_back(std::move(message));
+}
+
+void ModelSource::idle(const std::function<bool()>& interrupted) {
+  guarded([&] {
+    while (hand_down(interrupted) && !outlook_.speakers.empty() && !interrupted()) {
+      if (read_ahead(outlook_.speakers.back(), interrupted)) outlook_.speakers.pop_back();
+    }
+  });
+}
+
+// Returns false if it was interrupted.
+bool ModelSource::read_ahead(Role speaker, const std::function<bool()>& interrupted) {
+  Conversation next = outlook_.conversation;
+  const std::vector<ToolCall>& calls = outlook_.conversation.messages.back().calls;
+  next.messages.push_back(
+      {.role = speaker, .text = "?", .call_id = speaker == Role::tool ? calls.front().id : ""});
+  Prompt prompt;
+  try {
+    prompt = resolve_chat(served_, next);
+  } catch (const RequestError&) {
+    return true;  // the template lets no such message follow
+  }
+  if (prompt.tokens.size() >= served_.context) return true;
+  return context_.read_ahead(std::span(prompt.tokens).first(prompt.message_starts.back()),
+                             marks_at(prompt.message_starts, prompt.preamble_end), interrupted);
+}
+
+// The notes go first: without them, a later process could not find the sequences.
+bool ModelSource::hand_down(const std::function<bool()>& interrupted) {
+  if (lower_ == nullptr) return true;
+  if (const std::string added = served_.record->take_unsaved(); !added.empty()) {
+    lower_->add_notes(added, [&] { return served_.record->take_all(); });
+  }
+  return context_.offer_to_lower(interrupted);
+}
+
+void ModelSource::shed(uint64_t bytes) {
+  outlook_ = {};
+  context_.shed(bytes);
+  publish_usage();
+}
+
+void ModelSource::flush() {
+  guarded([&] { hand_down([] { return false; }); });
+}
+
+void ModelSource::guarded(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const MemoryError&) {
+    outlook_ = {};
+    context_.end_turn();
+    publish_usage();
+    throw;
+  } catch (...) {
+    // A device reports a fault some time after it, so no state can be trusted.
+    outlook_ = {};
+    context_.clear();
+    publish_usage();
+    throw;
+  }
+  publish_usage();
+}
+
+void ModelSource::publish_usage() {
+  const ContextUsage usage = context_.usage();
+  const std::lock_guard lock(mutex_);
+  status_.usage = usage;
+}
+
+CacheStatus ModelSource::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
 }
 
 }  // namespace tokspur

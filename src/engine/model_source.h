@@ -1,25 +1,67 @@
-// Tokens from the model.
+// Tokens from the model, which reads only what it does not hold.
 #pragma once
 
+#include <deque>
+#include <memory>
+#include <mutex>
 #include <vector>
 
 #include "context/context.h"
+#include "engine/served_model.h"
 #include "engine/token_source.h"
 #include "model/model.h"
 
 namespace tokspur {
 
+struct CacheStatus {
+  ContextUsage usage;  // when the engine last finished some work
+  uint64_t miss_count = 0;
+  std::deque<Miss> misses;  // the latest few, the newest first
+};
+
 class ModelSource final : public TokenSource {
  public:
-  explicit ModelSource(Model& model)
-      : model_(model), context_(model), logits_(model.config().vocabulary) {}
+  // `ledger` is the back end's. All must outlive the source.
+  ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
+              LowerTier* lower = nullptr);
 
   void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override;
+  // Hands new sequences to the lower tier, and reads the main conversation in the forms that its
+  // template will give it next.
+  void idle(const std::function<bool()>& interrupted) override;
+
+  // Drops saved sequences, the least valuable first, until `bytes` are freed or none is left.
+  void shed(uint64_t bytes = UINT64_MAX);
+  // Hands the lower tier all that it has not been offered.
+  void flush();
+
+  // Safe on any thread.
+  CacheStatus status() const;
 
  private:
+  // The main conversation with its latest reply, and who may speak next.
+  struct Outlook {
+    Conversation conversation;
+    std::vector<Role> speakers;  // whose forms are yet to be read, the most urgent last
+  };
+
+  bool read_prompt(const TurnRequest& request, TokenSink& sink);
+  std::vector<Token> write_reply(const TurnRequest& request, Sampler& sampler, TokenSink& sink);
+  void remember(const TurnRequest& request, std::span<const Token> reply, bool delivered);
+  bool hand_down(const std::function<bool()>& interrupted);
+  bool read_ahead(Role speaker, const std::function<bool()>& interrupted);
+  void guarded(const std::function<void()>& work);
+  void publish_usage();
+
   Model& model_;
+  const ServedModel& served_;
+  LowerTier* lower_;
   Context context_;
   std::vector<float> logits_;
+  Outlook outlook_;
+
+  mutable std::mutex mutex_;  // guards what follows
+  CacheStatus status_;
 };
 
 }  // namespace tokspur

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "chat/chat_format.h"
+#include "engine/record.h"
 #include "model/model_files.h"
 #include "text/tokenizer.h"
 
@@ -22,8 +24,9 @@ struct ServedModel {
   Tokenizer tokenizer;
   std::optional<ChatFormat> chat;
   std::string why_no_chat;
-  std::vector<Token> end_tokens;  // each ends a reply
-  std::vector<Token> textless;    // are never sampled
+  std::vector<Token> end_tokens;                                // each ends a reply
+  std::vector<Token> textless;                                  // are never sampled
+  std::shared_ptr<Record> record = std::make_shared<Record>();  // grows, under its own lock
 };
 
 // With the context that the model was trained for. Throws FileError if its tokenizer cannot be

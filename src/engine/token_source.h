@@ -1,6 +1,8 @@
 // Where a reply's tokens come from.
 #pragma once
 
+#include <functional>
+
 #include "decode/sampler.h"
 #include "engine/turn.h"
 
@@ -13,6 +15,7 @@ class TokenSink {
 
   // How many of the prompt's tokens need not be read again.
   virtual void reused(size_t tokens) = 0;
+  virtual void missed(const Miss& miss) = 0;
   virtual bool cancelled() const = 0;
   // Returns whether another token is wanted.
   virtual bool take(SampledToken token) = 0;
@@ -26,6 +29,10 @@ class TokenSource {
   // Reads the prompt and gives tokens until the sink wants no more or is cancelled. If it throws,
   // it is still fit for the next turn.
   virtual void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) = 0;
+
+  // Called when no turn is waiting, and then about once a second. It returns soon after
+  // `interrupted` turns true.
+  virtual void idle(const std::function<bool()>& /*interrupted*/) {}
 };
 
 }  // namespace tokspur

@@ -32,7 +32,8 @@ std::string TurnSummary::description() const {
   }
   if (thinking_cut) line += formatted("; thinking cut at {} tokens", reasoning_tokens);
   if (whole_calls > 0) line += formatted("; tool calls: {}", whole_calls);
-  return line + "; " + kFinishes[static_cast<size_t>(finish)];
+  line += formatted("; {}", kFinishes[static_cast<size_t>(finish)]);
+  return miss ? line + "; cache miss: " + miss->description() : line;
 }
 
 }  // namespace tokspur

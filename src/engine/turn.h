@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "chat/reply.h"
 #include "decode/demands.h"
 #include "decode/sampler.h"
+#include "engine/miss.h"
 
 namespace tokspur {
 
@@ -30,9 +32,17 @@ struct Requester {
   TurnKind kind = TurnKind::main;
 };
 
+// The conversation behind a prompt, and where its parts are among the tokens, as in Prompt.
+struct History {
+  Conversation conversation;
+  std::vector<size_t> message_starts;
+  size_t preamble_end = 0;
+  size_t reply_start = 0;
+};
+
 struct TurnRequest {
   std::vector<Token> prompt;
-  std::vector<size_t> boundaries;  // lengths of prefixes that later prompts are likely to share
+  std::shared_ptr<const History> history;  // null for a plain prompt
   Sampling sampling;
   size_t max_tokens = SIZE_MAX;       // the context limits it too
   std::vector<std::string> stop;      // looked for in the answer, not in reasoning or calls
@@ -49,7 +59,8 @@ struct TurnSummary {
   Finish finish = Finish::cancelled;
   std::string stop_string;  // the one that matched
   size_t prompt_tokens = 0;
-  size_t reused_tokens = 0;     // of the prompt
+  size_t reused_tokens = 0;  // of the prompt
+  std::optional<Miss> miss;
   size_t generated_tokens = 0;  // with the one that ended the turn
   size_t reasoning_tokens = 0;  // of those
   bool thinking_cut = false;    // the think block was closed for the model

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "decode/recommended.h"
+#include "engine/own_replies.h"
 
 namespace tokspur {
 namespace {
@@ -16,14 +17,28 @@ Sampling default_sampling(const ServedModel& model, ReplyMode mode) {
   return sampling;
 }
 
-std::vector<size_t> likely_boundaries(const Conversation& conversation, const Prompt& prompt) {
-  std::vector<size_t> boundaries = {prompt.preamble_end, prompt.reply_start};
-  // Templates that drop old reasoning rewrite all that follows the last user message, once there
-  // is another.
-  size_t next = conversation.messages.size();
-  while (next > 0 && conversation.messages[next - 1].role != Role::user) --next;
-  if (next < prompt.message_starts.size()) boundaries.push_back(prompt.message_starts[next]);
-  return boundaries;
+uint64_t tools_key(const Requester& requester) {
+  return Digest().add("tools of ").add(requester.conversation).value();
+}
+
+std::string tools_note(std::span<const Tool> tools) {
+  std::string note;
+  for (const Tool& tool : tools) {
+    if (tool.deferred) continue;
+    add_field(note, tool.name);
+    add_field(note, tool.definition);
+  }
+  return note;
+}
+
+std::vector<Tool> remembered_tools(Record& record, const Requester& requester) {
+  std::vector<Tool> tools;
+  const std::vector<std::string> notes = record.find(tools_key(requester));
+  if (notes.empty()) return tools;
+  for (std::string_view rest = notes.back(); !rest.empty();) {
+    tools.push_back({std::string(take_field(rest)), std::string(take_field(rest))});
+  }
+  return tools;
 }
 
 }  // namespace
@@ -37,15 +52,35 @@ Prompt render_chat(const ServedModel& model, const Conversation& conversation) {
   return model.chat->render(conversation);
 }
 
-TurnRequest chat_request(const ServedModel& model, const Conversation& conversation) {
+Prompt resolve_chat(const ServedModel& model, const Conversation& conversation) {
   Prompt prompt = render_chat(model, conversation);
+  restore_replies(model, conversation, prompt);
+  return prompt;
+}
+
+TurnRequest chat_request(const ServedModel& model, Conversation conversation, Requester requester) {
+  TurnRequest request = {.requester = std::move(requester)};
+  const bool named = !request.requester.conversation.empty();
+  const TurnKind kind = request.requester.kind;
+  if (named && kind == TurnKind::compaction && conversation.tools.empty()) {
+    conversation.tools = remembered_tools(*model.record, request.requester);
+    request.demands.tool_choice = ToolChoice::none;
+  }
+  Prompt prompt = resolve_chat(model, conversation);
+  if (named && (kind == TurnKind::main || kind == TurnKind::sub_agent)) {
+    model.record->add(tools_key(request.requester), tools_note(conversation.tools));
+  }
+
   const ReplyMode mode = {.thinking = prompt.reply.start != ReplyStart::text,
                           .has_efforts = !model.chat->traits().efforts.empty()};
-  return {.prompt = std::move(prompt.tokens),
-          .boundaries = likely_boundaries(conversation, prompt),
-          .sampling = default_sampling(model, mode),
-          .syntax = prompt.reply,
-          .tools = conversation.tools};
+  request.prompt = std::move(prompt.tokens);
+  request.sampling = default_sampling(model, mode);
+  request.syntax = prompt.reply;
+  request.tools = conversation.tools;
+  request.history = std::make_shared<const History>(
+      History{std::move(conversation), std::move(prompt.message_starts), prompt.preamble_end,
+              prompt.reply_start});
+  return request;
 }
 
 TurnRequest completion_request(const ServedModel& model, std::vector<Token> prompt) {

@@ -27,6 +27,7 @@ class TurnRunner final : public TokenSink {
 
  private:
   void reused(size_t tokens) override { summary_.reused_tokens = tokens; }
+  void missed(const Miss& miss) override { summary_.miss = miss; }
   bool take(SampledToken token) override;
   double lap_seconds();
 

@@ -1,0 +1,232 @@
+#include "engine/own_replies.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "chat/call_meaning.h"
+#include "chat/jinja/python_strings.h"
+#include "chat/reply_parser.h"
+
+namespace tokspur {
+namespace {
+
+using TokenSpan = std::span<const Token>;
+
+struct OwnReply {
+  std::vector<uint64_t> meaning;  // digests: of the reasoning and text, then of each call
+  std::vector<Token> opening;     // the generation prompt
+  std::vector<Token> body;        // without the token that ends the turn
+  // Where each call starts in the body. Empty unless the calls are the last of it, and each starts
+  // with the token for that.
+  std::vector<uint32_t> call_starts;
+
+  std::string note() const {
+    std::string note;
+    add_field(note, raw_bytes<uint64_t>(meaning));
+    add_field(note, raw_bytes<Token>(opening));
+    add_field(note, raw_bytes<Token>(body));
+    add_field(note, raw_bytes<uint32_t>(call_starts));
+    return note;
+  }
+
+  static OwnReply from_note(std::string_view note) {
+    return {take_values<uint64_t>(note), take_values<Token>(note), take_values<Token>(note),
+            take_values<uint32_t>(note)};
+  }
+};
+
+std::string_view without_margins(std::string_view text) {
+  return jinja::stripped(text, jinja::Side::both);
+}
+
+std::vector<uint64_t> meaning_of(const Message& message, CallMeanings& meanings) {
+  std::string words;
+  add_field(words, message.reasoning ? without_margins(*message.reasoning) : "");
+  add_field(words, without_margins(message.text));
+  add_field(words, message.name);
+  std::vector<uint64_t> meaning = {Digest().add(words).value()};
+  for (const ToolCall& call : message.calls) {
+    meaning.push_back(Digest().add(meanings.of(call)).value());
+  }
+  return meaning;
+}
+
+bool ends_turn(const ServedModel& model, Token token) {
+  return std::count(model.end_tokens.begin(), model.end_tokens.end(), token) > 0;
+}
+
+size_t occurrences(std::string_view text, std::string_view part) {
+  size_t count = 0;
+  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) {
+    ++count;
+  }
+  return count;
+}
+
+// Parses a reply again, to see where its parts lie among its tokens.
+class ReplySurvey {
+ public:
+  ReplySurvey(const ServedModel& model, const TurnRequest& request, TokenSpan body, ReplyEnd end) {
+    constexpr std::array kMarkup = {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag};
+    ReplyParser parser(*request.syntax, request.tools);
+    for (uint32_t i = 0; i < body.size(); ++i) {
+      const std::string_view bytes = model.tokenizer.bytes(body[i]);
+      if (model.tokenizer.kind(body[i]) == TokenKind::control &&
+          std::count(kMarkup.begin(), kMarkup.end(), bytes) == 0) {
+        continue;
+      }
+      if (body[i] == request.syntax->call_open && parser.phase() != ReplyPhase::reasoning &&
+          parser.open_call().empty()) {
+        opened_at_ = i;
+      }
+      add(parser.push(body[i], bytes));
+    }
+    last_phase = parser.phase();
+    add(parser.finish(end));
+  }
+
+  Reply reply;
+  ReplyPhase last_phase = ReplyPhase::undecided;
+  std::vector<uint32_t> call_starts;  // of whole and broken calls alike
+  size_t started_calls = 0;
+  bool calls_are_last = true;
+
+ private:
+  void add(const ReplyEvents& events) {
+    for (const ReplyEvent& event : events) {
+      reply.add(event);
+      if (event.kind == ReplyEvent::Kind::call_start) {
+        ++started_calls;
+        if (opened_at_) call_starts.push_back(*std::exchange(opened_at_, {}));
+      } else if (event.kind <= ReplyEvent::Kind::text && started_calls > 0) {
+        calls_are_last = calls_are_last && without_margins(event.text).empty();
+      }
+    }
+  }
+
+  std::optional<uint32_t> opened_at_;
+};
+
+// The first `kept` tokens of our reply stand for the first `replaced` of its rendering.
+struct Splice {
+  size_t kept = 0;
+  size_t replaced = 0;
+  bool whole = false;
+};
+
+// `rendered` ends before the token that ends the turn.
+std::optional<Splice> find_splice(const ServedModel& model, const OwnReply& own,
+                                  std::span<const uint64_t> meaning, TokenSpan rendered,
+                                  const ReplySyntax& syntax) {
+  const size_t equal_parts =
+      std::mismatch(meaning.begin(), meaning.end(), own.meaning.begin(), own.meaning.end()).first -
+      meaning.begin();
+  if (equal_parts == 0) return {};
+
+  // Where the template drops a think block, or parts the calls, its way stands.
+  const size_t calls = meaning.size() - 1;
+  const std::string text = model.tokenizer.decode(rendered);
+  const std::string opening = model.tokenizer.decode(own.opening);
+  const bool thought = syntax.think_close
+                           ? std::count(own.body.begin(), own.body.end(), *syntax.think_close) > 0
+                           : occurrences(model.tokenizer.decode(own.body), kThinkClose) > 0;
+  if (!text.starts_with(opening) || (thought && occurrences(text, kThinkClose) == 0) ||
+      (calls > 1 && occurrences(text, kCallOpen) < calls)) {
+    return {};
+  }
+  if (equal_parts == meaning.size() && equal_parts == own.meaning.size()) {
+    return Splice{own.body.size(), rendered.size(), true};
+  }
+
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < rendered.size(); ++i) {
+    if (rendered[i] == syntax.call_open) starts.push_back(i);
+  }
+  if (own.call_starts.empty() || starts.size() != calls) return {};
+  starts.push_back(rendered.size());
+  const size_t call = std::min(equal_parts, own.call_starts.size()) - 1;
+  return Splice{own.call_starts[call], starts[call]};
+}
+
+}  // namespace
+
+Message record_reply(const ServedModel& model, const TurnRequest& request, TokenSpan generated) {
+  const bool ended = !generated.empty() && ends_turn(model, generated.back());
+  const TokenSpan body = generated.first(generated.size() - (ended ? 1 : 0));
+  const ReplySurvey survey(model, request, body, ended ? ReplyEnd::end_of_turn : ReplyEnd::cut_off);
+  const Message& message = survey.reply.message();
+
+  const TokenSpan prompt = request.prompt;
+  const TokenSpan opening = prompt.subspan(request.history->reply_start);
+  CallMeanings meanings(request.tools);
+  OwnReply own = {.meaning = meaning_of(message, meanings),
+                  .opening = {opening.begin(), opening.end()},
+                  .body = {body.begin(), body.end()}};
+  if (survey.calls_are_last && survey.call_starts.size() == survey.started_calls) {
+    own.call_starts = survey.call_starts;
+  }
+  // A client never sees a broken call, so the history must not show one.
+  if (survey.started_calls > message.calls.size()) {
+    if (ended || own.call_starts.size() != message.calls.size() + 1) return message;
+    own.body.resize(own.call_starts.back());
+    own.call_starts.pop_back();
+  } else if (survey.last_phase == ReplyPhase::call && !ended) {
+    return message;
+  } else if (survey.last_phase == ReplyPhase::reasoning && message.calls.empty()) {
+    const std::vector<Token> close = model.chat->reasoning_end();
+    own.body.insert(own.body.end(), close.begin(), close.end());
+  }
+  const TokenSpan before = prompt.first(request.history->reply_start);
+  model.record->add(Digest().add(raw_bytes(before)).value(), own.note());
+  return message;
+}
+
+void restore_replies(const ServedModel& model, const Conversation& conversation, Prompt& prompt) {
+  const TokenSpan rendered = prompt.tokens;
+  std::vector<Token> tokens;
+  tokens.reserve(rendered.size());
+  size_t done = 0;  // of the rendered tokens
+  Digest digest;    // of `tokens`
+  const auto add = [&](TokenSpan more) {
+    tokens.insert(tokens.end(), more.begin(), more.end());
+    digest.add(raw_bytes(more));
+  };
+
+  CallMeanings meanings(conversation.tools);
+  std::vector<size_t> starts = prompt.message_starts;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    const size_t start = prompt.message_starts[i];
+    const size_t next = i + 1 < starts.size() ? prompt.message_starts[i + 1] : prompt.reply_start;
+    starts[i] = tokens.size() + std::max(start, done) - done;
+    if (conversation.messages[i].role != Role::assistant || start < done || next <= start) continue;
+    add(rendered.subspan(done, start - done));
+    done = start;
+
+    const std::vector<std::string> notes = model.record->find(digest.value());
+    const TokenSpan region = rendered.subspan(start, next - start);
+    const auto end = std::find_if(region.begin(), region.end(),
+                                  [&](Token token) { return ends_turn(model, token); });
+    if (notes.empty() || end == region.end()) continue;
+    const std::vector<uint64_t> meaning = meaning_of(conversation.messages[i], meanings);
+    // Of equal replies the oldest wins, so that a retry does not disturb a branch that has gone on.
+    std::optional<std::pair<OwnReply, Splice>> best;
+    for (const std::string& note : notes) {
+      OwnReply own = OwnReply::from_note(note);
+      const auto splice = find_splice(model, own, meaning, {region.begin(), end}, prompt.reply);
+      if (splice && (!best || splice->whole)) best = {std::move(own), *splice};
+      if (splice && splice->whole) break;
+    }
+    if (!best) continue;
+    add(best->first.opening);
+    add(TokenSpan(best->first.body).first(best->second.kept));
+    done += best->second.replaced;
+  }
+  prompt.message_starts = std::move(starts);
+  prompt.reply_start = prompt.reply_start + tokens.size() - done;
+  tokens.insert(tokens.end(), rendered.begin() + static_cast<ptrdiff_t>(done), rendered.end());
+  prompt.tokens = std::move(tokens);
+}
+
+}  // namespace tokspur

@@ -1,0 +1,22 @@
+// A reply that a client sends back is seldom the tokens that were generated: it has been parsed,
+// respelled, rendered and tokenised again. These put the generated tokens back in its place.
+#pragma once
+
+#include <span>
+
+#include "engine/served_model.h"
+#include "engine/turn.h"
+
+namespace tokspur {
+
+// Notes the reply to a chat request in the model's record, and returns it as a client sees it.
+// `generated` has the token that ended the turn, if one did.
+Message record_reply(const ServedModel& model, const TurnRequest& request,
+                     std::span<const Token> generated);
+
+// Changes the tokens and boundaries of `prompt`, which is the rendering of `conversation`. A
+// message is ours if it follows the very tokens that we replied to, and has that reply's reasoning
+// and text. From its first call that has another meaning, it stays as it was rendered.
+void restore_replies(const ServedModel& model, const Conversation& conversation, Prompt& prompt);
+
+}  // namespace tokspur
