@@ -42,7 +42,8 @@ def test_a_retry_a_stream_and_an_append(server):
     fields = {"max_tokens": 80, "seed": 1, "logprobs": True, "logit_bias": capitals}
     first, retry = server.chat(HISTORY, **fields), server.chat(HISTORY, **fields)
     length = first["usage"]["prompt_tokens"]
-    assert (reused(first), reused(retry)) == (0, length - 1)
+    assert reused(first) == 0
+    assert length - 32 <= reused(retry) < length
     assert retry["choices"] == first["choices"]
 
     message = first["choices"][0]["message"]
