@@ -48,7 +48,7 @@ Resumption Context::resume(std::span<const Token> tokens, size_t limit) {
 
   while (lower_ != nullptr && tokens.size() - match.held > kAllowance) {
     try {
-      const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), match.held);
+      const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), live_);
       if (!stored) break;
       start_from(*stored, stored->length());
       keep(live_, Place::message);
@@ -166,11 +166,16 @@ bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> ma
   return done;
 }
 
-bool Context::offer_to_lower(const Interruption& interrupted) {
-  if (lower_ == nullptr) return true;
-  return tree_.offer([&](std::span<const Token> tokens, const Sequence& sequence, Place place) {
-    return !interrupted() && lower_->store(tokens, sequence, place, interrupted);
-  });
+void Context::offer_to_lower(const Interruption& interrupted) {
+  if (lower_ == nullptr) return;
+  // Sequences may be shed meanwhile, so each is looked up in its turn.
+  for (const PrefixTree::Offer& offer : tree_.offers()) {
+    if (interrupted()) return;
+    const std::optional<Sequence> sequence = tree_.sequence_at(offer.tokens);
+    if (sequence && lower_->store(offer.tokens, *sequence, offer.place, interrupted)) {
+      tree_.mark_taken(offer.tokens);
+    }
+  }
 }
 
 void Context::with_room(const std::function<void()>& work) {

@@ -67,12 +67,13 @@ class Context {
   // memory.
   bool read_ahead(std::span<const Token> tokens, std::span<const Mark> marks,
                   const Interruption& interrupted);
-  // Between turns: hands new sequences to the lower tier. Returns false if it was interrupted.
-  bool offer_to_lower(const Interruption& interrupted);
+  // Between turns: hands new sequences to the lower tier.
+  void offer_to_lower(const Interruption& interrupted);
 
   // Calls `work` until the ledger lets it finish.
   void with_room(const std::function<void()>& work);
-  // Drops sequences, the least valuable first, until `bytes` are freed or none is left.
+  // Drops sequences, the least valuable first, until `bytes` are freed or none is left. It may
+  // be called from an Interruption.
   void shed(uint64_t bytes = UINT64_MAX);
   // Forgets everything, after a failure that may have damaged it.
   void clear();

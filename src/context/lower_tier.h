@@ -18,15 +18,15 @@ class LowerTier {
  public:
   virtual ~LowerTier() = default;
 
-  // The sequence for the longest stored prefix of `tokens`, if that is enough longer than the
-  // `held` tokens to be worth loading. Asked before each prompt that has more than kAllowance
-  // tokens left to read. After a MemoryError, room is made and it is asked again.
-  virtual std::optional<Sequence> restore(std::span<const Token> tokens, size_t held) = 0;
+  // The sequence for the longest stored prefix of `tokens`, if that is enough longer than `held`,
+  // which has read a shorter one, to be worth loading. Asked before each prompt that has more than
+  // kAllowance tokens left to read. After a MemoryError, room is made and it is asked again.
+  virtual std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held) = 0;
 
   // Offers the sequence that has read `tokens`, in idle time, once. The places are the preamble,
   // and the reply, calls and end of a conversation's latest turn, longest first; the tier takes
-  // those that it wants. Returns false if it stopped because it was `interrupted`, and is then
-  // offered the sequence again.
+  // those that it wants. Returns false if it was `interrupted`, or wants to wait, and is then
+  // offered the sequence again later.
   virtual bool store(std::span<const Token> tokens, const Sequence& sequence, Place place,
                      const std::function<bool()>& interrupted) = 0;
 

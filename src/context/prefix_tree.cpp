@@ -254,7 +254,7 @@ void PrefixTree::forget_excess() {
 
 void PrefixTree::clear() { root_ = std::make_unique<Node>(); }
 
-bool PrefixTree::offer(const Taker& take) {
+std::vector<PrefixTree::Offer> PrefixTree::offers() const {
   std::vector<Node*> nodes = nodes_from(*root_);
   std::erase_if(nodes, [this](const Node* node) {
     const std::optional<Node::Saved>& saved = node->saved;
@@ -264,11 +264,29 @@ bool PrefixTree::offer(const Taker& take) {
   });
   std::sort(nodes.begin(), nodes.end(),
             [](const Node* a, const Node* b) { return a->depth > b->depth; });
-  for (Node* node : nodes) {
-    node->saved->taken = take(node->path(), node->saved->sequence, node->saved->place);
-    if (!node->saved->taken) return false;
+  std::vector<Offer> offers;
+  offers.reserve(nodes.size());
+  for (const Node* node : nodes) offers.push_back({node->path(), node->saved->place});
+  return offers;
+}
+
+PrefixTree::Node* PrefixTree::saved_at(std::span<const Token> tokens) const {
+  Node* node = root_.get();
+  while (node->depth < tokens.size()) {
+    const std::span<const Token> rest = tokens.subspan(node->depth);
+    node = node->child_at(rest.front());
+    if (node == nullptr || shared_length(node->tokens, rest) < node->tokens.size()) return nullptr;
   }
-  return true;
+  return node->saved ? node : nullptr;
+}
+
+std::optional<Sequence> PrefixTree::sequence_at(std::span<const Token> tokens) const {
+  const Node* node = saved_at(tokens);
+  return node != nullptr ? std::optional(node->saved->sequence) : std::nullopt;
+}
+
+void PrefixTree::mark_taken(std::span<const Token> tokens) {
+  if (Node* node = saved_at(tokens)) node->saved->taken = true;
 }
 
 size_t PrefixTree::saved_count() const { return root_->saved_within; }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,7 +40,10 @@ class PrefixTree {
   // The ends of the latest main turn are pinned: they go only when nothing else is left.
   enum class Pinned : uint8_t { stay, may_go };
 
-  using Taker = std::function<bool(std::span<const Token>, const Sequence&, Place)>;
+  struct Offer {
+    std::vector<Token> tokens;
+    Place place = Place::end;
+  };
 
   explicit PrefixTree(SequenceCosts costs);
   ~PrefixTree();
@@ -61,9 +64,10 @@ class PrefixTree {
   bool evict(Pinned pinned);
   void clear();
 
-  // Gives `take` each sequence that a later process could use and that it has not yet taken, the
-  // longest first, until it returns false. Returns whether it took all.
-  bool offer(const Taker& take);
+  // The sequences that a later process could use and that are not yet taken, the longest first.
+  std::vector<Offer> offers() const;
+  std::optional<Sequence> sequence_at(std::span<const Token> tokens) const;
+  void mark_taken(std::span<const Token> tokens);
 
   size_t saved_count() const;
   size_t held_tokens() const;  // those that branches share are counted once
@@ -72,6 +76,7 @@ class PrefixTree {
  private:
   struct Node;
 
+  Node* saved_at(std::span<const Token> tokens) const;
   Node& insert(std::span<const Token> tokens);
   bool is_pinned(const Node& node) const;
   double worth(const Node& node) const;

@@ -105,8 +105,11 @@ void ModelSource::remember(const TurnRequest& request, std::span<const Token> re
 
 void ModelSource::idle(const std::function<bool()>& interrupted) {
   guarded([&] {
-    while (hand_down(interrupted) && !outlook_.speakers.empty() && !interrupted()) {
-      if (read_ahead(outlook_.speakers.back(), interrupted)) outlook_.speakers.pop_back();
+    hand_down(interrupted);
+    // shed() empties the outlook, and may be called from `interrupted`.
+    while (!interrupted() && !outlook_.speakers.empty()) {
+      if (!read_ahead(outlook_.speakers.back(), interrupted)) return;
+      if (!outlook_.speakers.empty()) outlook_.speakers.pop_back();
     }
   });
 }
@@ -129,12 +132,12 @@ bool ModelSource::read_ahead(Role speaker, const std::function<bool()>& interrup
 }
 
 // The notes go first: without them, a later process could not find the sequences.
-bool ModelSource::hand_down(const std::function<bool()>& interrupted) {
-  if (lower_ == nullptr) return true;
+void ModelSource::hand_down(const std::function<bool()>& interrupted) {
+  if (lower_ == nullptr) return;
   if (const std::string added = served_.record->take_unsaved(); !added.empty()) {
     lower_->add_notes(added, [&] { return served_.record->take_all(); });
   }
-  return context_.offer_to_lower(interrupted);
+  context_.offer_to_lower(interrupted);
 }
 
 void ModelSource::shed(uint64_t bytes) {

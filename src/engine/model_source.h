@@ -30,7 +30,8 @@ class ModelSource final : public TokenSource {
   // template will give it next.
   void idle(const std::function<bool()>& interrupted) override;
 
-  // Drops saved sequences, the least valuable first, until `bytes` are freed or none is left.
+  // Drops saved sequences, the least valuable first, until `bytes` are freed or none is left. It
+  // may be called from a sink, or from `interrupted`.
   void shed(uint64_t bytes = UINT64_MAX);
   // Hands the lower tier all that it has not been offered.
   void flush();
@@ -48,7 +49,7 @@ class ModelSource final : public TokenSource {
   bool read_prompt(const TurnRequest& request, TokenSink& sink);
   std::vector<Token> write_reply(const TurnRequest& request, Sampler& sampler, TokenSink& sink);
   void remember(const TurnRequest& request, std::span<const Token> reply, bool delivered);
-  bool hand_down(const std::function<bool()>& interrupted);
+  void hand_down(const std::function<bool()>& interrupted);
   bool read_ahead(Role speaker, const std::function<bool()>& interrupted);
   void guarded(const std::function<void()>& work);
   void publish_usage();

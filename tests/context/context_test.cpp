@@ -25,8 +25,8 @@ struct Chat {
 
 class MapTier final : public LowerTier {
  public:
-  std::optional<Sequence> restore(std::span<const Token> tokens, size_t held) override {
-    for (; tokens.size() > held; tokens = tokens.first(tokens.size() - 1)) {
+  std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held) override {
+    for (; tokens.size() > held.length(); tokens = tokens.first(tokens.size() - 1)) {
       const auto found = stored.find({tokens.begin(), tokens.end()});
       if (found != stored.end()) return found->second;
     }
@@ -282,15 +282,34 @@ TEST_P(ContextTest, AnotherContextResumesFromTheLowerTier) {
   const Tokens first = extended({}, 200);
   Context before(model, ledger, {.lower = &tier});
   logits_after(before, first);
-  EXPECT_FALSE(before.offer_to_lower([] { return true; }));
+  before.offer_to_lower([] { return true; });
   EXPECT_TRUE(tier.stored.empty());
-  EXPECT_TRUE(before.offer_to_lower(never));
+  before.offer_to_lower(never);
 
   Context after(model, ledger, {.lower = &tier});
   const Tokens second = extended(first, 10);
   const std::vector<float> logits = logits_after(after, second);
   EXPECT_EQ(reused, first.size());
   EXPECT_EQ(logits, cold_logits(second));
+}
+
+TEST_P(ContextTest, SequencesCanBeShedInTheMiddleOfWork) {
+  MapTier tier;
+  Context context(model, ledger, {.lower = &tier});
+  const auto shed = [&] {
+    context.shed();
+    return false;
+  };
+  const Tokens first = extended({}, 100);
+  logits_after(context, first);
+  const Tokens second = extended(first, 200);
+  context.begin_turn(second, Standing::main);
+  const std::vector<Mark> marks = {{150, Place::message}};
+  const std::vector<float> logits = logits_of(context, *context.read(second, marks, shed));
+  context.end_turn();
+  EXPECT_EQ(logits, cold_logits(second));
+  context.offer_to_lower(shed);
+  EXPECT_TRUE(tier.stored.empty());
 }
 
 TEST_P(ContextTest, APromptThatCannotFitFailsAlone) {

@@ -200,15 +200,14 @@ TEST_F(Tree, OffersThePreambleAndTheLatestTurnOnce) {
   save_turn(1, 300, Standing::main);
   save_turn(1, 500, Standing::main);
   save_turn(2, 700, Standing::side);
-  std::vector<size_t> offered;
-  const auto take = [&](std::span<const Token> tokens, const Sequence&, Place) {
-    offered.push_back(tokens.size());
-    return offered.size() != 2;
+  const auto offered = [&] {
+    std::vector<size_t> lengths;
+    for (const PrefixTree::Offer& offer : tree.offers()) lengths.push_back(offer.tokens.size());
+    return lengths;
   };
-  EXPECT_FALSE(tree.offer(take));
-  EXPECT_TRUE(tree.offer(take));
-  EXPECT_TRUE(tree.offer(take));
-  EXPECT_THAT(offered, ElementsAre(500, 460, 460, 100));
+  EXPECT_THAT(offered(), ElementsAre(500, 460, 100));
+  tree.mark_taken(conversation(1, 460));
+  EXPECT_THAT(offered(), ElementsAre(500, 100));
 }
 
 }  // namespace
