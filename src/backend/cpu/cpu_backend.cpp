@@ -66,7 +66,7 @@ class CpuBackend final : public HostBackend {
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {
-    return 2 * sizeof(uint16_t) * kPageTokens * shape.kv_heads * shape.head_dim;
+    return 2 * kv_block_bytes(shape) * shape.kv_heads;
   }
 
   void embed(const Matrix& table, std::span<const Token> tokens, Rows x) override {

@@ -78,6 +78,12 @@ inline constexpr uint32_t kMaxQueryTile = 6;
 // takes no registers, and as it is no power of two the rows fall in different cache sets.
 inline constexpr size_t kQueryStride = std::max(kMaxHeadDim, kSegmentTokens) + 16;
 
+// What the keys, or the values, of one head take of a page.
+inline size_t kv_block_bytes(const AttentionShape& shape) {
+  const size_t dim = shape.head_dim;
+  return kPageTokens * (shape.kv_type == KvType::bytes ? dim + sizeof(float) : 2 * dim);
+}
+
 // A KV head's *queries* are numbered token * group() + the query head's place in the group.
 struct AttentionCall {
   const Attention& layer;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "support/operator_suite.h"
 #include "support/operator_trials.h"
+#include "support/same_bytes.h"
 
 namespace tokspur {
 namespace {
@@ -156,6 +157,18 @@ TEST_P(CpuKernels, AttentionIsAsExactAsItsSixteenBitPages) {
   // The rows cross from one segment into the next.
   const AttentionCase spec = {{3, 1, 128, 40, RotaryPairs::halves, true}, true, 505, {}};
   EXPECT_LT(trial_error<AttentionTrial>(spec, 32U, 13U), 3e-3);
+}
+
+TEST_P(CpuKernels, BytePagesRoundAsTheReferenceDoesAndIgnoreStaleScales) {
+  const AttentionCase spec = {
+      {3, 1, 64, 40, RotaryPairs::halves, true, KvType::bytes}, true, 250, {}};
+  // A value near a tie may round the other way.
+  EXPECT_LT(trial_error<AttentionTrial>(spec, 32U, 13U), 1e-3);
+
+  AttentionTrial trial(*backend_, spec, 32, 13);
+  const Outcome whole = trial.run(Phase::prefill, {13}, 13);
+  trial.leave_stale_rows(NAN);
+  EXPECT_TRUE(same_bytes(trial.run(Phase::decode, {1, 5}, 13).output, whole.output, 32));
 }
 
 TEST_P(CpuKernels, TheRecurrenceIsExactToFloatRounding) {

@@ -48,19 +48,27 @@ inline float inverse_rms(const float* x, size_t count, float epsilon) {
 
 using CellValues = std::array<Floats, kCellVectors>;
 
-TOKSPUR_INLINE void quantize(const CellValues& values, CodedCell& out) {
-  // Compared as integers, NaN is the largest magnitude, and so reaches the scale and the output.
+// Compared as integers, NaN is the largest magnitude, and so reaches a scale and the output.
+TOKSPUR_INLINE float largest_magnitude(const void* floats, size_t count) {
   Ints magnitudes{};
-  UNROLL for (const Floats& vector : values) {
-    magnitudes = larger(magnitudes, bits_as<Ints>(vector) & 0x7fffffff);
+  UNROLL for (size_t i = 0; i < count; i += kLanes) {
+    magnitudes = larger(magnitudes, load<Ints>(static_cast<const float*>(floats) + i) & 0x7fffffff);
   }
-  const auto largest = bits_as<float>(lane_max(magnitudes));
-  const float to_code = largest > 0x1p-120F ? 127 / largest : 0;
+  return bits_as<float>(lane_max(magnitudes));
+}
+
+// The nearest whole numbers, on a scale where `largest` is 127.
+TOKSPUR_INLINE Ints to_codes(Floats values, float largest) {
+  const Floats rounded = values * (largest > 0x1p-120F ? 127 / largest : 0) + kRounder;
+  return bits_as<Ints>(bits_as<Words>(rounded) - bits_as<uint32_t>(kRounder));
+}
+
+TOKSPUR_INLINE void quantize(const CellValues& values, CodedCell& out) {
+  const float largest = largest_magnitude(values.data(), kCellColumns);
   std::array<Ints, kCellVectors> codes;
   Ints sums{};
   UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
-    const Floats rounded = values[v] * to_code + kRounder;
-    codes[v] = bits_as<Ints>(bits_as<Words>(rounded) - bits_as<uint32_t>(kRounder));
+    codes[v] = to_codes(values[v], largest);
     sums += codes[v];
   }
   store_codes(codes, out);

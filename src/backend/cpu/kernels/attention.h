@@ -1,111 +1,24 @@
-// Attention over 16-bit pages.
+// Attention over the pages that kv_pages.h describes.
 //
-// A layer's part of a page is [kv head][keys, values], each in *bands* of 16 lanes: the keys as
-// [band of tokens][dimension][16] and the values as [band of dimensions][token][16]. Scores and
-// weighted values are then the same loop, which reads its band front to back and keeps one output
-// in each lane. The queries of a tile share each load, and do not affect each other.
+// Scores and weighted values are the same loop, which reads its band front to back and keeps one
+// output in each lane. The queries of a tile share each load, and do not affect each other.
 #pragma once
 
-#include "backend/cpu/kernels/activations.h"
+#include "backend/cpu/kernels/kv_pages.h"
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 
-inline constexpr size_t kBand = 16;
 inline constexpr size_t kBandVectors = kBand / kLanes;
-
-inline uint16_t* page_keys(const AttentionCall& call, size_t page, size_t kv_head) {
-  const size_t head_values = size_t{2} * kPageTokens * call.layer.shape.head_dim;
-  std::byte* layer = call.window.pages[page].address + call.layer.page_offset;
-  return reinterpret_cast<uint16_t*>(layer) + kv_head * head_values;
-}
-
-inline uint16_t* page_values(const AttentionCall& call, size_t page, size_t kv_head) {
-  return page_keys(call, page, kv_head) + size_t{kPageTokens} * call.layer.shape.head_dim;
-}
-
-// Stays finite, so that a weight of zero hides a value.
-TOKSPUR_INLINE void store_saturated(uint16_t* to, Floats vector) {
-  store_f16(to, smaller(splat(65504), larger(splat(-65504), vector)));
-}
-
-struct Rotation {
-  std::array<float, kMaxHeadDim / 2> cosines;
-  std::array<float, kMaxHeadDim / 2> sines;
-};
-
-// out = scale * rotated(N(head))
-inline void prepare_head(const AttentionShape& shape, const Norm& norm, const Rotation& rotation,
-                         float scale, const float* head, float* out) {
-  const float* gain = norm.gain == nullptr ? nullptr : norm.gain->all().as<float>();
-  if (gain != nullptr) scale *= inverse_rms(head, shape.head_dim, norm.epsilon);
-  for (size_t i = 0; i < shape.head_dim; i += kLanes) {
-    store(out + i, load(head + i) * scale * (gain == nullptr ? splat(1) : load(gain + i)));
-  }
-  const size_t pairs = shape.rotary_dim / 2;
-  const bool halves = shape.pairs == RotaryPairs::halves;
-  size_t j = 0;
-  for (; halves && j + kLanes <= pairs; j += kLanes) {
-    const Floats a = load(out + j);
-    const Floats b = load(out + pairs + j);
-    store(out + j, a * load(&rotation.cosines[j]) - b * load(&rotation.sines[j]));
-    store(out + pairs + j, a * load(&rotation.sines[j]) + b * load(&rotation.cosines[j]));
-  }
-  for (; j < pairs; ++j) {
-    float& first = out[halves ? j : 2 * j];
-    float& second = out[halves ? pairs + j : 2 * j + 1];
-    const float a = first;
-    first = a * rotation.cosines[j] - second * rotation.sines[j];
-    second = a * rotation.sines[j] + second * rotation.cosines[j];
-  }
-}
-
-inline void prepare_token(const AttentionCall& call, uint32_t token) {
-  const Attention& layer = call.layer;
-  const AttentionShape& shape = layer.shape;
-  const size_t dim = shape.head_dim;
-  const uint32_t position = call.window.position + token;
-  const float* row = call.projected.row(token);
-
-  Rotation rotation;
-  for (size_t j = 0; j < shape.rotary_dim / 2; ++j) {
-    const float angle = static_cast<float>(position) * layer.frequencies->all().as<float>()[j];
-    rotation.cosines[j] = std::cos(angle);
-    rotation.sines[j] = std::sin(angle);
-  }
-  const float scale = 1 / std::sqrt(static_cast<float>(dim));
-  for (uint32_t head = 0; head < shape.query_heads; ++head) {
-    prepare_head(shape, layer.query_norm, rotation, scale,
-                 row + size_t{head} * shape.query_stride(),
-                 call.query(head / call.group(), token * call.group() + head % call.group()));
-  }
-  const size_t page = position / kPageTokens;
-  const size_t place = position % kPageTokens;
-  for (size_t head = 0; head < shape.kv_heads; ++head) {
-    std::array<float, kMaxHeadDim> key;
-    prepare_head(shape, layer.key_norm, rotation, 1, row + shape.keys_at() + head * dim,
-                 key.data());
-    const float* value = row + shape.values_at() + head * dim;
-    uint16_t* keys = page_keys(call, page, head) + place / kBand * dim * kBand + place % kBand;
-    uint16_t* values = page_values(call, page, head) + place * kBand;
-    for (size_t i = 0; i < dim; i += kLanes) {
-      std::array<uint16_t, kLanes> halves;
-      store_saturated(halves.data(), load(&key[i]));
-      UNROLL for (size_t lane = 0; lane < kLanes; ++lane)
-        keys[(i + lane) * kBand] = halves[lane];
-      store_saturated(values + i / kBand * kPageTokens * kBand + i % kBand, load(value + i));
-    }
-  }
-}
 
 template <size_t kQueries>
 using BandSums = std::array<std::array<Floats, kBandVectors>, kQueries>;
 
-template <size_t kQueries>
-TOKSPUR_INLINE void add_band_row(const float* factors, const uint16_t* row,
+template <size_t kQueries, class Element>
+TOKSPUR_INLINE void add_band_row(const float* factors, const Element* row,
                                  BandSums<kQueries>& sums) {
   std::array<Floats, kBandVectors> lanes;
   UNROLL for (size_t v = 0; v < kBandVectors; ++v)
-    lanes[v] = load_f16(row + v * kLanes);
+    lanes[v] = load_elements(row + v * kLanes);
   UNROLL for (size_t q = 0; q < kQueries; ++q) {
     const Floats factor = splat(factors[q * kQueryStride]);
     UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
@@ -115,22 +28,23 @@ TOKSPUR_INLINE void add_band_row(const float* factors, const uint16_t* row,
 }
 
 // Memory to ask for while a band is read: as many bytes as the band has, in kStreams pieces.
+template <class Element>
 struct Lookahead {
-  const uint16_t* first;
+  const Element* first;
   size_t stride;
 };
 
 // out[query][lane] (+)= the sum over i < depth of factors[query][i] * band[i][lane].
-template <size_t kQueries>
-void multiply_band(const float* factors, const uint16_t* band, size_t depth, Lookahead ahead,
-                   bool add, float* out) {
+template <size_t kQueries, class Element>
+void multiply_band(const float* factors, const Element* band, size_t depth,
+                   Lookahead<Element> ahead, bool add, float* out) {
   BandSums<kQueries> sums;
   UNROLL for (size_t q = 0; q < kQueries; ++q) {
     UNROLL for (size_t v = 0; v < kBandVectors; ++v) {
       sums[q][v] = add ? load(out + q * kQueryStride + v * kLanes) : Floats{};
     }
   }
-  constexpr size_t kLineRows = 2;  // in a cache line
+  constexpr size_t kLineRows = 2;  // for each prefetch: a cache line of 16-bit elements
   size_t i = 0;
   for (; i + kStreams * kLineRows <= depth; i += kStreams * kLineRows) {
     UNROLL for (size_t stream = 0; stream < kStreams; ++stream) {
@@ -174,10 +88,22 @@ inline size_t visible_tokens(const AttentionCall& call, uint32_t query, uint32_t
   return end <= start ? 0 : std::min(kSegmentTokens, end - start);
 }
 
-inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range queries,
-                           uint32_t segment, uint32_t slot) {
-  static constexpr std::array kTiles = {multiply_band<1>, multiply_band<2>, multiply_band<3>,
-                                        multiply_band<4>, multiply_band<5>, multiply_band<6>};
+// Multiplies the first `visible` scores by their tokens' scales, which beyond those may be NaN.
+inline void scale_scores(float* scores, size_t visible, int8_t* const* blocks, size_t dim) {
+  const auto scale = [&](size_t i) {
+    return token_scales(blocks[i / kPageTokens], dim) + i % kPageTokens;
+  };
+  size_t i = 0;
+  for (; i + kLanes <= visible; i += kLanes) store(scores + i, load(scores + i) * load(scale(i)));
+  for (; i < visible; ++i) scores[i] *= *scale(i);
+}
+
+template <class Element>
+void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, uint32_t segment,
+                  uint32_t slot) {
+  static constexpr std::array kTiles = {multiply_band<1, Element>, multiply_band<2, Element>,
+                                        multiply_band<3, Element>, multiply_band<4, Element>,
+                                        multiply_band<5, Element>, multiply_band<6, Element>};
   static_assert(kTiles.size() == kMaxQueryTile);
   const auto multiply_tile = kTiles[queries.count - 1];
   const size_t dim = call.layer.shape.head_dim;
@@ -187,13 +113,13 @@ inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range qu
   const size_t pages = divide_up(tokens, kPageTokens);
 
   // The pages' keys, then their values, then the keys that the thread is likely to read next.
-  std::array<const uint16_t*, 2 * kSegmentTokens / kPageTokens + 1> blocks{};
+  std::array<Element*, 2 * kSegmentTokens / kPageTokens + 1> blocks{};
   for (size_t page = 0; page < pages; ++page) {
-    blocks[page] = page_keys(call, first_page + page, kv_head);
-    blocks[pages + page] = page_values(call, first_page + page, kv_head);
+    blocks[page] = kv_block<Element>(call, first_page + page, kv_head, KvPart::keys);
+    blocks[pages + page] = kv_block<Element>(call, first_page + page, kv_head, KvPart::values);
   }
-  blocks[2 * pages] =
-      page_keys(call, std::min(first_page + pages, call.window.pages.size() - 1), kv_head);
+  const size_t next_page = std::min(first_page + pages, call.window.pages.size() - 1);
+  blocks[2 * pages] = kv_block<Element>(call, next_page, kv_head, KvPart::keys);
   const size_t stream_values = kPageTokens * dim / kStreams;
 
   alignas(64) std::array<float, kMaxQueryTile * kQueryStride> scores;
@@ -205,8 +131,11 @@ inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range qu
   }
   float* partials = call.partial(slot, kv_head, queries.first);
   for (uint32_t q = 0; q < queries.count; ++q) {
-    weigh_scores(&scores[q * kQueryStride], visible_tokens(call, queries.first + q, segment),
-                 tokens, partials + q * kQueryStride + dim);
+    float* row = &scores[q * kQueryStride];
+    const size_t visible = visible_tokens(call, queries.first + q, segment);
+    if constexpr (kScaled<Element>) scale_scores(row, visible, &blocks[0], dim);
+    weigh_scores(row, visible, tokens, partials + q * kQueryStride + dim);
+    if constexpr (kScaled<Element>) scale_scores(row, visible, &blocks[pages], dim);
   }
   for (size_t token = 0; token < tokens; token += kPageTokens) {
     const size_t block = pages + token / kPageTokens;
@@ -217,6 +146,12 @@ inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range qu
                     {blocks[block + 1] + at / kStreams, stream_values}, token > 0, partials + i);
     }
   }
+}
+
+inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range queries,
+                           uint32_t segment, uint32_t slot) {
+  const bool bytes = call.layer.shape.kv_type == KvType::bytes;
+  (bytes ? attend_pages<int8_t> : attend_pages<uint16_t>)(call, kv_head, queries, segment, slot);
 }
 
 inline void merge_partial(float* total, const float* partial, size_t dim) {

@@ -1,0 +1,132 @@
+// The layout of KV pages, and a token's way into them.
+//
+// A layer's part of a page is [kv head][keys, values], each a *block* of kv_block_bytes(). A block
+// is in *bands* of 16 lanes: the keys as [band of tokens][dimension][16] and the values as
+// [band of dimensions][token][16]. An Element is the bits of a 16-bit float, or a signed byte. A
+// block of bytes ends with a scale for each token.
+#pragma once
+
+#include "backend/cpu/kernels/activations.h"
+
+namespace tokspur::cpu::TOKSPUR_ISA {
+
+inline constexpr size_t kBand = 16;
+
+enum class KvPart : uint8_t { keys, values };
+
+template <class Element>
+inline constexpr bool kScaled = std::is_same_v<Element, int8_t>;
+
+template <class Element>
+Element* kv_block(const AttentionCall& call, size_t page, size_t kv_head, KvPart part) {
+  const size_t index = 2 * kv_head + static_cast<size_t>(part);
+  return reinterpret_cast<Element*>(call.window.pages[page].address + call.layer.page_offset +
+                                    index * kv_block_bytes(call.layer.shape));
+}
+
+inline float* token_scales(int8_t* block, size_t dim) {
+  return reinterpret_cast<float*>(block + kPageTokens * dim);
+}
+
+template <class Element>
+TOKSPUR_INLINE Floats load_elements(const Element* from) {
+  return kScaled<Element> ? load_int8(from) : load_f16(from);
+}
+
+// Stores one head of the token at `place` in the page.
+template <class Element>
+void store_head(const float* head, size_t dim, Element* block, KvPart part, size_t place) {
+  std::array<Element, kMaxHeadDim> elements;
+  if constexpr (kScaled<Element>) {
+    const float largest = largest_magnitude(head, dim);
+    token_scales(block, dim)[place] = largest / 127;
+    for (size_t i = 0; i < dim; i += kLanes) {
+      const Ints codes = to_codes(load(head + i), largest);
+      for (size_t lane = 0; lane < kLanes; ++lane)
+        elements[i + lane] = static_cast<int8_t>(codes[lane]);
+    }
+  } else {
+    // They stay finite, so that a weight of zero hides a value.
+    for (size_t i = 0; i < dim; i += kLanes) {
+      store_f16(&elements[i], smaller(splat(65504), larger(splat(-65504), load(head + i))));
+    }
+  }
+  if (part == KvPart::keys) {
+    Element* lane = block + place / kBand * dim * kBand + place % kBand;
+    for (size_t i = 0; i < dim; ++i) lane[i * kBand] = elements[i];
+  } else {
+    for (size_t i = 0; i < dim; i += kBand) {
+      std::memcpy(block + i * kPageTokens + place * kBand, &elements[i], kBand * sizeof(Element));
+    }
+  }
+}
+
+struct Rotation {
+  std::array<float, kMaxHeadDim / 2> cosines;
+  std::array<float, kMaxHeadDim / 2> sines;
+};
+
+// out = scale * rotated(N(head))
+inline void prepare_head(const AttentionShape& shape, const Norm& norm, const Rotation& rotation,
+                         float scale, const float* head, float* out) {
+  const float* gain = norm.gain == nullptr ? nullptr : norm.gain->all().as<float>();
+  if (gain != nullptr) scale *= inverse_rms(head, shape.head_dim, norm.epsilon);
+  for (size_t i = 0; i < shape.head_dim; i += kLanes) {
+    store(out + i, load(head + i) * scale * (gain == nullptr ? splat(1) : load(gain + i)));
+  }
+  const size_t pairs = shape.rotary_dim / 2;
+  const bool halves = shape.pairs == RotaryPairs::halves;
+  size_t j = 0;
+  for (; halves && j + kLanes <= pairs; j += kLanes) {
+    const Floats a = load(out + j);
+    const Floats b = load(out + pairs + j);
+    store(out + j, a * load(&rotation.cosines[j]) - b * load(&rotation.sines[j]));
+    store(out + pairs + j, a * load(&rotation.sines[j]) + b * load(&rotation.cosines[j]));
+  }
+  for (; j < pairs; ++j) {
+    float& first = out[halves ? j : 2 * j];
+    float& second = out[halves ? pairs + j : 2 * j + 1];
+    const float a = first;
+    first = a * rotation.cosines[j] - second * rotation.sines[j];
+    second = a * rotation.sines[j] + second * rotation.cosines[j];
+  }
+}
+
+inline void prepare_token(const AttentionCall& call, uint32_t token) {
+  const Attention& layer = call.layer;
+  const AttentionShape& shape = layer.shape;
+  const size_t dim = shape.head_dim;
+  const uint32_t position = call.window.position + token;
+  const float* row = call.projected.row(token);
+
+  Rotation rotation;
+  for (size_t j = 0; j < shape.rotary_dim / 2; ++j) {
+    const float angle = static_cast<float>(position) * layer.frequencies->all().as<float>()[j];
+    rotation.cosines[j] = std::cos(angle);
+    rotation.sines[j] = std::sin(angle);
+  }
+  const float scale = 1 / std::sqrt(static_cast<float>(dim));
+  for (uint32_t head = 0; head < shape.query_heads; ++head) {
+    prepare_head(shape, layer.query_norm, rotation, scale,
+                 row + size_t{head} * shape.query_stride(),
+                 call.query(head / call.group(), token * call.group() + head % call.group()));
+  }
+  const auto store_part = [&](const float* head, size_t kv_head, KvPart part) {
+    const size_t page = position / kPageTokens;
+    const size_t place = position % kPageTokens;
+    if (shape.kv_type == KvType::bytes) {
+      store_head(head, dim, kv_block<int8_t>(call, page, kv_head, part), part, place);
+    } else {
+      store_head(head, dim, kv_block<uint16_t>(call, page, kv_head, part), part, place);
+    }
+  };
+  for (size_t head = 0; head < shape.kv_heads; ++head) {
+    std::array<float, kMaxHeadDim> key;
+    prepare_head(shape, layer.key_norm, rotation, 1, row + shape.keys_at() + head * dim,
+                 key.data());
+    store_part(key.data(), head, KvPart::keys);
+    store_part(row + shape.values_at() + head * dim, head, KvPart::values);
+  }
+}
+
+}  // namespace tokspur::cpu::TOKSPUR_ISA
