@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/api.h"
+#include "backend/layers.h"
 #include "formats/quantize.h"
 #include "http/server.h"
 
@@ -26,6 +27,7 @@ struct ModelOptions {
   uint32_t context = 0;
   Quantize quantize = Quantize::none;
   uint64_t max_memory = 0;
+  KvType kv_type = KvType::floats;
 };
 
 struct RunOptions {

@@ -124,7 +124,7 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
                             : make_cpu_backend(ledger_, cpu_options(options));
   ProgressLine line;
   const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
-  model_.emplace(*backend_, files, LoadOptions{options.quantize, progress});
+  model_.emplace(*backend_, files, LoadOptions{options.quantize, progress, options.kv_type});
   backend_->finish();
   context_ = choose_context(options.context, {.trained = files.config().context,
                                               .ceiling = ledger_.ceiling(),

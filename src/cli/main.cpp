@@ -55,6 +55,8 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->check(within(1, UINT32_MAX));
   add_choice(command, "--quantize", model.quantize, {{"q8", Quantize::q8}, {"q4", Quantize::q4}},
              "Round unquantised weights to 8 or 4 bits as they load");
+  add_choice(command, "--kv-bits", model.kv_type, {{"16", KvType::floats}, {"8", KvType::bytes}},
+             "Store keys and values in 16 bits (the default) or, to halve their memory, in 8");
   const auto set_ceiling = [&model](const std::string& given) {
     const std::optional<uint64_t> bytes = parse_size(given);
     if (!bytes)

@@ -1,6 +1,6 @@
 // Writes float32 values to standard output, for the Python oracles.
 //
-//   model_probe logits MODEL reference|cpu|gpu none|q8|q4 PREFILLED ID...
+//   model_probe logits MODEL reference|cpu|gpu none|q8|q4|kv8 PREFILLED ID...
 //     A row of logits for each id. The first PREFILLED ids are prefilled, and the rest decoded.
 //   model_probe weights FILE.gguf NAME ROWS COLUMNS
 //     The weights of one matrix.
@@ -59,8 +59,11 @@ int probe_logits(const std::vector<std::string>& arguments) {
     return kNoDevice;
   }
   LoadOptions options;
-  if (arguments.at(3) != "none")
+  if (arguments.at(3) == "kv8") {
+    options.kv_type = KvType::bytes;
+  } else if (arguments[3] != "none") {
     options.quantize = arguments[3] == "q8" ? Quantize::q8 : Quantize::q4;
+  }
   Model model(*backend, ModelFiles(arguments.at(1)), options);
   std::vector<Token> tokens;
   for (size_t i = 5; i < arguments.size(); ++i) tokens.push_back(std::stoi(arguments[i]));

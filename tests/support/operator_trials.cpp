@@ -301,15 +301,19 @@ std::vector<TrialCase> attention_cases(SuiteSize size) {
       {{6 * kv, kv, 256, 64, halves, true}, true, full ? 128U : 0U, {affine4}},
       {{2 * kv, kv, 256, 64, halves, true}, true, full ? 2040U : 250U, {q6_k}},
       {{kv * kv, 1, 64, 64, halves, false}, false, 2045, {f16}},
+      {{3, 1, 64, 64, adjacent, false, KvType::bytes}, false, full ? 2045U : 250U, {bf16}},
+      {{2 * kv, kv, 128, 128, halves, false, KvType::bytes}, true, 0, {q8_0}},
+      {{3 * kv, kv, 256, 64, halves, true, KvType::bytes}, true, 60, {affine4}},
   };
   std::vector<TrialCase> cases;
   for (const AttentionCase& spec : specs) {
     const AttentionShape& shape = spec.shape;
     cases.push_back(trial_case<AttentionTrial>(
-        formatted("{} over {} heads of {}, {} rotating in {}{}{}, at {}", shape.query_heads,
+        formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}", shape.query_heads,
                   shape.kv_heads, shape.head_dim, shape.rotary_dim,
                   shape.pairs == halves ? "halves" : "adjacent pairs", shape.gated ? ", gated" : "",
-                  spec.head_norms ? ", normed" : "", spec.position),
+                  spec.head_norms ? ", normed" : "",
+                  shape.kv_type == KvType::bytes ? ", as bytes" : "", spec.position),
         spec, full ? 96U : 32U));
   }
   return cases;

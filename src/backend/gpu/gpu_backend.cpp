@@ -41,6 +41,18 @@ Grid head_grid(uint32_t heads, uint32_t tokens) {
   return {32 * kHeadSimds, divide_up(heads, kHeadSimds), tokens};
 }
 
+// Of one KV head's keys and values, for kRunTokens tokens.
+uint32_t run_bytes(const AttentionShape& shape) {
+  const size_t head = shape.kv_type == KvType::bytes ? shape.head_dim + sizeof(float)
+                                                     : shape.head_dim * sizeof(uint16_t);
+  return 2 * head * kRunTokens;
+}
+
+std::string attention_kernel(std::string_view phase, const AttentionShape& shape) {
+  return formatted("{}_attention_{}{}", phase, shape.kv_type == KvType::bytes ? "bytes_" : "",
+                   shape.head_dim);
+}
+
 AttentionArgs attention_arguments(const Attention& layer, Rows projected, uint32_t position,
                                   const Operand& mixed) {
   const AttentionShape& shape = layer.shape;
@@ -55,6 +67,8 @@ AttentionArgs attention_arguments(const Attention& layer, Rows projected, uint32
       .gated = shape.gated,
       .width = projected.width,
       .page_offset = static_cast<uint32_t>(layer.page_offset / 16),
+      .run_chunks = run_bytes(shape) / 16,
+      .byte_codes = shape.kv_type == KvType::bytes,
       .out_steps = mixed.steps,
       .norm_queries = layer.query_norm.gain != nullptr,
       .norm_keys = layer.key_norm.gain != nullptr,
@@ -102,7 +116,7 @@ class GpuBackend final : public Backend {
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {
-    return 2 * sizeof(uint16_t) * kPageTokens * shape.kv_heads * shape.head_dim;
+    return size_t{run_bytes(shape)} * (kPageTokens / kRunTokens) * shape.kv_heads;
   }
 
   void embed(const Matrix& table, std::span<const Token> tokens, Rows x) override {
@@ -136,7 +150,7 @@ class GpuBackend final : public Backend {
 
     const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
     if (phase == Phase::prefill) {
-      device_->run(formatted("prefill_attention_{}", shape.head_dim),
+      device_->run(attention_kernel("prefill", shape),
                    {32 * kAttentionPrefillSimds, shape.kv_heads,
                     divide_up(tiles, kAttentionPrefillSimds), true},
                    arguments,
@@ -148,7 +162,7 @@ class GpuBackend final : public Backend {
           queries, pages, projected.address, sums.address, weights.address, mixed.memory.address};
       const uint32_t splits =
           std::min<uint32_t>(divide_up(window.position + tokens, kRunTokens), kAttentionSplits);
-      device_->run(formatted("decode_attention_{}", shape.head_dim),
+      device_->run(attention_kernel("decode", shape),
                    {32 * shape.head_dim / kAttentionDecodeDims, shape.kv_heads * tiles, splits},
                    arguments, buffers);
       device_->run("join_splits", {32 * kHeadSimds, columns / kAttentionDecodeDims, tokens},

@@ -13,6 +13,18 @@ FN uint4 pack_eight(float4 a, float4 b) {
   return uint4(pack_pair(a.x, a.y), pack_pair(a.z, a.w), pack_pair(b.x, b.y), pack_pair(b.z, b.w));
 }
 
+// The two low bytes of a word, less 128 each. A byte placed under the exponent of 2^23, or the next
+// one under that of 2^15, counts in ones.
+FN float2 centred_bytes(uint bytes) {
+  return float2(as_type<float>(and_or(bytes, 0x00ffu, 0x4b000000u)) - 8388736.0f,
+                as_type<float>(and_or(bytes, 0xff00u, 0x47000000u)) - 32896.0f);
+}
+
+FN float4 four_centred_bytes(uint bytes) {
+  const float2 low = centred_bytes(bytes), high = centred_bytes(bytes >> 16);
+  return float4(low.x, low.y, high.x, high.y);
+}
+
 // The exponent is never positive, so nothing overflows.
 FN float sigmoid(float v) {
   const float small = fast::exp(-fabs(v));

@@ -76,7 +76,7 @@ struct AttentionTile {
   template <class Pointer>
   FN void score(thread Sums (&scores)[2], Pointer keys, uint lane) const thread {
     scores[0] = scores[1] = zero_sums();
-    UNROLL for (int i = 0; i < 2 * slices; ++i, keys += 2 * kBlockChunks) {
+    UNROLL for (int i = 0; i < 2 * slices; ++i, keys = keys + 2 * kBlockChunks) {
       multiply(scores[i % 2], query[i / 2], load_right(keys, lane, 7),
                load_right(keys + kBlockChunks, lane, 7));
     }
@@ -118,7 +118,7 @@ FN void store_mixed(constant AttentionArgs& a, device const float* projected, de
 
 // Each simdgroup takes 16 rows of the KV head group_x through all their runs. Values are staged
 // while keys are scored, and the next keys while values are summed.
-template <int DIM>
+template <int DIM, class Run>
 struct PrefillAttention {
   enum { simds = kAttentionPrefillSimds, threads = 32 * simds, rows = simds * kAttentionRows };
   typedef AttentionArgs Args;
@@ -127,7 +127,8 @@ struct PrefillAttention {
   };
 
   // Waits for the staging before it, and for all reads of `to`.
-  static FN void stage_next(threadgroup uint4* to, device const uint4* from, uint index) {
+  template <class Chunks>
+  static FN void stage_next(threadgroup uint4* to, Chunks from, uint index) {
     finish_staging();
     threadgroup_barrier(mem_flags::mem_threadgroup);
     UNROLL for (int i = 0; i < 4 * DIM; i += threads)
@@ -139,17 +140,17 @@ struct PrefillAttention {
     // The last rows have the most work, so they start first.
     const uint first_row =
         ((a.tokens * (a.query_heads / a.kv_heads) - 1) / rows - t.group_y) * rows;
-    device const uint4* keys = run_keys(a, pages, t.group_x, 0);
-    stage_next(s.keys, keys, t.index);
+    device const uint4* stored = run_start(a, pages, t.group_x, 0);
+    stage_next(s.keys, Run::keys(stored, DIM), t.index);
     AttentionTile<DIM> tile;
     tile.start(a, queries, t.group_x, first_row + t.simd * kAttentionRows, 0, t.lane);
     for (uint run = 0, last = last_run(a, first_row + rows - 1); run <= last; ++run) {
-      stage_next(s.values, keys + 4 * DIM, t.index);
-      keys = run_keys(a, pages, t.group_x, min(run + 1, last));
+      stage_next(s.values, Run::values(stored, DIM), t.index);
+      stored = run_start(a, pages, t.group_x, min(run + 1, last));
       Sums scores[2];
       tile.score(scores, (threadgroup const uint4*)s.keys, t.lane);
       const Left weights = tile.weigh(a, scores, run, t.lane);
-      stage_next(s.keys, keys, t.index);
+      stage_next(s.keys, Run::keys(stored, DIM), t.index);
       threadgroup const uint4* values = s.values;
       UNROLL for (int i = 0; i < DIM / 16; ++i, values += 2 * kBlockChunks) {
         multiply(tile.sums[i], weights, load_right(values, t.lane, 7),
@@ -178,7 +179,7 @@ struct PrefillAttention {
 // A threadgroup takes 16 rows of one KV head (group_x) through the runs of one split (group_y).
 // Its simdgroups share out the head's dimensions. It leaves partial_sums[token][head][split][dim],
 // and the peak and total in partial_weights[token][head][split].
-template <int DIM>
+template <int DIM, class Run>
 struct DecodeAttention {
   enum { dims = kAttentionDecodeDims, simds = DIM / dims, threads = 32 * simds };
   typedef AttentionArgs Args;
@@ -210,12 +211,13 @@ struct DecodeAttention {
     tile.start(a, queries, kv_head, first_row, t.simd * dims, t.lane);
     for (uint run = t.group_y, last = last_run(a, first_row + kAttentionRows - 1); run <= last;
          run += kAttentionSplits) {
-      device const uint4* keys = run_keys(a, pages, kv_head, run) + 4 * dims * t.simd;
+      device const uint4* stored = run_start(a, pages, kv_head, run);
+      const uint share = 4 * dims * t.simd;
       Right values[dims / 8];
       UNROLL for (int i = 0; i < dims / 8; ++i)
-        values[i] = load_right(keys + 4 * DIM + i * kBlockChunks, t.lane, 7);
+        values[i] = load_right(Run::values(stored, DIM) + share + i * kBlockChunks, t.lane, 7);
       Sums scores[2];
-      tile.score(scores, keys, t.lane);
+      tile.score(scores, Run::keys(stored, DIM) + share, t.lane);
       add_scores(scores, s.scores[run / kAttentionSplits % 2], t);
       const Left weights = tile.weigh(a, scores, run, t.lane);
       UNROLL for (int i = 0; i < dims / 16; ++i)

@@ -4,18 +4,68 @@
 // matrix primitive loads as they lie. Keys are [dim / 32][32 rows][dim % 32], and values are
 // [dim][32 tokens]. The keys' rows are so ordered that the scores in a lane are those of eight
 // consecutive tokens, and serve as its part of a Left for the values.
+//
+// As bytes, keys and values are codes plus 128 in the same order. After them come the float scales
+// of the keys, by row, and of the values, by token.
 #pragma once
 
 struct Page {
   device uint4* chunks;
 };
 
-// The keys of tokens 32 * run on. Their values follow after 4 * head_dim chunks.
-FN device uint4* run_keys(constant AttentionArgs& a, device const Page* pages, uint kv_head,
-                          uint run) {
+// One KV head's tokens from 32 * run on.
+FN device uint4* run_start(constant AttentionArgs& a, device const Page* pages, uint kv_head,
+                           uint run) {
   const uint runs = kKvPageTokens / kRunTokens;
-  return pages[run / runs].chunks + a.page_offset + (kv_head * runs + run % runs) * 8 * a.head_dim;
+  return pages[run / runs].chunks + a.page_offset + (kv_head * runs + run % runs) * a.run_chunks;
 }
+
+// The two ways to store a run. Each gives its keys and its values as chunks of eight bfloats.
+struct BfloatRun {
+  static FN device const uint4* keys(device const uint4* run, uint) { return run; }
+  static FN device const uint4* values(device const uint4* run, uint dims) {
+    return run + 4 * dims;
+  }
+};
+
+template <bool VALUES>
+struct ByteChunks {
+  device const uint2* codes;
+  device const float4* scales;
+  uint first;
+
+  FN uint4 operator[](uint index) const thread {
+    const uint at = first + index;
+    const uint2 bytes = codes[at];
+    float4 low = ((device const float*)scales)[at / 4 % kRunTokens], high = low;
+    if (VALUES) {
+      low = scales[at % 4 * 2];
+      high = scales[at % 4 * 2 + 1];
+    }
+    return pack_eight(four_centred_bytes(bytes.x) * low, four_centred_bytes(bytes.y) * high);
+  }
+};
+
+template <bool VALUES>
+FN ByteChunks<VALUES> operator+(ByteChunks<VALUES> chunks, uint count) {
+  chunks.first += count;
+  return chunks;
+}
+
+template <bool VALUES>
+FN void stage(threadgroup uint4* to, ByteChunks<VALUES> from) {
+  *to = from[0];
+}
+
+struct ByteRun {
+  static FN ByteChunks<false> keys(device const uint4* run, uint dims) {
+    return ByteChunks<false>{(device const uint2*)run, (device const float4*)run + 4 * dims, 0};
+  }
+  static FN ByteChunks<true> values(device const uint4* run, uint dims) {
+    return ByteChunks<true>{(device const uint2*)run + 4 * dims,
+                            (device const float4*)run + 4 * dims + kRunTokens / 4, 0};
+  }
+};
 
 FN uint key_row(uint slot) { return slot / 4 % 2 * 16 + fragment_column(slot / 8, slot % 4); }
 
@@ -38,7 +88,6 @@ struct PlaceHeads {
 
   static FN float rotated(constant Args& a, threadgroup const float* head,
                           device const float* frequencies, uint dim, uint position) {
-    if (dim >= a.rotary_dim) return head[dim];
     const uint count = a.rotary_dim / 2;
     const uint distance = a.adjacent_pairs != 0 ? 1 : count;
     const bool second = a.adjacent_pairs != 0 ? dim % 2 == 1 : dim >= count;
@@ -46,6 +95,29 @@ struct PlaceHeads {
     const float angle = float(position) * frequencies[pair];
     const float other = second ? head[dim - distance] : -head[dim + distance];
     return fma(head[dim], precise::cos(angle), other * precise::sin(angle));
+  }
+
+  // A lane has the dimensions lane, lane + 32 and so on, and zeros beyond the head.
+  static FN void store_head(constant Args& a, device uint4* run,
+                            thread const float (&v)[most_per_lane], bool is_value, uint slot,
+                            uint lane) {
+    float largest = 0.0f;
+    UNROLL for (int i = 0; i < most_per_lane; ++i)
+      largest = max(largest, fabs(v[i]));
+    const float scale = simd_max(largest) / 127.0f;
+    if (a.byte_codes != 0 && lane == 0) {
+      ((device float*)(run + 4 * a.head_dim))[is_value ? kRunTokens + slot : key_row(slot)] = scale;
+    }
+    UNROLL for (int i = 0; i < most_per_lane; ++i) {
+      if (uint(32 * i) >= a.head_dim) break;
+      const uint at = is_value ? (a.head_dim + 32 * i + lane) * kRunTokens + slot
+                               : (i * kRunTokens + key_row(slot)) * 32 + lane;
+      if (a.byte_codes != 0) {
+        ((device uchar*)run)[at] = uchar(128.0f + (scale > 0.0f ? rint(v[i] / scale) : 0.0f));
+      } else {
+        ((device bfloat*)run)[at] = bfloat(v[i]);
+      }
+    }
   }
 
   static FN void run(constant Args& a PLACE_HEADS_BUFFERS(PARAMETER), threadgroup Shared& s,
@@ -72,24 +144,27 @@ struct PlaceHeads {
       s.head[t.simd][32 * i + t.lane] = v[i] * scale * gains[i];
     simdgroup_barrier(mem_flags::mem_threadgroup);
 
-    const uint position = a.position + token, slot = position % kRunTokens;
-    const uint kv_head = is_query ? 0 : (head - a.query_heads) % a.kv_heads;
-    device bfloat* keys = (device bfloat*)run_keys(a, pages, kv_head, position / kRunTokens);
-    device bfloat* values = keys + kRunTokens * a.head_dim;
-    for (uint dim = t.lane; dim < a.head_dim; dim += 32) {
-      if (is_value) {
-        values[dim * kRunTokens + slot] = bfloat(s.head[t.simd][dim]);
-        continue;
-      }
-      const bfloat turned = bfloat(rotated(a, s.head[t.simd], frequencies, dim, position));
-      if (is_query) {
-        queries[(token * a.query_heads + head) * a.head_dim + dim] = turned;
-      } else {
-        keys[(dim / 32 * kRunTokens + key_row(slot)) * 32 + t.lane] = turned;
-      }
+    const uint position = a.position + token;
+    UNROLL for (int i = 0; i < most_per_lane; ++i) {
+      const uint dim = 32 * i + t.lane;
+      v[i] = s.head[t.simd][dim];
+      if (!is_value && dim < a.rotary_dim)
+        v[i] = rotated(a, s.head[t.simd], frequencies, dim, position);
+      if (is_query && dim < a.head_dim)
+        queries[(token * a.query_heads + head) * a.head_dim + dim] = bfloat(v[i]);
     }
+    if (is_query) return;
+    device uint4* run =
+        run_start(a, pages, (head - a.query_heads) % a.kv_heads, position / kRunTokens);
+    const uint slot = position % kRunTokens;
+    store_head(a, run, v, is_value, slot, t.lane);
+
     // Attention weighs the rest of the run with zeros, which would not hide a NaN left there.
-    if (is_value && token + 1 == a.tokens && t.lane > slot) {
+    if (!is_value || token + 1 < a.tokens || t.lane <= slot) return;
+    if (a.byte_codes != 0) {
+      ((device float*)(run + 4 * a.head_dim))[kRunTokens + t.lane] = 0.0f;
+    } else {
+      device bfloat* values = (device bfloat*)(run + 4 * a.head_dim);
       for (uint dim = 0; dim < a.head_dim; ++dim) values[dim * kRunTokens + t.lane] = bfloat(0.0f);
     }
   }

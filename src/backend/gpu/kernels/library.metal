@@ -29,9 +29,11 @@ WEIGHT_FORMATS(FORMAT_KERNELS)
 
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize)
 
-#define ATTENTION_KERNELS(dim)                                                 \
-  KERNEL(prefill_attention_##dim, ATTENTION_BUFFERS, PrefillAttention<dim>) \
-  KERNEL(decode_attention_##dim, ATTENTION_BUFFERS, DecodeAttention<dim>)
+#define ATTENTION_KERNELS(dim)                                                               \
+  KERNEL(prefill_attention_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, BfloatRun>)       \
+  KERNEL(decode_attention_##dim, ATTENTION_BUFFERS, DecodeAttention<dim, BfloatRun>)         \
+  KERNEL(prefill_attention_bytes_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, ByteRun>)   \
+  KERNEL(decode_attention_bytes_##dim, ATTENTION_BUFFERS, DecodeAttention<dim, ByteRun>)
 ATTENTION_KERNELS(64)
 ATTENTION_KERNELS(128)
 ATTENTION_KERNELS(256)

@@ -93,6 +93,8 @@ struct AttentionArgs {
   uint32_t gated;
   uint32_t width;        // of a projected row
   uint32_t page_offset;  // in units of 16 bytes
+  uint32_t run_chunks;   // of 16 bytes, for one KV head
+  uint32_t byte_codes;   // whether keys and values are stored as bytes
   uint32_t out_steps;    // tiles across the operand that is written
   uint32_t norm_queries, norm_keys;
   float query_epsilon, key_epsilon;

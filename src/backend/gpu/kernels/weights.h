@@ -46,19 +46,11 @@ struct Codes<8> {
       planes[i] = load_once(tile + i * kTileUnits + unit);
   }
 
-  // A byte placed under the exponent of 2^23, or the next one under that of 2^15, counts in ones.
-  static FN uint two(uint bytes, float scale, float offset) {
-    const float first = as_type<float>(and_or(bytes, 0x00ffu, 0x4b000000u)) - 8388736.0f;
-    const float second = as_type<float>(and_or(bytes, 0xff00u, 0x47000000u)) - 32896.0f;
-    return pack_pair(fma(first, scale, offset), fma(second, scale, offset));
-  }
-
   FN uint4 weights(int slice, float scale, float offset) const thread {
-    uint4 out;
-    UNROLL for (int i = 0; i < 4; ++i) {
-      out[i] = two(planes[slice / 2][slice % 2 * 2 + i / 2] >> (i % 2 * 16), scale, offset);
-    }
-    return out;
+    const uint4 plane = planes[slice / 2];
+    return pack_eight(
+        fma(four_centred_bytes(plane[slice % 2 * 2]), float4(scale), float4(offset)),
+        fma(four_centred_bytes(plane[slice % 2 * 2 + 1]), float4(scale), float4(offset)));
   }
 };
 
