@@ -6,6 +6,7 @@ option(TOKSPUR_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/MetalCpp.cmake)
 include(cmake/Targets.cmake)
 
 tokspur_add_subdirectories(src)

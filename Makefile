@@ -2,20 +2,23 @@
 # make serve [MODEL=...] [ARGS='...']   builds it, downloads a model and serves it
 # make test [ARGS='pytest flags']       runs every test
 # make lint [FOLDERS='src/text ...']    checks format, style and types
+# make macos                            on Debian, cross-builds build/macos/tokspur for a Mac
 #
 # Each first installs what it needs and this machine lacks. This file suits macOS's GNU make 3.81.
 
 BUILD = build
 VENV = .venv
 WERROR = OFF
+# Apple's metal-cpp headers. By default a Mac downloads them, and Linux takes them from a package.
+METAL_CPP ?= $(if $(filter Linux,$(shell uname -s)),$(BUILD)/metal-cpp)
 
 CONFIGURE = cmake -B "$(BUILD)" -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
-            -DTOKSPUR_WERROR=$(WERROR)
+            -DTOKSPUR_WERROR=$(WERROR) -DMETAL_CPP:PATH="$(METAL_CPP)"
 
 # Through the environment, so that the shell does not read a path's spaces and quotes.
 export MODEL
 
-.PHONY: all serve test lint clean
+.PHONY: all serve test lint macos clean test-tools
 .NOTPARALLEL:
 
 all:
@@ -26,19 +29,25 @@ all:
 serve: all
 	@exec "$(BUILD)/tokspur" serve $${MODEL:+--model "$$MODEL"} $(ARGS)
 
-test:
+test-tools:
 	@bash scripts/install.sh build test
 	@bash scripts/venv.sh "$(VENV)"
+	@test -z "$(METAL_CPP)" || bash scripts/metal_cpp.sh "$(VENV)/bin/python" "$(METAL_CPP)" || \
+	  echo "WARNING: without metal-cpp, the Metal host code is NOT checked. METAL_CPP= names a copy."
+
+test: test-tools
 	@$(CONFIGURE) -DTOKSPUR_TESTS=ON >/dev/null
 	@cmake --build "$(BUILD)"
 	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error
 	@grep -A1 ': Skipped$$' "$(BUILD)/Testing/Temporary/LastTest.log" || true
 	TOKSPUR_BUILD="$(BUILD)" "$(VENV)/bin/python" -m pytest $(ARGS)
 
-lint:
-	@bash scripts/install.sh build lint
-	@bash scripts/venv.sh "$(VENV)"
-	"$(VENV)/bin/python" scripts/lint.py $(FOLDERS)
+lint: test-tools
+	@bash scripts/install.sh lint
+	METAL_CPP="$(METAL_CPP)" "$(VENV)/bin/python" scripts/lint.py $(FOLDERS)
+
+macos: test-tools
+	@bash scripts/cross_macos.sh "$(VENV)/bin/python" "$(METAL_CPP)" "$(BUILD)/macos"
 
 clean:
 	rm -rf "$(BUILD)"

@@ -32,6 +32,7 @@ def translation_units(files: set[Path]) -> list[Path]:
     """Those that compile any of the files, the largest first."""
     settings = ["TOKSPUR_TESTS=ON", "TOKSPUR_CUDA=OFF", "CMAKE_UNITY_BUILD=ON"]
     settings.append("CMAKE_UNITY_BUILD_BATCH_SIZE=0")
+    settings.append(f"METAL_CPP:PATH={os.environ.get('METAL_CPP', '')}")
     configure = ["cmake", "-B", str(UNITY_BUILD), "-G", "Ninja", *(f"-D{s}" for s in settings)]
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     sizes = {}

@@ -3,15 +3,18 @@ find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # The commands are a library, for the tests; the executable adds only the parsing of its arguments.
-tokspur_library(cli tokspur_http tokspur_hub tokspur_cpu tokspur_gpu)
+tokspur_library(cli tokspur_http tokspur_hub tokspur_cpu tokspur_gpu tokspur_check)
 target_link_libraries(tokspur_cli PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
 get_target_property(sources tokspur_cli SOURCES)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 set_target_properties(tokspur_cli PROPERTIES SOURCES "${sources}")
 
-add_executable(tokspur main.cpp)
-target_link_libraries(tokspur PRIVATE tokspur_cli)
-target_include_directories(tokspur SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
-target_compile_definitions(tokspur PRIVATE TOKSPUR_VERSION="${PROJECT_VERSION}")
+add_library(tokspur_main OBJECT main.cpp)
+target_link_libraries(tokspur_main PUBLIC tokspur_cli)
+target_include_directories(tokspur_main SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
+target_compile_definitions(tokspur_main PRIVATE TOKSPUR_VERSION="${PROJECT_VERSION}")
 # Optimising the argument parser would only lengthen the build.
-target_compile_options(tokspur PRIVATE -O0)
+target_compile_options(tokspur_main PRIVATE -O0)
+
+add_executable(tokspur)
+target_link_libraries(tokspur PRIVATE tokspur_main)

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "api/api.h"
@@ -64,6 +65,7 @@ int launch_command(const LaunchOptions& options, const ServerOptions& address,
                    const std::function<int(const WhileServing&)>& serve);
 int run_command(const ModelOptions& model, const RunOptions& options);
 int pull_command(const ModelOptions& model);
+int doctor_command(std::string_view version);
 int bench_command(const ModelOptions& model, const BenchOptions& options);
 
 }  // namespace tokspur

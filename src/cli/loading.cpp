@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "cli/gpu_choice.h"
 #include "cli/sizing.h"
 #include "hub/hub.h"
 
@@ -39,14 +40,16 @@ uint64_t working_bytes(const Model& model) {
 
 std::unique_ptr<Device> open_device(const ModelOptions& options) {
   if (options.device == DeviceChoice::cpu) return nullptr;
-  try {
-    return open_gpu();
-  } catch (const DeviceError& error) {
-    if (options.device == DeviceChoice::gpu)
-      throw DeviceError(formatted("--device gpu: {}", error.what()));
-    log_line(formatted("using the CPU: {}", error.what()));
-    return nullptr;
+  GpuChoice choice = choose_gpu(Recheck::if_changed);
+  const std::string refusals = choice.refusals();
+  if (choice.device == nullptr && options.device == DeviceChoice::gpu) {
+    throw DeviceError(formatted("--device gpu: {}", refusals));
   }
+  if (!refusals.empty()) {
+    log_line(formatted("using {}: {}", choice.device ? choice.verdicts.back().route : "the CPU",
+                       refusals));
+  }
+  return std::move(choice.device);
 }
 
 std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu,

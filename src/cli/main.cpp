@@ -151,6 +151,8 @@ int run_command_line(int count, char** arguments) {
   for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
   for (CLI::App* command : {&serve, &launch}) add_serve_options(*command, server);
   add_launch_options(launch, launch_options);
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
   pull.add_option("model,-m,--model", model.model,
                   "OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
   add_run_options(run, run_options);
@@ -168,6 +170,7 @@ int run_command_line(int count, char** arguments) {
   if (launch.parsed()) return launch_command(launch_options, server, serve_with);
   if (run.parsed()) return run_command(model, run_options);
   if (pull.parsed()) return pull_command(model);
+  if (doctor.parsed()) return doctor_command(TOKSPUR_VERSION);
   if (bench.parsed()) return bench_command(model, bench_options);
   std::fputs(app.help().c_str(), stderr);
   return 2;

@@ -14,11 +14,9 @@ using testing::HasSubstr;
 // A GPU on which nothing can be allocated.
 class BrokenDevice final : public Device {
  public:
-  explicit BrokenDevice(uint64_t memory) : memory_(memory) {}
+  explicit BrokenDevice(uint64_t memory) : facts_{.name = "broken", .memory_bytes = memory} {}
 
-  std::string name() const override { return "broken"; }
-  uint64_t memory_bytes() const override { return memory_; }
-  uint32_t cores() const override { return 1; }
+  const DeviceFacts& facts() const override { return facts_; }
   Slice allocate(size_t /*bytes*/) override { throw DeviceError("it fell off the bus"); }
   void release(Slice /*allocation*/) noexcept override {}
   void upload(Slice /*to*/, const void* /*from*/) override {}
@@ -28,7 +26,7 @@ class BrokenDevice final : public Device {
   void finish() override {}
 
  private:
-  uint64_t memory_;
+  DeviceFacts facts_;
 };
 
 TEST(LoadedModel, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {

@@ -7,13 +7,13 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "backend/check/random_tensors.h"
 #include "formats/gguf.h"
 #include "formats/json_file.h"
 #include "formats/quantize.h"
 #include "formats/safetensors.h"
 #include "support/damage.h"
 #include "support/gguf_writer.h"
-#include "support/random_tensors.h"
 #include "support/temporary_folder.h"
 
 namespace tokspur {

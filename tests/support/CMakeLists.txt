@@ -1,10 +1,10 @@
 # Helpers are optimised, unlike test bodies. The suites are object libraries, since nothing refers
 # to their tests by name: link one, and instantiate it for a back end.
-add_library(tokspur_test_support STATIC gguf_writer.cpp random_tensors.cpp)
+add_library(tokspur_test_support STATIC gguf_writer.cpp)
 target_include_directories(tokspur_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(tokspur_test_support PUBLIC tokspur_reference)
+target_link_libraries(tokspur_test_support PUBLIC tokspur_check)
 
-add_library(tokspur_operator_suite OBJECT operator_suite.cpp operator_trials.cpp)
+add_library(tokspur_operator_suite OBJECT operator_suite.cpp)
 target_compile_options(tokspur_operator_suite PRIVATE -O1)
 target_link_libraries(tokspur_operator_suite PUBLIC tokspur_test_support GTest::gtest)
 

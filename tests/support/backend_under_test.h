@@ -11,26 +11,13 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/check/operator_trials.h"
 #include "base/error.h"
 
 namespace tokspur {
 
 // A DeviceError from it skips the test, with that reason.
 using BackendFactory = std::function<std::unique_ptr<Backend>(Ledger&)>;
-
-// The largest error allowed in a value, as a share of the root mean square of what the reference
-// computes for that row (before it is added to x).
-struct Tolerances {
-  double project = 0;
-  double attend = 0;
-  double delta_net = 0;
-  double feed_forward = 0;
-};
-
-enum class SuiteSize : uint8_t {
-  full,
-  small,  // the same cases over fewer rows, for emulators
-};
 
 struct BackendUnderTest {
   std::string name;  // letters, digits and underscores

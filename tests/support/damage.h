@@ -6,8 +6,8 @@
 #include <functional>
 #include <string>
 
+#include "backend/check/random_tensors.h"
 #include "base/error.h"
-#include "support/random_tensors.h"
 #include "support/temporary_folder.h"
 
 namespace tokspur {

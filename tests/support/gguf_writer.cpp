@@ -3,9 +3,9 @@
 #include <array>
 #include <utility>
 
+#include "backend/check/random_tensors.h"
 #include "base/format.h"
 #include "base/numbers.h"
-#include "support/random_tensors.h"
 
 namespace tokspur {
 namespace {

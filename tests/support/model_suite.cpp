@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/check/random_tensors.h"
 #include "model/model.h"
 #include "support/gguf_writer.h"
-#include "support/random_tensors.h"
 #include "support/same_bytes.h"
 #include "support/temporary_folder.h"
 

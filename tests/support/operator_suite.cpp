@@ -6,9 +6,9 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/check/operator_trials.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
-#include "support/operator_trials.h"
 #include "support/same_bytes.h"
 
 namespace tokspur {
@@ -22,32 +22,6 @@ uint32_t trial_rows(const BackendUnderTest& subject) { return is_full(subject) ?
 
 Outcome run_in_few_calls(Trial& trial, Phase phase) {
   return trial.run(phase, {phase == Phase::decode ? kMaxDecodeRows : trial.rows()}, trial.rows());
-}
-
-// The largest error, in the terms of Tolerances.
-struct Deviation {
-  double share = 0;
-  size_t row = 0;
-  size_t column = 0;
-};
-
-Deviation largest_deviation(const std::vector<float>& got, const std::vector<float>& want,
-                            const std::vector<float>& addend, size_t width) {
-  Deviation largest;
-  for (size_t first = 0; first < want.size(); first += width) {
-    double squares = 0;
-    for (size_t i = first; i < first + width; ++i) {
-      squares += std::pow(double{want[i]} - (addend.empty() ? 0 : addend[i]), 2);
-    }
-    const double size = std::sqrt(squares / static_cast<double>(width));
-    for (size_t i = first; i < first + width; ++i) {
-      // The sum with x may round either way, however exact the operator is.
-      const double error = std::abs(double{got[i]} - want[i]) - 0x1p-23 * std::abs(want[i]);
-      const double share = std::isfinite(error) ? error / (size + 1e-30) : INFINITY;
-      if (share > largest.share) largest = {share, first / width, i - first};
-    }
-  }
-  return largest;
 }
 
 void expect_agreement(const BackendUnderTest& subject, Backend& backend,
@@ -129,15 +103,6 @@ void expect_any_row_count(const BackendUnderTest& subject, Backend& backend,
   }
 }
 
-std::vector<float> embedded(Backend& backend, const Tensor& table,
-                            const std::vector<Token>& tokens) {
-  const std::unique_ptr<Buffer> x =
-      backend.allocate(sizeof(float) * tokens.size() * table.columns, Use::scratch);
-  backend.embed(*backend.load_matrix({&table, 1}), tokens,
-                {x->all().as<float>(), static_cast<uint32_t>(tokens.size()), table.columns});
-  return downloaded(backend, x->all());
-}
-
 }  // namespace
 
 TEST_P(OperatorSuite, BuffersAreZeroedAlignedAndCopied) {
@@ -165,19 +130,10 @@ TEST_P(OperatorSuite, TheLedgerGrantsBuffersAndMatrices) {
 }
 
 TEST_P(OperatorSuite, EmbedGivesTheTablesRows) {
-  const std::vector<Token> tokens = {0, 76, 7, 8, 7, 33, 64};
-  Random random(1);
   for (const TensorKind kind : all_tensor_kinds()) {
     for (const uint32_t columns : {96U, 512U, 576U}) {
       if (!kind.fits(columns)) continue;
-      const OwnedTensor table = random_tensor(random, kind, 77, columns);
-      std::vector<float> want(tokens.size() * columns);
-      for (size_t i = 0; i < tokens.size(); ++i) {
-        dequantize_row(table.tensor, tokens[i], std::span(want).subspan(i * columns, columns));
-      }
-      // Repacking is lossless, so only the order of two float32 roundings may differ.
-      const std::vector<float> got = embedded(*backend_, table.tensor, tokens);
-      EXPECT_LE(largest_deviation(got, want, {}, columns).share, 1e-6)
+      EXPECT_LE(embedding_deviation(*backend_, kind, columns).share, kEmbedTolerance)
           << kind.name() << ", " << columns << " columns";
     }
   }

@@ -7,15 +7,23 @@
 
 namespace tokspur {
 
-#ifndef TOKSPUR_CUDA
 std::unique_ptr<Device> open_gpu() {
-#ifdef __APPLE__
-  throw DeviceError("this version cannot use Apple GPUs yet");
-#else
-  throw DeviceError("this executable was built without the CUDA toolkit");
-#endif
+  std::string reason;
+  for (const GpuRoute& route : gpu_routes()) {
+    try {
+      return route.open();
+    } catch (const DeviceError& error) {
+      reason = "no " + route.name + ": " + error.what();
+    }
+  }
+  throw DeviceError(reason);
 }
-#endif
+
+std::string_view kernel_hash() {
+  return
+#include "kernel_hash.inc"
+      ;
+}
 
 double measure_copy_bandwidth(Device& device) {
   // Far larger than any cache, where the memory allows.

@@ -3,11 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "backend/buffer.h"
 
@@ -17,8 +20,8 @@ struct Grid {
   uint32_t threads = 0;  // of one threadgroup; the kernel is compiled for this number
   uint32_t x = 1;        // threadgroups
   uint32_t y = 1;
-  // Long threadgroups start on an idle GPU. Started early, they would crowd onto the cores that the
-  // dispatch before them leaves first.
+  // Such a dispatch starts on an idle GPU: started early, its threadgroups would crowd onto the
+  // cores that the dispatch before it leaves first. It also ends a Metal command buffer.
   bool long_running = false;
 };
 
@@ -29,17 +32,25 @@ struct Dispatch {
   Grid grid;
 };
 
+struct DeviceFacts {
+  std::string name;
+  std::string driver;
+  uint32_t cores = 1;         // each runs its own threadgroups
+  uint64_t memory_bytes = 0;  // that we may use
+  bool shares_host_memory = false;
+  // The most work that one dispatch should hold, where the system stops those that run long.
+  double dispatch_flops = std::numeric_limits<double>::infinity();
+};
+
 // Work takes effect in the order of the calls. A failure throws DeviceError, possibly from a
 // later call.
 class Device {
  public:
   virtual ~Device() = default;
 
-  virtual std::string name() const = 0;
-  // Each runs its own threadgroups.
-  virtual uint32_t cores() const = 0;
-  // What was free when the device was opened.
-  virtual uint64_t memory_bytes() const = 0;
+  virtual const DeviceFacts& facts() const = 0;
+  uint64_t memory_bytes() const { return facts().memory_bytes; }
+  bool shares_host_memory() const { return facts().shares_host_memory; }
 
   // Zeroed, and aligned to 64 bytes. Throws MemoryError.
   virtual Slice allocate(size_t bytes) = 0;
@@ -60,8 +71,20 @@ class Device {
   }
 };
 
-// This machine's GPU. Throws DeviceError saying why there is none.
+// One way to drive this machine's GPU.
+struct GpuRoute {
+  std::string name;
+  std::function<std::unique_ptr<Device>()> open;  // throws DeviceError saying why it cannot
+};
+
+// Those that this executable has, the fastest first.
+std::vector<GpuRoute> gpu_routes();
+
+// By the first route that opens, unchecked. Throws DeviceError saying why there is none.
 std::unique_ptr<Device> open_gpu();
+
+// Changes with the source of any kernel.
+std::string_view kernel_hash();
 
 // Bytes read plus bytes written per second, in a large copy.
 double measure_copy_bandwidth(Device& device);

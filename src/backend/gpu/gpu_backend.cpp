@@ -90,23 +90,30 @@ DeltaNetArgs delta_net_arguments(const DeltaNet& layer, Rows projected, StateUpd
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(std::unique_ptr<Device> device, Ledger& ledger)
+  GpuBackend(std::shared_ptr<Device> device, Ledger& ledger)
       : device_(std::move(device)), ledger_(ledger) {}
 
-  std::string description() const override { return formatted("GPU ({})", device_->name()); }
-  std::string numerics() const override { return formatted("gpu 1 {}", device_->name()); }
+  std::string description() const override { return formatted("GPU ({})", device_->facts().name); }
+  std::string numerics() const override {
+    return formatted("gpu {}; {}; {}", kernel_hash(), device_->facts().name,
+                     device_->facts().driver);
+  }
   uint32_t prefill_rows() const override { return 2048; }
 
   std::unique_ptr<Buffer> allocate(size_t bytes, Use use) override {
     return std::make_unique<DeviceBuffer>(*device_, bytes, ledger_.grant(use, bytes));
   }
   void upload(Slice to, const void* from) override { device_->upload(to, from); }
-  void download(void* to, Slice from) override { device_->download(to, from); }
+  void download(void* to, Slice from) override {
+    wait([&] { device_->download(to, from); });
+  }
   void copy(Slice to, Slice from) override {
     TOKSPUR_ASSERT(to.bytes == from.bytes);
     device_->copy(to, from);
   }
-  void finish() override { device_->finish(); }
+  void finish() override {
+    wait([&] { device_->finish(); });
+  }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
     return PackedMatrix::stack(*this, parts);
@@ -140,7 +147,7 @@ class GpuBackend final : public Backend {
     const uint32_t columns = shape.query_heads * shape.head_dim;
     TOKSPUR_ASSERT(window.pages.size() * kPageTokens >= size_t{window.position} + tokens);
     const Operand mixed = products_.mixed(tokens, columns);
-    const AttentionArgs arguments = attention_arguments(layer, projected, window.position, mixed);
+    AttentionArgs arguments = attention_arguments(layer, projected, window.position, mixed);
     const void* pages = page_table(window.pages);
     const void* queries = heads_.reserve(sizeof(uint16_t) * tokens * columns).address;
     device_->run(
@@ -150,11 +157,15 @@ class GpuBackend final : public Backend {
 
     const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
     if (phase == Phase::prefill) {
-      device_->run(attention_kernel("prefill", shape),
-                   {32 * kAttentionPrefillSimds, shape.kv_heads,
-                    divide_up(tiles, kAttentionPrefillSimds), true},
-                   arguments,
-                   {queries, pages, projected.address, nullptr, nullptr, mixed.memory.address});
+      const uint32_t groups = divide_up(tiles, kAttentionPrefillSimds);
+      const uint32_t at_once = attention_groups_at_once(shape, window.position + tokens);
+      for (; arguments.first_group < groups; arguments.first_group += at_once) {
+        device_->run(attention_kernel("prefill", shape),
+                     {32 * kAttentionPrefillSimds, shape.kv_heads,
+                      std::min(at_once, groups - arguments.first_group), true},
+                     arguments,
+                     {queries, pages, projected.address, nullptr, nullptr, mixed.memory.address});
+      }
     } else {
       const Rows sums = head_sums_.rows(tokens, columns * kAttentionSplits);
       const Rows weights = head_factors_.rows(tokens, 2 * shape.query_heads * kAttentionSplits);
@@ -193,6 +204,23 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  template <class Waiting>
+  void wait(const Waiting& waiting) try {
+    waiting();
+  } catch (const DeviceError&) {
+    listed_pages_.clear();  // their upload may be among the work that was lost
+    throw;
+  }
+
+  // The threadgroups down that one dispatch of prefill attention may have.
+  uint32_t attention_groups_at_once(const AttentionShape& shape, uint32_t depth) const {
+    const double flops = 4 * double{kAttentionPrefillSimds} * double{kAttentionRows} * shape.kv_heads *
+                         shape.head_dim * depth;
+    const DeviceFacts& gpu = device_->facts();
+    return std::max(static_cast<uint32_t>(std::min(gpu.dispatch_flops / flops, 65535.0)),
+                    divide_up(gpu.cores, shape.kv_heads));
+  }
+
   // The pages' addresses on the device. All layers, and most steps, ask for the same list.
   const void* page_table(std::span<const Slice> pages) {
     const auto same = [](const Slice& page, const std::byte* listed) {
@@ -228,7 +256,7 @@ class GpuBackend final : public Backend {
     return outputs;
   }
 
-  std::unique_ptr<Device> device_;
+  std::shared_ptr<Device> device_;
   Ledger& ledger_;
   Products products_{*this, *device_};
   Scratch tokens_{*this};
@@ -246,6 +274,10 @@ class GpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger) {
   return std::make_unique<GpuBackend>(std::move(device), ledger);
+}
+
+std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger) {
+  return std::make_unique<GpuBackend>(std::shared_ptr<Device>(&device, [](Device*) {}), ledger);
 }
 
 }  // namespace tokspur

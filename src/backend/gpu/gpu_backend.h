@@ -9,5 +9,7 @@
 namespace tokspur {
 
 std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger);
+// On a device that outlives it.
+std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger);
 
 }  // namespace tokspur

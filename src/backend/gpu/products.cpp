@@ -95,7 +95,7 @@ void Products::multiply(const MatrixPart& part, const Operand& input, const Dest
       .hidden_steps = to.hidden.steps};
   ProductVariant variant = phase == Phase::decode
                                ? decode_variant(part, input.tokens)
-                               : prefill_variant(part, input.tokens, device_.cores());
+                               : prefill_variant(part, input.tokens, device_.facts().cores);
   device_.run(variant.kernel_prefix.append(part.format->name), variant.grid, arguments,
               {part.buffer->all().address, input.memory.address, to.bias, to.out.address,
                to.hidden.memory.address});

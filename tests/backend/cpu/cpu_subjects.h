@@ -6,13 +6,6 @@
 
 namespace tokspur {
 
-// Rounding 32 activations to 8 bits leaves an error of 1 / (127 sqrt(12)) of the largest, which is
-// 0.55% of the root mean square of bell-shaped values. The worst of 10^5 outputs is five deviations
-// out, in a row of weights up to twice the usual size. A feed-forward takes three such errors, the
-// last on spiky values. CpuKernels shows that there is no error besides this rounding.
-inline constexpr Tolerances kCpuTolerances = {
-    .project = 0.055, .attend = 0.055, .delta_net = 0.055, .feed_forward = 0.14};
-
 inline BackendFactory cpu_factory(InstructionSet set, unsigned threads) {
   return [=](Ledger& ledger) { return make_cpu_backend(ledger, {threads, set}); };
 }

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/check/operator_trials.h"
 #include "backend/cpu/cpu_subjects.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "support/operator_suite.h"
-#include "support/operator_trials.h"
 #include "support/same_bytes.h"
 
 namespace tokspur {

@@ -11,3 +11,4 @@ set_source_files_properties(${kernel_libraries} PROPERTIES COMPILE_OPTIONS
   "-O1;-fno-strict-aliasing;-fsanitize=alignment,bounds;-fsanitize-undefined-trap-on-error;-Wno-unused-parameter;-Wno-deprecated-enum-enum-conversion")
 
 tokspur_test(gpu tokspur_emulator tokspur_operator_suite tokspur_model_suite)
+add_subdirectory(fake_metal)

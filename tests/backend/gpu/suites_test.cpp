@@ -7,21 +7,12 @@
 namespace tokspur {
 namespace {
 
-// Rounding to bfloat16 costs 0.0017 of a value, in the root mean square, and independent roundings
-// add in squares. A product makes four (input, scales, offsets, weights). Attention adds values and
-// their weights, and queries and keys, which count four times each under scores with a deviation
-// of 2. The largest of some 10^5 errors stays within six deviations. A narrow feed-forward layer
-// has heavier tails: with its roundings simulated at a width of 32, the largest error is about 0.05
-// in one run of 100.
-constexpr Tolerances kBfloat{
-    .project = 0.0204, .attend = 0.038, .delta_net = 0.0204, .feed_forward = 0.05};
-
 BackendUnderTest on(const std::string& name, const std::function<std::unique_ptr<Device>()>& open,
                     SuiteSize size) {
   return {.name = name,
           .make = [open](Ledger& ledger) { return make_gpu_backend(open(), ledger); },
-          .prefill = kBfloat,
-          .decode = kBfloat,
+          .prefill = kGpuTolerances,
+          .decode = kGpuTolerances,
           .phases_agree = false,
           .size = size};
 }

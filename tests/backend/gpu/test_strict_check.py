@@ -70,8 +70,8 @@ def check(source_dir, kernels, installed):
 
 
 @pytest.mark.parametrize("tensor_ops", [0, 1])
-def test_the_kernel_tree_passes(check, kernels, tensor_ops):
-    assert check(kernels / "library.metal", f"-DTENSOR_OPS={tensor_ops}") == ""
+def test_the_text_that_a_mac_compiles_passes(check, build_dir, tensor_ops):
+    assert check(build_dir / "kernels/kernels.metal", f"-DTENSOR_OPS={tensor_ops}") == ""
 
 
 def test_the_kernel_without_a_fault_passes(check, tmp_path):

@@ -25,10 +25,14 @@ class CudaDevice final : public Device {
     if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
       throw DeviceError("no NVIDIA driver is installed");
     }
-    check(cudaGetDeviceProperties(&properties_, 0), "starting");
-    if (properties_.major < 8) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, 0), "starting");
+    facts_ = {.name = properties.name,
+              .driver = formatted("CUDA {}.{}", driver / 1000, driver % 1000 / 10),
+              .cores = static_cast<uint32_t>(properties.multiProcessorCount)};
+    if (properties.major < 8) {
       throw DeviceError(
-          formatted("{} has no bfloat16 matrix units (compute capability 8.0)", name()));
+          formatted("{} has no bfloat16 matrix units (compute capability 8.0)", facts_.name));
     }
     // Only code that was compiled for Hopper or later waits for the dispatch before it.
     cudaFuncAttributes compiled{};
@@ -36,7 +40,7 @@ class CudaDevice final : public Device {
           "loading kernels");
     overlap_dispatches_ = compiled.ptxVersion >= 90;
     size_t total = 0;
-    check(cudaMemGetInfo(&free_bytes_, &total), "starting");
+    check(cudaMemGetInfo(&facts_.memory_bytes, &total), "starting");
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "starting");
   }
 
@@ -45,16 +49,15 @@ class CudaDevice final : public Device {
     cudaStreamDestroy(stream_);
   }
 
-  std::string name() const override { return properties_.name; }
-  uint32_t cores() const override { return properties_.multiProcessorCount; }
-  uint64_t memory_bytes() const override { return free_bytes_; }
+  const DeviceFacts& facts() const override { return facts_; }
 
   Slice allocate(size_t bytes) override {
     void* address = nullptr;
     const cudaError_t status = cudaMallocAsync(&address, std::max<size_t>(bytes, 1), stream_);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
-      throw MemoryError(formatted("{} has no room for another {}", name(), formatted_bytes(bytes)));
+      throw MemoryError(
+          formatted("{} has no room for another {}", facts_.name, formatted_bytes(bytes)));
     }
     check(status, "an allocation");
     check(cudaMemsetAsync(address, 0, bytes, stream_), "an allocation");
@@ -105,14 +108,15 @@ class CudaDevice final : public Device {
   void finish() override { check(cudaStreamSynchronize(stream_), "its queued work"); }
 
  private:
-  cudaDeviceProp properties_{};
-  size_t free_bytes_ = 0;
+  DeviceFacts facts_;
   bool overlap_dispatches_ = false;
   cudaStream_t stream_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_gpu() { return std::make_unique<CudaDevice>(); }
+std::vector<GpuRoute> gpu_routes() {
+  return {{"CUDA", [] { return std::make_unique<CudaDevice>(); }}};
+}
 
 }  // namespace tokspur

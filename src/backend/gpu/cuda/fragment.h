@@ -30,7 +30,8 @@ FN uint scale_pair(uint codes, Scaling s) {
 
 typedef uint4 Right;
 
-FN Right load_right(const uint4* block, uint lane, uint last) {
+template <class Pointer>
+FN Right load_right(Pointer block, uint lane, uint last) {
   __builtin_assume(lane < 32);
   return block[4 * min(fragment_line(lane), last) + fragment_quarter(lane)];
 }

@@ -139,7 +139,7 @@ struct PrefillAttention {
                      Thread t) {
     // The last rows have the most work, so they start first.
     const uint first_row =
-        ((a.tokens * (a.query_heads / a.kv_heads) - 1) / rows - t.group_y) * rows;
+        ((a.tokens * (a.query_heads / a.kv_heads) - 1) / rows - a.first_group - t.group_y) * rows;
     device const uint4* stored = run_start(a, pages, t.group_x, 0);
     stage_next(s.keys, Run::keys(stored, DIM), t.index);
     AttentionTile<DIM> tile;

@@ -17,22 +17,23 @@
 // clang-format on
 
 // Wider codes keep as many bytes in flight with fewer steps.
-#define FORMAT_KERNELS(name, bits, factors)                                                   \
-  typedef Unit<bits, factors> name##_unit;                                                    \
-  KERNEL(embed_##name, EMBED_BUFFERS, Embed<name##_unit>)                                     \
-  KERNEL(decode8_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 8, 1, (bits < 6 ? 3 : 2)>)              \
-  KERNEL(decode16_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 16, 1, (bits < 6 ? 2 : 1)>)              \
-  KERNEL(decode32_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 32, 2, 1>)              \
-  KERNEL(prefill_narrow_##name, PRODUCT_BUFFERS, PrefillProduct<name##_unit, 1, kPrefillSimds>) \
-  KERNEL(prefill_wide_##name, PRODUCT_BUFFERS, PrefillProduct<name##_unit, kPrefillWideTiles, kPrefillSimds>)
+#define FORMAT_KERNELS(name, bits, factors)                                                       \
+  typedef Unit<bits, factors> name##_unit;                                                        \
+  KERNEL(embed_##name, EMBED_BUFFERS, Embed<name##_unit>)                                         \
+  KERNEL(decode8_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 8, 1, (bits < 6 ? 3 : 2)>)   \
+  KERNEL(decode16_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 16, 1, (bits < 6 ? 2 : 1)>) \
+  KERNEL(decode32_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 32, 2, 1>)                  \
+  KERNEL(prefill_narrow_##name, PRODUCT_BUFFERS, PrefillProduct<name##_unit, 1, kPrefillSimds>)   \
+  KERNEL(prefill_wide_##name, PRODUCT_BUFFERS,                                                    \
+         PrefillProduct<name##_unit, kPrefillWideTiles, kPrefillSimds>)
 WEIGHT_FORMATS(FORMAT_KERNELS)
 
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize)
 
-#define ATTENTION_KERNELS(dim)                                                               \
-  KERNEL(prefill_attention_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, BfloatRun>)       \
-  KERNEL(decode_attention_##dim, ATTENTION_BUFFERS, DecodeAttention<dim, BfloatRun>)         \
-  KERNEL(prefill_attention_bytes_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, ByteRun>)   \
+#define ATTENTION_KERNELS(dim)                                                             \
+  KERNEL(prefill_attention_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, BfloatRun>)     \
+  KERNEL(decode_attention_##dim, ATTENTION_BUFFERS, DecodeAttention<dim, BfloatRun>)       \
+  KERNEL(prefill_attention_bytes_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, ByteRun>) \
   KERNEL(decode_attention_bytes_##dim, ATTENTION_BUFFERS, DecodeAttention<dim, ByteRun>)
 ATTENTION_KERNELS(64)
 ATTENTION_KERNELS(128)

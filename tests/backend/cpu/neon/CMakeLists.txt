@@ -33,5 +33,5 @@ add_unit(reference -O1 ${root}/src backend/reference/*.cpp formats/tensor.cpp)
 add_unit(base -O0 ${root}/src base/format.cpp base/error.cpp base/parallel.cpp base/worker_pool.cpp
          memory/ledger.cpp backend/host_backend.cpp)
 add_unit(suite -O0 ${root}/tests/support operator_suite.cpp)
-add_unit(trials -O1 ${root}/tests/support operator_trials.cpp random_tensors.cpp)
+add_unit(trials -O1 ${root}/src/backend/check deviation.cpp operator_trials.cpp random_tensors.cpp)
 add_unit(googletest -O0 ${GOOGLETEST}/src gtest-all.cc gtest_main.cc)

@@ -17,9 +17,7 @@ class EmulatedDevice final : public Device {
  public:
   explicit EmulatedDevice(const Library& library) : library_(library) {}
 
-  std::string name() const override { return "emulator"; }
-  uint32_t cores() const override { return 1; }
-  uint64_t memory_bytes() const override { return uint64_t{1} << 26; }
+  const DeviceFacts& facts() const override { return facts_; }
 
   Slice allocate(size_t bytes) override {
     const size_t usable = round_up(bytes, page_);
@@ -65,6 +63,8 @@ class EmulatedDevice final : public Device {
   static constexpr size_t kAlignment = 64;
 
   alignas(kAlignment) std::array<std::byte, 32768> shared_{};
+  // So small that the tests' work takes the wide kernels, and attention is cut into dispatches.
+  DeviceFacts facts_{.name = "emulator", .cores = 1, .memory_bytes = 1 << 26, .dispatch_flops = 1};
   const Library& library_;
   size_t page_ = static_cast<size_t>(sysconf(_SC_PAGESIZE));
 };

@@ -4,7 +4,9 @@
 
 enum Fault { kNone, kNoBarrier, kBarrierInBranch, kSumInBranch, kReadPastEnd, kMisalignedVector };
 
-#define EXCHANGE_BUFFERS(X) X(1, const float, in) X(2, float, out)
+#define EXCHANGE_BUFFERS(X) \
+  X(1, const float, in)     \
+  X(2, float, out)
 
 template <int FAULT>
 struct Exchange {

@@ -6,10 +6,22 @@
 #include <string>
 #include <vector>
 
-#include "support/backend_under_test.h"
-#include "support/random_tensors.h"
+#include "backend/check/deviation.h"
+#include "backend/check/random_tensors.h"
+#include "base/error.h"
 
 namespace tokspur {
+
+// A back end did what it must not.
+class WrongAnswer : public Error {
+ public:
+  using Error::Error;
+};
+
+enum class SuiteSize : uint8_t {
+  full,
+  small,  // the same cases over fewer rows, for emulators and the check at start
+};
 
 struct Outcome {
   std::vector<float> output;  // [rows][width]
@@ -28,7 +40,7 @@ class Trial {
   virtual std::vector<float> addend() const { return initial_output_; }
 
   // Runs the first `rows` rows from the start, in calls of the given sizes, repeated as needed.
-  // Fails the test if the input, or the output beyond those rows, has changed.
+  // Throws WrongAnswer if the input, or the output beyond those rows, has changed.
   Outcome run(Phase phase, const std::vector<uint32_t>& calls, uint32_t rows);
 
  protected:
@@ -97,6 +109,12 @@ class DeltaNetTrial final : public Trial {
   DeltaNet layer_;
   std::unique_ptr<Buffer> state_;
 };
+
+std::unique_ptr<Trial> projection_trial(Backend& backend, TensorKind kind, uint32_t matrix_rows,
+                                        uint32_t columns, uint32_t rows);
+
+// Of a few rows that are looked up in a random table, from the table's own.
+Deviation embedding_deviation(Backend& backend, TensorKind kind, uint32_t columns);
 
 struct TrialCase {
   std::string name;

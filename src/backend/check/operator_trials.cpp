@@ -1,6 +1,4 @@
-#include "support/operator_trials.h"
-
-#include <gtest/gtest.h>
+#include "backend/check/operator_trials.h"
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +12,10 @@ namespace {
 constexpr uint64_t kTrialSeed = 1;
 constexpr float kGuard = 12345;
 constexpr size_t kNeighbourBytes = 192;
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw WrongAnswer(otherwise);
+}
 
 // Rows of very different sizes, as a residual stream has: some near the norm's epsilon, one zero.
 std::vector<float> hidden_rows(Random& random, uint32_t rows, uint32_t width) {
@@ -137,12 +139,12 @@ Outcome Trial::run(Phase phase, const std::vector<uint32_t>& calls, uint32_t row
     first += count;
   }
   if (input_buffer_ != nullptr) {
-    EXPECT_TRUE(downloaded(backend_, input_.slice()) == initial_input_) << "the input has changed";
+    require(downloaded(backend_, input_.slice()) == initial_input_, "the input has changed");
   }
   std::vector<float> output = downloaded(backend_, output_buffer_->all());
   const auto written = static_cast<ptrdiff_t>(rows) * width();
-  EXPECT_TRUE(std::equal(output.begin() + written, output.end(), initial_output_.begin() + written))
-      << "rows beyond the last call's have changed";
+  require(std::equal(output.begin() + written, output.end(), initial_output_.begin() + written),
+          "rows beyond the last call's have changed");
   output.resize(written);
   return {std::move(output), final_state()};
 }
@@ -194,8 +196,8 @@ std::vector<float> AttentionTrial::final_state() {
   const std::vector<float> guard(kNeighbourBytes / sizeof(float), kGuard);
   for (const Slice page : pages_) {
     for (const size_t at : {size_t{0}, page.bytes - kNeighbourBytes}) {
-      EXPECT_TRUE(downloaded(backend_, page.part(at, kNeighbourBytes)) == guard)
-          << "another layer's part of a page has changed";
+      require(downloaded(backend_, page.part(at, kNeighbourBytes)) == guard,
+              "another layer's part of a page has changed");
     }
   }
   return {};
@@ -239,6 +241,26 @@ Outcome DeltaNetTrial::verify(uint32_t before, uint32_t rows, uint32_t accepted)
                      output_.part(before, rows), Phase::decode);
   if (accepted > 0) backend_.commit(layer_, input_.part(before, accepted), state_->all());
   return {downloaded(backend_, output_.part(0, before + rows).slice()), final_state()};
+}
+
+std::unique_ptr<Trial> projection_trial(Backend& backend, TensorKind kind, uint32_t matrix_rows,
+                                        uint32_t columns, uint32_t rows) {
+  return std::make_unique<ProjectionTrial>(backend, ProjectionCase{{{kind, matrix_rows}}, columns},
+                                           rows);
+}
+
+Deviation embedding_deviation(Backend& backend, TensorKind kind, uint32_t columns) {
+  const std::vector<Token> tokens = {0, 76, 7, 8, 7, 33, 64};
+  Random random(kTrialSeed);
+  const OwnedTensor table = random_tensor(random, kind, 77, columns);
+  std::vector<float> want(tokens.size() * columns);
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    dequantize_row(table.tensor, tokens[i], std::span(want).subspan(i * columns, columns));
+  }
+  const std::unique_ptr<Buffer> x = backend.allocate(sizeof(float) * want.size(), Use::scratch);
+  backend.embed(*backend.load_matrix({&table.tensor, 1}), tokens,
+                {x->all().as<float>(), static_cast<uint32_t>(tokens.size()), columns});
+  return largest_deviation(downloaded(backend, x->all()), want, {}, columns);
 }
 
 std::vector<TrialCase> projection_cases(SuiteSize size) {

@@ -1,4 +1,4 @@
-#include "support/random_tensors.h"
+#include "backend/check/random_tensors.h"
 
 #include <algorithm>
 #include <array>

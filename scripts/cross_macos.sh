@@ -1,0 +1,52 @@
+#!/bin/bash
+# cross_macos.sh PYTHON METAL_CPP FOLDER: builds FOLDER/tokspur for an Apple-silicon Mac, on Debian.
+# Zig brings clang, libc++ and Apple's C headers. Stubs stand in for the system's other libraries.
+set -eu
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+zig=$("$1" -c 'import ziglang; print(ziglang.__path__[0])')/zig
+metal_cpp=$(cd "$2" && pwd)
+mkdir -p "$3/sdk/include" "$3/sdk/lib"
+sdk=$(cd "$3/sdk" && pwd)
+
+# Only the portable headers, since /usr/include as a whole is Linux's.
+for header in boost CLI fmt nlohmann xxhash.h '*-linux-gnu/curl'; do
+  ln -sfn /usr/include/$header "$sdk/include/"
+done
+ln -sfn "$root"/cmake/macos/include/* "$sdk/include/"
+
+# stub FILE INSTALLED_PATH SYMBOL...
+stub() {
+  local file=$sdk/$1 path=$2 symbols=""
+  shift 2
+  for symbol in "$@"; do symbols="$symbols${symbols:+, }_$symbol"; done
+  mkdir -p "$(dirname "$file")"
+  printf '%s\n' '--- !tapi-tbd' 'tbd-version: 4' 'targets: [ arm64-macos ]' "install-name: '$path'" \
+    'exports:' '  - targets: [ arm64-macos ]' "    symbols: [ $symbols ]" '...' >"$file"
+}
+framework() { stub "$1.framework/$1.tbd" "/System/Library/Frameworks/$1.framework/Versions/$2/$1" "${@:3}"; }
+
+stub lib/libobjc.tbd /usr/lib/libobjc.A.dylib objc_{msgSend,lookUpClass,getProtocol} sel_registerName
+stub lib/libcurl.tbd /usr/lib/libcurl.4.dylib curl_global_init curl_slist_{append,free_all} \
+  curl_easy_{cleanup,getinfo,init,perform,setopt,strerror}
+framework Metal A MTL{CreateSystemDefaultDevice,CopyAllDevices,CopyAllDevicesWithObserver,RemoveDeviceObserver}
+framework Foundation C
+framework CoreGraphics A
+
+# tool NAME ARGUMENT...: a program that runs zig with these arguments first.
+tool() {
+  local name=$1
+  shift
+  { printf '#!/bin/bash\nexec'; printf ' %q' "$zig" "$@"; printf ' "$@"\n'; } >"$sdk/$name"
+  chmod +x "$sdk/$name"
+}
+tool c++ c++ -target aarch64-macos.14.0 -g0 -isystem "$sdk/include" -F "$sdk" -L "$sdk/lib"
+tool ar ar
+tool ranlib ranlib
+
+cmake -S "$root" -B "$3" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Darwin \
+  -DCMAKE_SYSTEM_PROCESSOR=arm64 -DCMAKE_CXX_COMPILER="$sdk/c++" -DCMAKE_AR="$sdk/ar" \
+  -DCMAKE_RANLIB="$sdk/ranlib" -DCMAKE_INSTALL_NAME_TOOL=true -DCMAKE_PREFIX_PATH="$sdk" \
+  -DCURL_LIBRARY="$sdk/lib/libcurl.tbd" -Dnlohmann_json_DIR="$root/cmake/macos" \
+  -DMETAL_CPP="$metal_cpp" -DTOKSPUR_CUDA=OFF -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
+cmake --build "$3" --target tokspur

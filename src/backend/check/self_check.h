@@ -1,0 +1,28 @@
+// Runs every kernel of a back end, in a second or two: against the reference, and against itself by
+// other routes, which must give the same bytes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/check/deviation.h"
+
+namespace tokspur {
+
+struct CheckResult {
+  std::string name;
+  double largest_error = 0;  // in the terms of Tolerances
+  double tolerance = 0;      // 0 where the bytes must be the same
+  std::string failure;       // the first case that failed and how, or empty
+};
+
+// `cores` is a GPU's, since it takes that much work to reach the widest kernels. A device
+// that fails, rather than answers wrongly, throws.
+std::vector<CheckResult> self_check(Backend& backend, const Tolerances& tolerances,
+                                    uint32_t cores = 1);
+
+// "NAME: FAILURE" of the first result that failed, or empty.
+std::string first_failure(const std::vector<CheckResult>& results);
+
+}  // namespace tokspur

@@ -1,0 +1,33 @@
+// Picks the best way to drive the GPU that compiles and gives right answers on this machine.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backend/check/self_check.h"
+#include "backend/gpu/device.h"
+
+namespace tokspur {
+
+struct RouteVerdict {
+  std::string route;
+  std::string why_not;              // empty for the route that is used
+  std::vector<CheckResult> checks;  // if they ran just now
+};
+
+struct GpuChoice {
+  std::unique_ptr<Device> device;      // null if no route works
+  std::vector<RouteVerdict> verdicts;  // of the routes that were tried, the best first
+
+  // "ROUTE: WHY NOT" for each route that is not used.
+  std::string refusals() const;
+};
+
+// A check's verdict is kept in the user's cache folder, and holds until the GPU, its driver or our
+// kernels change.
+enum class Recheck : uint8_t { if_changed, always };
+
+GpuChoice choose_gpu(Recheck recheck);
+
+}  // namespace tokspur

@@ -1,0 +1,395 @@
+#include "backend/gpu/fake_metal/fake_metal.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backend/gpu/emulator/emulated_device.h"
+
+namespace tokspur::fake_metal {
+namespace {
+
+struct Extent {
+  size_t x, y, z;
+};
+
+// As MTLCommandBufferStatus numbers them. Encoders use the first and the third.
+enum class State : size_t { open = 0, committed = 2, completed = 4, failed = 5 };
+
+// One record serves every class. Dead objects are kept, to catch a use after release.
+struct Object {
+  std::string type;
+  std::string text;
+  int references = 1;
+  State state = State::open;
+  std::vector<Object*> held;  // released with this object
+  Object* parent = nullptr;   // an encoder's command buffer
+  Object* current = nullptr;  // an encoder's pipeline, or a command buffer's open encoder
+  std::map<std::string, size_t> numbers;
+  Slice memory;  // a buffer's
+  const emulator::Library* library = nullptr;
+  std::vector<std::byte> arguments;
+  std::vector<const void*> slots;
+  std::vector<std::function<void()>> work;
+  std::set<Object*> members;  // of a residency set, once committed
+};
+using Id = Object*;
+
+void rule(bool holds, std::string_view broken) {
+  if (holds) return;
+  std::fprintf(stderr, "fake Metal: %s\n", std::string(broken).c_str());
+  std::abort();
+}
+
+bool is_set(const char* word) {
+  const char* words = std::getenv("FAKE_METAL");
+  return words != nullptr && std::strstr(words, word) != nullptr;
+}
+
+struct World {
+  std::deque<Object> objects;
+  std::deque<Id> committed;
+  std::set<Id> not_resident;
+  std::unique_ptr<Device> memory = emulator::make_device(emulator::tensor_library());
+
+  ~World() {
+    for (const Object& object : objects)
+      rule(object.references == 0 || object.type == "class", "leaked " + object.type);
+  }
+};
+
+World& world() {
+  static World only;
+  return only;
+}
+
+thread_local std::vector<Id> pools;
+
+Id make(std::string type, std::string text = "") {
+  return &world().objects.emplace_back(Object{std::move(type), std::move(text)});
+}
+
+Id live(Id object) {
+  rule(object != nullptr && object->references > 0, "use of a nil or released object");
+  return object;
+}
+
+Id retain(Id object) {
+  ++live(object)->references;
+  return object;
+}
+
+void release(Id object) {
+  if (--live(object)->references > 0) return;
+  rule(object->type != "encoder" || object->state != State::open, "an encoder was not ended");
+  if (object->type == "NSAutoreleasePool") {
+    rule(pools.back() == object, "pools are released out of order");
+    pools.pop_back();
+  } else if (object->type == "buffer") {
+    world().memory->release(object->memory);
+    world().not_resident.erase(object);
+    --counts().live_buffers;
+  }
+  for (Id held : object->held) release(held);
+  for (Id member : object->members) release(member);
+  *object = {.type = object->type, .references = 0};
+}
+
+Id autoreleased(std::string type, std::string text = "") {
+  rule(!pools.empty(), "an object is autoreleased with no pool");
+  return pools.back()->held.emplace_back(make(std::move(type), std::move(text)));
+}
+
+Id new_library(Id, void*, Id source, Id options, Id* error) {
+  const bool tensors = live(source)->text.starts_with("#define TENSOR_OPS 1\n");
+  const std::map<std::string, size_t>& given = live(options)->numbers;
+  rule(given.contains("version"), "the language version is left to the SDK");
+  rule(given.contains("safe") && given.contains("precise"), "only safe, precise maths is modelled");
+  rule(source->text.find("KERNEL(normalize_rows") != std::string::npos,
+       "these are not the kernels");
+  if (tensors && (given.at("version") < 4 << 16 || is_set("tensor-compile-error"))) {
+    *error = autoreleased("error", "program_source:1:1: error: no member named 'tensor_ops'");
+    return nullptr;
+  }
+  Id library = make("library");
+  library->library = tensors ? &emulator::tensor_library() : &emulator::simdgroup_library();
+  return library;
+}
+
+Id kernel_like(const char* type, Id name, Id from) {
+  Id made = make(type, live(name)->text);
+  made->library = live(from)->library;
+  return made;
+}
+
+Id function_names(Id library) {
+  Id names = autoreleased("array");
+  for (const auto& entry : *library->library)
+    names->held.push_back(make("string", std::string(entry.first)));
+  return names;
+}
+
+Id new_buffer(Id, void*, size_t length, size_t options) {
+  rule(length > 0 && options == 0, "only shared buffers of some length are modelled");
+  Id buffer = make("buffer");
+  buffer->memory = world().memory->allocate(length);
+  world().not_resident.insert(buffer);
+  ++counts().live_buffers;
+  return buffer;
+}
+
+// `held` is what has been added, and `members` what has been committed. Both retain.
+void commit_set(Id set) {
+  const std::set<Id> before = std::exchange(set->members, {set->held.begin(), set->held.end()});
+  for (Id buffer : set->members) world().not_resident.erase(retain(buffer));
+  for (Id buffer : before) release(buffer);
+}
+
+Id new_encoder(Id commands) {
+  rule(commands->state == State::open && commands->current == nullptr,
+       "a second encoder, or one after commit");
+  commands->current = autoreleased("encoder");
+  commands->current->parent = commands;
+  return commands->current;
+}
+
+// The encoder's command buffer, for work that must follow the fence.
+Id encoding(Id encoder) {
+  rule(encoder->state == State::open, "an encoder is used after its end");
+  rule(encoder->numbers["waited"] == 1 && encoder->numbers["updated"] == 0,
+       "work is not between the fence's wait and its update");
+  return encoder->parent;
+}
+
+std::byte* bound(Id encoder, Id buffer, size_t offset, size_t bytes) {
+  rule(offset + bytes <= live(buffer)->memory.bytes, "an offset is beyond its buffer");
+  encoding(encoder)->held.push_back(retain(buffer));
+  return buffer->memory.address + offset;
+}
+
+void copy(Id encoder, void*, Id from, size_t from_offset, Id to, size_t to_offset, size_t bytes) {
+  rule(bytes > 0 && (from_offset | to_offset | bytes) % 4 == 0, "a copy is not of whole words");
+  const std::byte* source = bound(encoder, from, from_offset, bytes);
+  std::byte* target = bound(encoder, to, to_offset, bytes);
+  encoder->parent->work.emplace_back([=] { std::memcpy(target, source, bytes); });
+}
+
+void dispatch(Id encoder, void*, Extent groups, Extent threads) {
+  Id commands = encoding(encoder);
+  const std::string name = live(encoder->current)->text;
+  const emulator::Library* library = encoder->current->library;
+  rule(groups.z == 1 && threads.y * threads.z == 1, "an unmodelled grid");
+  std::vector<const void*> buffers = encoder->slots;
+  buffers.resize(library->at(name).alignments.size());
+  rule(std::count(buffers.begin(), buffers.end(), nullptr) == 0, "a buffer slot is not bound");
+
+  Counts& seen = counts();
+  seen.most_dispatches = std::max(seen.most_dispatches, ++commands->numbers["dispatches"]);
+  if (name.starts_with("prefill_attention")) {
+    seen.most_attention_groups =
+        std::max(seen.most_attention_groups, commands->numbers["attention"] += groups.x * groups.y);
+  }
+  if (name == "gate_heads" &&
+      is_set(library == &emulator::tensor_library() ? "tensor-wrong" : "simdgroup-wrong"))
+    return;
+  const Grid grid{static_cast<uint32_t>(threads.x), static_cast<uint32_t>(groups.x),
+                  static_cast<uint32_t>(groups.y)};
+  commands->work.emplace_back([=, arguments = encoder->arguments] {
+    emulator::make_device(*library)->submit({name, arguments, buffers, grid});
+  });
+}
+
+void commit_commands(Id commands) {
+  rule(commands->state == State::open && commands->current == nullptr,
+       "a second commit, or one with an open encoder");
+  rule(world().not_resident.empty(), "a buffer that a kernel could reach is not resident");
+  commands->state = State::committed;
+  world().committed.push_back(retain(commands));
+}
+
+void wait(Id commands) {
+  rule(commands->state != State::open, "waiting for work that is not committed hangs");
+  counts().sleeps += commands->state == State::committed;
+  while (commands->state == State::committed) {
+    Id next = world().committed.front();
+    world().committed.pop_front();
+    const char* trigger = std::getenv("FAKE_METAL_FAILURE");
+    next->state =
+        trigger != nullptr && std::filesystem::exists(trigger) ? State::failed : State::completed;
+    if (next->state == State::completed) {
+      for (const std::function<void()>& job : next->work) job();
+    }
+    release(next);
+  }
+}
+
+const char* system_version() {
+  if (is_set("macos-14")) return "Version 14.7.1 (Build 23H222)";
+  return is_set("macos-26.2") ? "Version 26.2 (Build 25C56)" : "Version 26.4 (Build 25E246)";
+}
+
+using Methods = std::map<std::string, void*>;
+
+// Keyed by "TYPE SELECTOR", or by the selector alone. A method's second parameter is the selector.
+#define METHOD(name, ...) {name, reinterpret_cast<void*>(+__VA_ARGS__)}
+
+Methods foundation_methods() {
+  return {
+      METHOD("retain", retain),
+      METHOD("release", release),
+      METHOD("class alloc", [](Id type) { return make(type->text); }),
+      METHOD("init", [](Id object) { return object; }),
+      METHOD("NSAutoreleasePool init", [](Id pool) { return pools.emplace_back(pool); }),
+      METHOD("class stringWithCString:encoding:",
+             [](Id, void*, const char* text) { return autoreleased("string", text); }),
+      METHOD("class processInfo", [] { return autoreleased("process"); }),
+      METHOD("process operatingSystemVersionString",
+             [] { return autoreleased("string", system_version()); }),
+      METHOD("string UTF8String", [](Id string) { return string->text.c_str(); }),
+      METHOD("error localizedDescription",
+             [](Id error) { return autoreleased("string", error->text); }),
+      METHOD("array count", [](Id array) { return array->held.size(); }),
+      METHOD("array objectAtIndex:", [](Id array, void*, size_t i) { return array->held.at(i); }),
+  };
+}
+
+Methods resource_methods() {
+  return {
+      METHOD("MTLCompileOptions setLanguageVersion:",
+             [](Id options, void*, size_t version) { options->numbers["version"] = version; }),
+      METHOD(
+          "MTLCompileOptions setMathMode:",
+          [](Id options, void*, size_t mode) { options->numbers[mode == 0 ? "safe" : "other"]; }),
+      METHOD("MTLCompileOptions setMathFloatingPointFunctions:",
+             [](Id options, void*, size_t kind) {
+               options->numbers[kind == 1 ? "precise" : "other"];
+             }),
+      METHOD("device respondsToSelector:", [] { return true; }),
+      METHOD("device name",
+             [] { return autoreleased("string", is_set("m1") ? "Fake M1" : "Fake M5 Max"); }),
+      METHOD("device supportsFamily:",
+             [](Id, void*, size_t family) { return family <= (is_set("m1") ? 1007 : 1010); }),
+      METHOD("device maxBufferLength", [] { return size_t{1} << 29; }),
+      METHOD("device recommendedMaxWorkingSetSize", [] { return size_t{1} << 30; }),
+      METHOD("device newCommandQueue", [] { return make("queue"); }),
+      METHOD("device newFence", [] { return make("fence"); }),
+      METHOD("device newResidencySetWithDescriptor:error:", [] { return make("set"); }),
+      METHOD("device newLibraryWithSource:options:error:", new_library),
+      METHOD("device newComputePipelineStateWithFunction:error:",
+             [](Id, void*, Id function) { return kernel_like("pipeline", function, function); }),
+      METHOD("device newBufferWithLength:options:", new_buffer),
+      METHOD("library functionNames", function_names),
+      METHOD("library newFunctionWithName:",
+             [](Id library, void*, Id name) { return kernel_like("function", name, library); }),
+      METHOD("pipeline threadExecutionWidth", [] { return size_t{32}; }),
+      METHOD("pipeline maxTotalThreadsPerThreadgroup",
+             [](Id pipeline) { return size_t{pipeline->library->at(pipeline->text).threads}; }),
+      METHOD("buffer contents", [](Id buffer) { return buffer->memory.address; }),
+      METHOD("buffer gpuAddress", [](Id buffer) { return buffer->memory.address; }),
+      METHOD("set addAllocation:",
+             [](Id set, void*, Id buffer) { set->held.push_back(retain(buffer)); }),
+      METHOD("set removeAllocation:",
+             [](Id set, void*, Id buffer) {
+               if (std::erase(set->held, buffer) > 0) release(buffer);
+             }),
+      METHOD("set commit", commit_set),
+  };
+}
+
+Methods command_methods() {
+  return {
+      METHOD("queue addResidencySet:",
+             [](Id queue, void*, Id set) { queue->held.push_back(retain(set)); }),
+      METHOD("queue commandBuffer", [] { return autoreleased("commands"); }),
+      METHOD("commands computeCommandEncoder", new_encoder),
+      METHOD("commands blitCommandEncoder", new_encoder),
+      METHOD("commands commit", commit_commands),
+      METHOD("commands waitUntilCompleted", wait),
+      METHOD("commands status", [](Id commands) { return commands->state; }),
+      METHOD("commands error",
+             [](Id commands) {
+               return commands->state == State::failed
+                          ? autoreleased("error", "Impacting Interactivity")
+                          : nullptr;
+             }),
+      METHOD("encoder waitForFence:", [](Id encoder) { ++encoder->numbers["waited"]; }),
+      METHOD("encoder updateFence:", [](Id encoder) { ++encoder->numbers["updated"]; }),
+      METHOD("encoder setComputePipelineState:",
+             [](Id encoder, void*, Id pipeline) { encoder->current = live(pipeline); }),
+      METHOD("encoder setBytes:length:atIndex:",
+             [](Id encoder, void*, const std::byte* bytes, size_t length, size_t slot) {
+               rule(length <= 4096 && slot == 0, "setBytes is over 4 KiB or outside slot 0");
+               encoder->arguments.assign(bytes, bytes + length);
+             }),
+      METHOD("encoder setBuffer:offset:atIndex:",
+             [](Id encoder, void*, Id buffer, size_t offset, size_t slot) {
+               encoder->slots.resize(30);
+               encoder->slots.at(slot - 1) = bound(encoder, buffer, offset, 1);
+             }),
+      METHOD("encoder copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", copy),
+      METHOD("encoder dispatchThreadgroups:threadsPerThreadgroup:", dispatch),
+      METHOD("encoder endEncoding",
+             [](Id encoder) {
+               rule(encoder->numbers["updated"] == 1, "an encoder ends without updating the fence");
+               encoder->state = State::completed;
+               encoder->parent->current = nullptr;
+             }),
+  };
+}
+
+void* find_method(Id self, const char* selector) {
+  static const Methods kMethods = [] {
+    Methods all = foundation_methods();
+    all.merge(resource_methods());
+    all.merge(command_methods());
+    return all;
+  }();
+  if (self == nullptr) return reinterpret_cast<void*>(+[] { return size_t{0}; });  // nil answers 0
+  const std::string full = live(self)->type + " " + selector;
+  const auto found = kMethods.find(kMethods.contains(full) ? full : selector);
+  if (found == kMethods.end()) rule(false, "not modelled: " + full);
+  return found->second;
+}
+
+}  // namespace
+
+Counts& counts() {
+  static Counts only;
+  return only;
+}
+
+// NOLINTBEGIN(readability-identifier-naming): Apple's names
+extern "C" {
+const char* sel_registerName(const char* name) { return name; }
+void* objc_lookUpClass(const char* name) { return make("class", name); }
+void* objc_getProtocol(const char*) { return nullptr; }
+void _Block_object_dispose(const void*, int) {}
+void _Block_object_assign(void*, const void*, int) {}
+void* _NSConcreteStackBlock = nullptr;
+void* MTLCreateSystemDefaultDevice() { return make("device"); }
+void* fake_metal_method(void* self, const char* selector) {
+  return find_method(static_cast<Id>(self), selector);
+}
+}
+// NOLINTEND(readability-identifier-naming)
+
+// Looks the method up, then jumps to it with the integer and stack arguments untouched.
+asm(R"(.text
+.globl objc_msgSend
+objc_msgSend:
+  push %rdi; push %rsi; push %rdx; push %rcx; push %r8; push %r9; push %rax
+  call fake_metal_method
+  mov %rax, %r11
+  pop %rax; pop %r9; pop %r8; pop %rcx; pop %rdx; pop %rsi; pop %rdi
+  jmp *%r11)");
+
+}  // namespace tokspur::fake_metal
