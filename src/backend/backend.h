@@ -33,6 +33,12 @@ struct KvWindow {
 // Whether a recurrent state moves past the rows of a call.
 enum class StateUpdate : uint8_t { advance, keep };
 
+// A copy of a recurrent state as it stands after the first `rows` rows of a call.
+struct StateSave {
+  uint32_t rows = 0;
+  Slice to;
+};
+
 // Used from one thread at a time. Operators take effect in the order of their calls, but may
 // return before they have run: download() and finish() wait, and report a failed device.
 // Allocations are granted by the ledger, and throw MemoryError when refused.
@@ -83,12 +89,35 @@ class Backend {
   virtual void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update,
                          Rows x, Phase phase) = 0;
 
+  // delta_net for a prefill, which also makes the `saves`, given in the order of their rows.
+  virtual void delta_net_saving(const DeltaNet& layer, Rows projected, Slice state,
+                                std::span<const StateSave> saves, Rows x) {
+    between_saves(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
+      delta_net(layer, projected.part(first, rows), state, StateUpdate::advance,
+                x.part(first, rows), Phase::prefill);
+    });
+  }
+
   // Moves `state` past the rows, to the very bytes that delta_net would leave when decoding them.
   // Verification runs with StateUpdate::keep, then commits the rows that it accepted.
   virtual void commit(const DeltaNet& layer, Rows projected, Slice state) = 0;
 
   // Adds the layer's output to x.
   virtual void feed_forward(const FeedForward& layer, Rows x, Phase phase) = 0;
+
+ protected:
+  // Calls advance(first, rows) for each stretch of rows, and makes the save that follows it.
+  template <class Advance>
+  void between_saves(Slice state, std::span<const StateSave> saves, uint32_t rows,
+                     const Advance& advance) {
+    uint32_t done = 0;
+    for (const StateSave& save : saves) {
+      if (save.rows > done) advance(done, save.rows - done);
+      done = save.rows;
+      copy(save.to, state);
+    }
+    if (rows > done) advance(done, rows - done);
+  }
 };
 
 }  // namespace tokspur

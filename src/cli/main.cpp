@@ -148,11 +148,11 @@ int run_command_line(int count, char** arguments) {
   CLI::App& run = *app.add_subcommand("run", "Print one answer, or chat in the terminal");
   CLI::App& pull = *app.add_subcommand("pull", "Download or update a model, and print its path");
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed against this machine's limits");
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
   for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
   for (CLI::App* command : {&serve, &launch}) add_serve_options(*command, server);
   add_launch_options(launch, launch_options);
-  CLI::App& doctor =
-      *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
   pull.add_option("model,-m,--model", model.model,
                   "OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
   add_run_options(run, run_options);

@@ -60,22 +60,18 @@ bool Model::forward(std::span<const Token> tokens, const Pass& pass) {
   return true;
 }
 
-// Runs the `index`th recurrent layer, stopping at each row where its state is to be saved.
+// Runs the `index`th recurrent layer, and fills its part of each state that is to be saved.
 void Model::recur(const DeltaNet& layer, size_t index, Rows projected, Rows x, const Pass& pass) {
   const Slice state = layer_state(*pass.state, index);
-  uint32_t done = 0;
-  const auto run_to = [&](uint32_t end) {
-    if (end == done) return;
-    backend_.delta_net(layer, projected.part(done, end - done), state, pass.update,
-                       x.part(done, end - done), pass.phase);
-    done = end;
-  };
+  if (pass.phase == Phase::decode) {
+    return backend_.delta_net(layer, projected, state, pass.update, x, pass.phase);
+  }
+  std::vector<StateSave> saves;
   for (size_t i = 0; i < pass.saved.size(); ++i) {
     if (pass.saved[i].state_.get() == pass.state) continue;
-    run_to(pass.options.save_after[i]);
-    backend_.copy(layer_state(*pass.saved[i].state_, index), state);
+    saves.push_back({pass.options.save_after[i], layer_state(*pass.saved[i].state_, index)});
   }
-  run_to(x.count);
+  backend_.delta_net_saving(layer, projected, state, saves, x);
 }
 
 std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,

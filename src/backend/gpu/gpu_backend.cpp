@@ -184,19 +184,25 @@ class GpuBackend final : public Backend {
 
   void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
                  Phase phase) override {
-    DeltaNetArgs arguments = delta_net_arguments(layer, projected, update);
-    const Operand mixed = products_.mixed(projected.count, layer.shape.value_heads * kDeltaDim);
-    const Rows outputs = recur(layer, arguments, projected, state);
-    arguments.out_steps = mixed.steps;
-    device_->run("gate_heads", head_grid(layer.shape.value_heads, projected.count), arguments,
-                 {projected.address, outputs.address, address_of(layer.output_norm.gain),
-                  mixed.memory.address});
-    products_.add(*layer.output, mixed, x, phase);
+    const Rows outputs = head_outputs(layer, x.count);
+    recur(layer, projected, state, update, outputs);
+    add_gated_outputs(layer, projected, outputs, x, phase);
+  }
+
+  // Only the recurrence stops at the saves: the output product is slow on few rows.
+  void delta_net_saving(const DeltaNet& layer, Rows projected, Slice state,
+                        std::span<const StateSave> saves, Rows x) override {
+    const Rows outputs = head_outputs(layer, x.count);
+    between_saves(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
+      recur(layer, projected.part(first, rows), state, StateUpdate::advance,
+            outputs.part(first, rows));
+    });
+    add_gated_outputs(layer, projected, outputs, x, Phase::prefill);
   }
 
   void commit(const DeltaNet& layer, Rows projected, Slice state) override {
     if (projected.count == 0) return;
-    recur(layer, delta_net_arguments(layer, projected, StateUpdate::advance), projected, state);
+    recur(layer, projected, state, StateUpdate::advance, head_outputs(layer, projected.count));
   }
 
   void feed_forward(const FeedForward& layer, Rows x, Phase phase) override {
@@ -214,8 +220,8 @@ class GpuBackend final : public Backend {
 
   // The threadgroups down that one dispatch of prefill attention may have.
   uint32_t attention_groups_at_once(const AttentionShape& shape, uint32_t depth) const {
-    const double flops = 4 * double{kAttentionPrefillSimds} * double{kAttentionRows} * shape.kv_heads *
-                         shape.head_dim * depth;
+    const double flops = 4 * double{kAttentionPrefillSimds} * double{kAttentionRows} *
+                         shape.kv_heads * shape.head_dim * depth;
     const DeviceFacts& gpu = device_->facts();
     return std::max(static_cast<uint32_t>(std::min(gpu.dispatch_flops / flops, 65535.0)),
                     divide_up(gpu.cores, shape.kv_heads));
@@ -237,12 +243,26 @@ class GpuBackend final : public Backend {
     return page_table_address_ = table.address;
   }
 
-  // The convolution and the recurrence. Returns each value head's output.
-  Rows recur(const DeltaNet& layer, const DeltaNetArgs& arguments, Rows projected, Slice state) {
+  Rows head_outputs(const DeltaNet& layer, uint32_t tokens) {
+    return head_sums_.rows(tokens, layer.shape.value_heads * kDeltaDim);
+  }
+
+  void add_gated_outputs(const DeltaNet& layer, Rows projected, Rows outputs, Rows x, Phase phase) {
+    const Operand mixed = products_.mixed(outputs.count, outputs.width);
+    DeltaNetArgs arguments = delta_net_arguments(layer, projected, StateUpdate::keep);
+    arguments.out_steps = mixed.steps;
+    device_->run("gate_heads", head_grid(layer.shape.value_heads, projected.count), arguments,
+                 {projected.address, outputs.address, address_of(layer.output_norm.gain),
+                  mixed.memory.address});
+    products_.add(*layer.output, mixed, x, phase);
+  }
+
+  // The convolution and the recurrence.
+  void recur(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows outputs) {
+    const DeltaNetArgs arguments = delta_net_arguments(layer, projected, update);
     const DeltaNetShape& shape = layer.shape;
     const Rows convolved = heads_.rows(projected.count, shape.channels());
     const Rows gates = head_factors_.rows(projected.count, 4 * shape.value_heads);
-    const Rows outputs = head_sums_.rows(projected.count, shape.value_heads * kDeltaDim);
     device_->run("convolve", head_grid(shape.channels() / kDeltaDim, projected.count), arguments,
                  {projected.address, state.address + shape.matrix_bytes(),
                   address_of(layer.convolution), address_of(layer.decay_rate),
@@ -253,7 +273,6 @@ class GpuBackend final : public Backend {
          projected.count > 8},
         arguments,
         {projected.address, convolved.address, gates.address, state.address, outputs.address});
-    return outputs;
   }
 
   std::shared_ptr<Device> device_;
