@@ -95,7 +95,7 @@ def pre_tokenizer(pipeline):
     return pre.Sequence([pre.Split(Regex(PATTERNS[pipeline]), "isolated"), byte_level])
 
 
-def train(pipeline, texts, size):
+def train(pipeline, texts, size, visible=VISIBLE_TOKENS):
     """A vocabulary of `size` tokens and the added ones, under a model family's pipeline."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=pipeline == "llama-bpe"))
     if pipeline.startswith("qwen"):
@@ -106,7 +106,7 @@ def train(pipeline, texts, size):
     trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(texts, trainer)
     tokenizer.add_special_tokens(CONTROL_TOKENS)
-    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in VISIBLE_TOKENS])
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in visible])
     if pipeline == "llama-bpe":
         bos = (CONTROL_TOKENS[0], tokenizer.token_to_id(CONTROL_TOKENS[0]))
         template = processors.TemplateProcessing(single=f"{bos[0]} $A", special_tokens=[bos])
