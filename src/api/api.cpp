@@ -23,6 +23,10 @@ struct Route {
 
 constexpr std::array kRoutes = {
     Route{"POST", "/v1/chat/completions", answer_chat_completion},
+    Route{"POST", "/v1/responses", answer_response},
+    Route{"POST", "/v1/responses/input_tokens", answer_response_tokens},
+    Route{"POST", "/v1/messages", answer_message},
+    Route{"POST", "/v1/messages/count_tokens", answer_message_tokens},
     Route{"POST", "/v1/completions", answer_completion},
     Route{"GET", "/v1/models", answer_models},
     Route{"GET", "/v1/models/*", answer_model},

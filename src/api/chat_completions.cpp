@@ -2,22 +2,19 @@
 #include "api/chat_messages.h"
 #include "api/openai.h"
 #include "api/routes.h"
-#include "engine/turn_request.h"
 
 namespace tokspur {
 namespace {
 
-TurnRequest read_chat_request(const ServedModel& model, const Field& body) {
-  refuse_unless(body["response_format"]["type"], {"\"text\""});
+TurnRequest read_chat_request(const Query& query, const ChatAsk& ask) {
+  const Field& body = query.body;
   refuse_unless(body["modalities"], {"[\"text\"]", "[]"});
-  refuse_unless(body["verbosity"], {"\"medium\""});
   for (const char* name : {"audio", "moderation", "web_search_options"})
     refuse_unless(body[name], {});
 
-  TurnRequest request = chat_request(model, read_chat_conversation(body));
+  TurnRequest request = chat_turn(query, ask);
   const Field limit = body["max_completion_tokens"];
-  read_generation_fields(body, limit.given() ? limit : body["max_tokens"], request);
-  request.one_call = !body["parallel_tool_calls"].flag().value_or(true);
+  read_generation_fields(body, limit.given() ? limit : body["max_tokens"], body["stop"], request);
   const int64_t likeliest = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   if (body["logprobs"].flag().value_or(likeliest > 0)) request.sampling.top_logprobs = likeliest;
   return request;
@@ -46,13 +43,29 @@ JsonText chat_logprobs(const Tokenizer& tokenizer, const std::vector<SampledToke
   return JsonText::object({{"content", JsonText::array(content)}, {"refusal", {}}});
 }
 
-JsonText::Members call_members(const ToolCall& call) {
-  return {{"id", call.id},
-          {"type", "function"},
-          {"function", JsonText::object({{"name", call.name}, {"arguments", call.arguments}})}};
+bool takes_free_text(const Toolbox& tools, const std::string& name) {
+  return tools.original(name).form == ToolForm::free_text;
 }
 
-JsonText whole_message(const ReplyEvents& events) {
+// For a free-text call, `arguments` is its input.
+JsonText::Members call_members(const ToolCall& call, bool free_text) {
+  const char* type = free_text ? "custom" : "function";
+  const char* key = free_text ? "input" : "arguments";
+  return {{"id", call.id},
+          {"type", type},
+          {type, JsonText::object({{"name", call.name}, {key, call.arguments}})}};
+}
+
+JsonText::Members whole_call(ToolCall call, const Toolbox& tools) {
+  if (!takes_free_text(tools, call.name)) return call_members(call, false);
+  FreeTextReader reader;
+  reader.push(call.arguments);
+  reader.finish();
+  call.arguments = reader.input();
+  return call_members(call, true);
+}
+
+JsonText whole_message(const ReplyEvents& events, const Toolbox& tools) {
   Reply reply;
   for (const ReplyEvent& event : events) reply.add(event);
   const Message& message = reply.message();
@@ -62,30 +75,51 @@ JsonText whole_message(const ReplyEvents& events) {
   if (message.reasoning) members.emplace_back("reasoning_content", *message.reasoning);
   std::vector<JsonText> calls;
   calls.reserve(message.calls.size());
-  for (const ToolCall& call : message.calls) calls.push_back(JsonText::object(call_members(call)));
+  for (const ToolCall& call : message.calls)
+    calls.push_back(JsonText::object(whole_call(call, tools)));
   if (!calls.empty()) members.emplace_back("tool_calls", JsonText::array(calls));
   return JsonText::object(members);
 }
 
-// Empty for an event that the protocol does not show.
-JsonText::Members delta_of(const ReplyEvent& event) {
-  const auto call_delta = [&](JsonText::Members call) -> JsonText::Members {
-    call.insert(call.begin(), {"index", event.call});
-    return {{"tool_calls", JsonText::array({JsonText::object(call)})}};
-  };
-  switch (event.kind) {
-    case ReplyEvent::Kind::reasoning:
-      return {{"reasoning_content", event.text}};
-    case ReplyEvent::Kind::text:
-      return {{"content", event.text}};
-    case ReplyEvent::Kind::call_start:
-      return call_delta(call_members({.id = event.id, .name = event.text}));
-    case ReplyEvent::Kind::call_arguments:
-      return call_delta({{"function", JsonText::object({{"arguments", event.text}})}});
-    default:
-      return {};
+// Turns a reply's events into deltas. A free-text call is held until it is whole, since half of its
+// input would look like all of it.
+class DeltaWriter {
+ public:
+  explicit DeltaWriter(const Toolbox& tools) : tools_(tools) {}
+
+  // Empty for an event that the protocol does not show.
+  JsonText::Members next(const ReplyEvent& event) {
+    switch (event.kind) {
+      case ReplyEvent::Kind::reasoning:
+        return {{"reasoning_content", event.text}};
+      case ReplyEvent::Kind::text:
+        return {{"content", event.text}};
+      case ReplyEvent::Kind::call_start:
+        call_ = {.id = event.id, .name = event.text};
+        held_ = takes_free_text(tools_, event.text);
+        return held_ ? JsonText::Members() : delta(calls_++, call_members(call_, false));
+      case ReplyEvent::Kind::call_arguments:
+        call_.arguments += event.text;
+        if (held_) return {};
+        return delta(calls_ - 1, {{"function", JsonText::object({{"arguments", event.text}})}});
+      case ReplyEvent::Kind::call_end:
+        return held_ ? delta(calls_++, whole_call(call_, tools_)) : JsonText::Members();
+      default:
+        return {};
+    }
   }
-}
+
+ private:
+  static JsonText::Members delta(size_t index, JsonText::Members call) {
+    call.insert(call.begin(), {"index", index});
+    return {{"tool_calls", JsonText::array({JsonText::object(call)})}};
+  }
+
+  const Toolbox& tools_;
+  ToolCall call_;
+  bool held_ = false;
+  size_t calls_ = 0;  // that have been sent
+};
 
 JsonText::Members delta_choice(const JsonText::Members& delta, const JsonText& logprobs = {}) {
   return {{"delta", JsonText::object(delta)}, {"logprobs", logprobs}};
@@ -93,11 +127,11 @@ JsonText::Members delta_choice(const JsonText::Members& delta, const JsonText& l
 
 // The update's log-probabilities go with its first delta, or with an empty one.
 std::string chat_chunks(const CompletionWriter& writer, const Tokenizer& tokenizer,
-                        const TurnUpdate& update) {
+                        const TurnUpdate& update, DeltaWriter& deltas) {
   JsonText logprobs = update.tokens.empty() ? JsonText() : chat_logprobs(tokenizer, update.tokens);
   std::string chunks;
   for (const ReplyEvent& event : update.events) {
-    const JsonText::Members delta = delta_of(event);
+    const JsonText::Members delta = deltas.next(event);
     if (!delta.empty()) chunks += writer.chunk(delta_choice(delta, std::exchange(logprobs, {})));
   }
   return chunks.empty() && !update.tokens.empty() ? writer.chunk(delta_choice({}, logprobs))
@@ -110,22 +144,25 @@ void answer_chat_completion(const Query& query, Responder& responder) {
   const Tokenizer& tokenizer = query.model().tokenizer;
   const CompletionWriter writer({"chatcmpl-", "chat.completion", "chat.completion.chunk"},
                                 query.model(), query.body);
-  TurnRequest request = read_chat_request(query.model(), query.body);
+  const ChatAsk ask = read_chat_ask(query.body);
+  TurnRequest request = read_chat_request(query, ask);
   const bool with_logprobs = request.sampling.top_logprobs.has_value();
   TurnHandle turn = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
     const std::string opening =
         writer.chunk(delta_choice({{"role", "assistant"}, {"content", ""}}));
+    DeltaWriter deltas(ask.tools);
     const auto chunks = [&](const TurnUpdate& update) {
-      return chat_chunks(writer, tokenizer, update);
+      return chat_chunks(writer, tokenizer, update, deltas);
     };
     return stream_turn(std::move(turn), writer.events(opening, delta_choice({}), chunks),
                        responder);
   }
   const TurnUpdate whole = await_turn(std::move(turn), responder);
   const JsonText logprobs = with_logprobs ? chat_logprobs(tokenizer, whole.tokens) : JsonText();
-  responder.respond(writer.whole({{"message", whole_message(whole.events)}, {"logprobs", logprobs}},
-                                 *whole.summary));
+  responder.respond(
+      writer.whole({{"message", whole_message(whole.events, ask.tools)}, {"logprobs", logprobs}},
+                   *whole.summary));
 }
 
 }  // namespace tokspur

@@ -1,19 +1,17 @@
 #include "api/chat_messages.h"
 
+#include "api/history.h"
 #include "api/openai.h"
 
 namespace tokspur {
 namespace {
 
-// A client resends its history, so refusing an attachment would end the conversation for good.
 std::string text_of_part(const Field& part) {
   if (part.is_text()) return *part.text();
   const std::string type = part["type"].text().value_or("text");
   if (type == "text" || type == "refusal") return *part[type].required().text();
-  if (type == "image_url") return "[An image was left out: this model reads only text.]";
-  if (type == "input_audio" || type == "video_url" || type == "file") {
-    return "[An attachment was left out: this model reads only text.]";
-  }
+  if (type == "image_url") return kImageNote;
+  if (type == "input_audio" || type == "video_url" || type == "file") return kAttachmentNote;
   part["type"].refuse("must be text, refusal, image_url, input_audio, video_url or file");
 }
 
@@ -26,14 +24,24 @@ std::string text_of_content(const Field& content) {
   return text;
 }
 
-void require_function_type(const Field& holder) { refuse_unless(holder["type"], {"\"function\""}); }
+bool is_custom(const Field& holder) {
+  return holder["type"].given() && holder["type"].one_of({"function", "custom"}) == "custom";
+}
 
-ToolCall read_past_call(const Field& call) {
-  require_function_type(call);
-  const Field arguments = call["function"]["arguments"];
-  return {.id = call["id"].text().value_or(""),
-          .name = *call["function"]["name"].required().text(),
-          .arguments = arguments.is_text() ? *arguments.text() : arguments.json()};
+// Of a tool, a call or a choice.
+std::string chat_tool_name(const Field& holder) {
+  return *holder[is_custom(holder) ? "custom" : "function"]["name"].required().text();
+}
+
+ToolCall read_past_call(const Field& field) {
+  const Field arguments = field["function"]["arguments"];
+  ToolCall call = {.id = field["id"].text().value_or(""),
+                   .name = chat_tool_name(field),
+                   .arguments = arguments.is_text() ? *arguments.text() : arguments.json()};
+  if (is_custom(field)) {
+    call.arguments = free_text_arguments(field["custom"]["input"].text().value_or(""));
+  }
+  return call;
 }
 
 Message read_message(const Field& field) {
@@ -55,18 +63,21 @@ Message read_message(const Field& field) {
   return message;
 }
 
-std::vector<Tool> read_tools(const Field& body) {
+Toolbox read_chat_tools(const Field& body) {
   refuse_unless(body["functions"], {"[]"});
   refuse_unless(body["function_call"], {"\"none\"", "\"auto\""});
-  const Field choice = body["tool_choice"];
-  if (choice.json() == "\"none\"") return {};
-  if (choice.given() && choice.json() != "\"auto\"") {
-    choice.refuse(R"(is supported only as "auto" or "none": a call cannot be forced)");
-  }
-  std::vector<Tool> tools;
-  for (const Field& tool : body["tools"].items()) {
-    require_function_type(tool);
-    tools.push_back({*tool["function"]["name"].required().text(), tool.json()});
+  Toolbox tools;
+  for (const Field& field : body["tools"].items()) {
+    const std::string name = chat_tool_name(field);
+    if (is_custom(field)) {
+      const Field custom = field["custom"];
+      tools.add({.name = name, .form = ToolForm::free_text},
+                free_text_tool(name, custom["description"].text().value_or(""),
+                               custom["format"]["grammar"]));
+    } else {
+      const bool strict = field["function"]["strict"].flag().value_or(false);
+      tools.add({.name = name}, {.name = name, .definition = field.json(), .strict = strict});
+    }
   }
   return tools;
 }
@@ -79,22 +90,27 @@ PromptEnding read_ending(const Field& body) {
 
 }  // namespace
 
-Conversation read_chat_conversation(const Field& body) {
-  const Field template_arguments = body["chat_template_kwargs"];
-  if (template_arguments.given() && !template_arguments.is_object()) {
-    template_arguments.refuse("must be an object");
-  }
-  Conversation conversation = {.tools = read_tools(body),
-                               .thinking = body["enable_thinking"].flag(),
-                               .effort = body["reasoning_effort"].text().value_or(""),
-                               .template_arguments = template_arguments.json(),
-                               .ending = read_ending(body)};
+ChatAsk read_chat_ask(const Field& body) {
+  ChatAsk ask = {.conversation = {.thinking = body["enable_thinking"].flag(),
+                                  .template_arguments = body["chat_template_kwargs"].object_json(),
+                                  .ending = read_ending(body)},
+                 .tools = read_chat_tools(body)};
+  const Field choice = body["tool_choice"];
+  read_openai_choice(body, choice.is_object() ? choice["allowed_tools"] : choice, chat_tool_name,
+                     ask);
+  read_effort(body["reasoning_effort"], ask);
+  // Not OpenAI's, but aider and others send it.
+  if (body["thinking"].is_object()) read_thinking_switch(body["thinking"], ask);
+  read_thinking_budget(body["thinking_budget"], ask);
+  read_verbosity(body["verbosity"], ask);
+  read_output_format(body["response_format"], body["response_format"]["json_schema"], ask);
+
   const Field messages = body["messages"];
   for (const Field& message : messages.required().items()) {
-    conversation.messages.push_back(read_message(message));
+    ask.conversation.messages.push_back(read_message(message));
   }
-  if (conversation.messages.empty()) messages.refuse("must hold at least one message");
-  return conversation;
+  if (ask.conversation.messages.empty()) messages.refuse("must hold at least one message");
+  return ask;
 }
 
 }  // namespace tokspur

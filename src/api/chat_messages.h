@@ -1,12 +1,11 @@
-// The conversation in a Chat Completions request.
+// What a Chat Completions request asks for.
 #pragma once
 
-#include "api/json.h"
-#include "chat/conversation.h"
+#include "api/chat_turn.h"
 
 namespace tokspur {
 
-// From `messages`, `tools` and the fields that steer the template. Throws RequestError.
-Conversation read_chat_conversation(const Field& body);
+// Throws RequestError.
+ChatAsk read_chat_ask(const Field& body);
 
 }  // namespace tokspur

@@ -31,7 +31,7 @@ TurnRequest read_completion_request(const ServedModel& model, const Field& body)
   refuse_unless(body["response_format"]["type"], {"\"text\""});
   TurnRequest request = completion_request(model, read_raw_prompt(model.tokenizer, body["prompt"]));
   request.max_tokens = kDefaultCompletionTokens;
-  read_generation_fields(body, body["max_tokens"], request);
+  read_generation_fields(body, body["max_tokens"], body["stop"], request);
   if (body["logprobs"].json() != "false") {
     request.sampling.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,10 +20,17 @@ struct ApiRequest {
   std::string_view header(std::string_view name) const;
 };
 
+struct ApiError {
+  std::string code;
+  std::string message;
+  std::string param;  // may be empty
+};
+
 struct ApiResponse {
   int status = 200;
   std::string body;  // JSON
   std::vector<std::pair<std::string, std::string>> headers;
+  std::optional<ApiError> error;  // in place of the body
 };
 
 // Thrown by a Responder once nobody is listening. Unwinding cancels the work.
@@ -39,8 +47,10 @@ class Responder {
   virtual void check_client() = 0;
 };
 
-// The error body that both OpenAI's and Anthropic's clients read. `param` may be empty.
 ApiResponse error_response(int status, std::string_view code, std::string_view message,
                            std::string_view param = "");
+
+// An error is put in the terms of the protocol that `path` belongs to.
+std::string response_body(const ApiResponse& response, std::string_view path);
 
 }  // namespace tokspur

@@ -1,9 +1,9 @@
 // The routes that describe the model and its prompts.
+#include <array>
 #include <ctime>
 
 #include "api/chat_messages.h"
 #include "api/routes.h"
-#include "engine/turn_request.h"
 #include "text/utf8.h"
 
 namespace tokspur {
@@ -15,13 +15,22 @@ void respond_with(Responder& responder, const JsonText::Members& members) {
 
 JsonText::Members model_members(const ServedModel& model) {
   static const int64_t kFirstAsked = std::time(nullptr);
-  // Clients look for the context under either name.
+  std::tm date{};
+  const auto seconds = static_cast<std::time_t>(kFirstAsked);
+  std::array<char, 32> created_at{};
+  std::strftime(created_at.data(), created_at.size(), "%FT%TZ", gmtime_r(&seconds, &date));
+  // OpenAI's members, two names under which clients look for the context, then Anthropic's.
   return {{"id", model.name},
           {"object", "model"},
           {"created", kFirstAsked},
           {"owned_by", "tokspur"},
           {"context_length", model.context},
-          {"max_model_len", model.context}};
+          {"max_model_len", model.context},
+          {"type", "model"},
+          {"display_name", model.name},
+          {"created_at", created_at.data()},
+          {"lifecycle", "active"},
+          {"max_input_tokens", model.context}};
 }
 
 // Text, or a list of bytes if the token is not whole characters.
@@ -68,13 +77,16 @@ void answer_tokenize(const Query& query, Responder& responder) {
 }
 
 void answer_apply_template(const Query& query, Responder& responder) {
-  respond_with(responder,
-               {{"prompt", render_chat(query.model(), read_chat_conversation(query.body)).text}});
+  respond_with(responder, {{"prompt", chat_prompt(query, read_chat_ask(query.body)).text}});
 }
 
 void answer_models(const Query& query, Responder& responder) {
   const JsonText model = JsonText::object(model_members(query.model()));
-  respond_with(responder, {{"object", "list"}, {"data", JsonText::array({model})}});
+  respond_with(responder, {{"object", "list"},
+                           {"data", JsonText::array({model})},
+                           {"has_more", false},
+                           {"first_id", query.model().name},
+                           {"last_id", query.model().name}});
 }
 
 void answer_model(const Query& query, Responder& responder) {

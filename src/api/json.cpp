@@ -1,5 +1,6 @@
 #include "api/json.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -57,6 +58,14 @@ std::string compact_text(const BodyJson& value) {
 JsonText::JsonText(std::string_view text) : text_(compact_text(text)) {}
 
 JsonText::JsonText(double number) : text_(compact_text(number)) {}
+
+JsonText JsonText::raw(std::string json) {
+  JsonText result;
+  result.text_ = std::move(json);
+  // Line ends can only be white space here, and would break a server-sent event.
+  std::erase_if(result.text_, [](char byte) { return byte == '\n' || byte == '\r'; });
+  return result;
+}
 
 JsonText JsonText::object(const Members& members) {
   JsonText result;
@@ -146,6 +155,20 @@ std::optional<std::string> Field::text() const {
   return value_->get<std::string>();
 }
 
+std::string Field::one_of(std::initializer_list<std::string_view> names) const {
+  std::string name = *required().text();
+  if (std::count(names.begin(), names.end(), name) > 0) return name;
+  std::string choices;
+  for (const std::string_view& choice : names) {
+    choices.append(choices.empty()              ? ""
+                   : &choice + 1 == names.end() ? " or "
+                                                : ", ")
+        .append(choice);
+  }
+  expect(false, choices);
+  return name;
+}
+
 std::optional<bool> Field::flag() const {
   if (!given()) return std::nullopt;
   expect(value_->is_boolean(), "true or false");
@@ -173,6 +196,11 @@ std::optional<int64_t> Field::integer(int64_t lowest, int64_t highest) const {
 
 std::string Field::json() const { return given() ? compact_text(*value_) : ""; }
 
+std::string Field::object_json() const {
+  if (given()) expect(is_object(), "an object");
+  return json();
+}
+
 void Field::refuse(std::string_view complaint) const {
   throw RequestError(path_, formatted("{} {}", path_, complaint));
 }
@@ -182,6 +210,12 @@ void Field::expect(bool satisfied, std::string_view kind) const {
   const std::string actual = json();
   refuse(formatted("must be {}, not {}{}", kind, actual.size() > 40 ? "a long " : actual,
                    actual.size() > 40 ? value_->type_name() : ""));
+}
+
+void refuse_unless(const Field& field, std::initializer_list<std::string_view> harmless) {
+  if (!field.given() || std::count(harmless.begin(), harmless.end(), field.json()) > 0) return;
+  field.refuse(harmless.size() == 0 ? "is not supported"
+                                    : formatted("is supported only as {}", *harmless.begin()));
 }
 
 }  // namespace tokspur

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -26,6 +27,8 @@ class JsonText {
   JsonText(std::integral auto number) : text_(std::to_string(number)) {}
   JsonText(bool flag) : text_(flag ? "true" : "false") {}
 
+  // `json` must be valid.
+  static JsonText raw(std::string json);
   static JsonText object(const Members& members);
   static JsonText array(const std::vector<JsonText>& items);
 
@@ -54,12 +57,16 @@ class Field {
 
   const Field& required() const;
   std::optional<std::string> text() const;
+  // The field is required, and its text must be one of `names`.
+  std::string one_of(std::initializer_list<std::string_view> names) const;
   std::optional<bool> flag() const;
   std::optional<double> number(double lowest, double highest) const;
   // 3.0 is an integer. One above INT64_MAX counts as INT64_MAX.
   std::optional<int64_t> integer(int64_t lowest = INT64_MIN, int64_t highest = INT64_MAX) const;
   // Compact, with keys in the order in which they came. Empty if absent.
   std::string json() const;
+  // The same, for what must be an object.
+  std::string object_json() const;
 
   // The message is the field's name, a space and `complaint`.
   [[noreturn]] void refuse(std::string_view complaint) const;
@@ -73,5 +80,8 @@ class Field {
   std::shared_ptr<const nlohmann::ordered_json> value_;  // shares ownership of the whole body
   std::string path_;                                     // "messages[2].content"
 };
+
+// Refuses a field unless it is absent or one of the `harmless` JSON texts.
+void refuse_unless(const Field& field, std::initializer_list<std::string_view> harmless);
 
 }  // namespace tokspur

@@ -1,21 +1,21 @@
-// What OpenAI's Chat Completions and Completions have in common.
+// What OpenAI's protocols have in common.
 #pragma once
 
 #include <functional>
 #include <string>
 
-#include "api/json.h"
+#include "api/chat_turn.h"
+#include "api/generation.h"
 #include "api/relay.h"
 
 namespace tokspur {
 
 inline constexpr int64_t kMaxTopLogprobs = 20;
 
-// Applies the sampling fields, `stop` and `limit`, and refuses `n` above 1.
-void read_generation_fields(const Field& body, const Field& limit, TurnRequest& request);
-
-// Refuses a field unless it is absent or one of the `harmless` JSON texts.
-void refuse_unless(const Field& field, std::initializer_list<std::string_view> harmless);
+// Reads `tool_choice` and `parallel_tool_calls`. `allowed` holds the mode and the tools of an
+// allowed_tools choice, and `name_of` gives the model's name for a tool that a choice refers to.
+void read_openai_choice(const Field& body, const Field& allowed,
+                        std::string (*name_of)(const Field& tool), ChatAsk& ask);
 
 // Writes the objects of one reply, around its one choice.
 class CompletionWriter {

@@ -23,8 +23,10 @@ ApiResponse response_for(const std::exception& error) {
     return error_response(400, code, error.what(), refusal->field());
   }
   if (error_is<QueueFull>(error)) return error_response(503, "server_busy", error.what());
-  const bool no_memory = error_is<MemoryError>(error) || error_is<std::bad_alloc>(error);
-  return error_response(500, no_memory ? "out_of_memory" : "internal_error", error.what());
+  if (error_is<MemoryError>(error) || error_is<std::bad_alloc>(error)) {
+    return error_response(503, "out_of_memory", error.what());
+  }
+  return error_response(500, "internal_error", error.what());
 }
 
 void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responder) {
@@ -43,7 +45,7 @@ void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responde
     }
     const auto now = std::chrono::steady_clock::now();
     if (events.empty() && now - last_sent < kKeepAliveInterval) continue;
-    responder.stream(events.empty() ? format.keep_alive : events);
+    responder.stream(events.empty() ? format.keep_alive() : events);
     last_sent = now;
   }
 }

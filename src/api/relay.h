@@ -15,7 +15,7 @@ ApiResponse response_for(const std::exception& error);
 // One protocol's server-sent events.
 struct EventFormat {
   std::string opening;
-  std::string keep_alive;  // a real event: some agents' time-outs ignore comments
+  std::function<std::string()> keep_alive;  // a real event: some agents' time-outs ignore comments
   std::function<std::string(const TurnUpdate&)> update;
   std::function<std::string(const ApiResponse&)> failure;
 };

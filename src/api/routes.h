@@ -16,9 +16,13 @@ struct Query {
 };
 
 void answer_chat_completion(const Query& query, Responder& responder);
+void answer_response(const Query& query, Responder& responder);
+void answer_message(const Query& query, Responder& responder);
 void answer_completion(const Query& query, Responder& responder);
 
 // These never wait for the model.
+void answer_response_tokens(const Query& query, Responder& responder);
+void answer_message_tokens(const Query& query, Responder& responder);
 void answer_tokenize(const Query& query, Responder& responder);
 void answer_apply_template(const Query& query, Responder& responder);
 void answer_models(const Query& query, Responder& responder);

@@ -80,6 +80,19 @@ void add_serve_options(CLI::App& command, ServerOptions& options) {
   command.add_option("--api-key", options.api_key, "What clients must send as their key");
 }
 
+void add_thinking_options(CLI::App& command, ThinkingDefaults& defaults) {
+  std::vector<std::pair<std::string, std::string>> efforts;
+  for (const char* name : {"none", "minimal", "low", "medium", "high", "xhigh", "max"}) {
+    efforts.emplace_back(name, name);
+  }
+  add_choice(command, "--effort", defaults.effort, efforts,
+             "Of thinking, for requests that name none. Default: medium");
+  command
+      .add_option("--thinking-budget", defaults.budget,
+                  "The most tokens of thinking, for requests that set no budget. Default: no limit")
+      ->check(within(0, UINT32_MAX));
+}
+
 void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("prompt", options.words, "Piped input is added to it. With neither, a chat");
   command.add_option("--temperature", options.temperature, "0 is greedy. Default: the model's")
@@ -138,11 +151,12 @@ int run_command_line(int count, char** arguments) {
   app.require_subcommand(0, 1);
   ModelOptions model;
   ServerOptions server;
+  ThinkingDefaults thinking;
   RunOptions run_options;
   LaunchOptions launch_options;
   BenchOptions bench_options;
 
-  CLI::App& serve = *app.add_subcommand("serve", "Serve the OpenAI API");
+  CLI::App& serve = *app.add_subcommand("serve", "Serve OpenAI's and Anthropic's APIs");
   CLI::App& launch =
       *app.add_subcommand("launch", "Start a coding agent, and a server if none is running");
   CLI::App& run = *app.add_subcommand("run", "Print one answer, or chat in the terminal");
@@ -151,7 +165,10 @@ int run_command_line(int count, char** arguments) {
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
   for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
-  for (CLI::App* command : {&serve, &launch}) add_serve_options(*command, server);
+  for (CLI::App* command : {&serve, &launch}) {
+    add_serve_options(*command, server);
+    add_thinking_options(*command, thinking);
+  }
   add_launch_options(launch, launch_options);
   pull.add_option("model,-m,--model", model.model,
                   "OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
@@ -164,7 +181,7 @@ int run_command_line(int count, char** arguments) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   const auto serve_with = [&](const WhileServing& work) {
-    return serve_command(model, server, {}, work);
+    return serve_command(model, server, thinking, work);
   };
   if (serve.parsed()) return serve_with(nullptr);
   if (launch.parsed()) return launch_command(launch_options, server, serve_with);

@@ -65,10 +65,11 @@ class HttpExchange final : public Responder {
   }
 
   void respond(const ApiResponse& response) override {
+    const std::string body = response_body(response, path_);
     std::string headers =
-        formatted("Content-Type: application/json\r\nContent-Length: {}\r\n", response.body.size());
+        formatted("Content-Type: application/json\r\nContent-Length: {}\r\n", body.size());
     for (const auto& [name, value] : response.headers) headers += name + ": " + value + "\r\n";
-    socket_.send(head(response.status, headers) + (head_only_ ? "" : response.body));
+    socket_.send(head(response.status, headers) + (head_only_ ? "" : body));
   }
 
   void stream(std::string_view events) override {
@@ -102,6 +103,7 @@ class HttpExchange final : public Responder {
     chunked_ = message.version() >= 11;
     ApiRequest request = {head_only_ ? "GET" : std::string(view_of(message.method_string())),
                           path_of_target(view_of(message.target()))};
+    path_ = request.path;
     for (const auto& field : message) {
       request.headers.emplace_back(view_of(field.name_string()), view_of(field.value()));
     }
@@ -155,6 +157,7 @@ class HttpExchange final : public Responder {
   Socket& socket_;
   std::string& unread_;
   http::request_parser<http::string_body> parser_;
+  std::string path_;  // empty until the headers have been read
   bool head_only_ = false;
   bool chunked_ = false;  // HTTP/1.0 has no chunks: a stream ends with its connection
   bool keep_alive_ = false;

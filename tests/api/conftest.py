@@ -1,5 +1,6 @@
 import pytest
 
+from support.protocols import anthropic_client
 from support.serving import Server, write_small_model
 
 
@@ -14,3 +15,14 @@ def scripted(built, tmp_path_factory):
 def client(scripted):
     with scripted.client() as client:
         yield client
+
+
+@pytest.fixture(scope="package")
+def claude(scripted):
+    with anthropic_client(scripted) as client:
+        yield client
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def streamed(request):
+    return request.param

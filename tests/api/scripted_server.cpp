@@ -3,7 +3,8 @@
 //     scripted_server MODEL CONTEXT [DIALOGUE]
 //
 // The model gives only its tokenizer and template. A prompt carries its own script: the last
-// "script(STEP ...)" in it. A step is a token id, "pause MILLISECONDS" or "fail".
+// "script(STEP ...)" in it. A step is a token id, "pause MILLISECONDS", "fail" or "show",
+// which logs the request.
 // With DIALOGUE, the replies come from that folder instead: see dialogue.h.
 #include <sstream>
 
@@ -24,7 +25,9 @@ class ScriptedSource final : public TokenSource {
     std::istringstream script(script_of(request));
     for (std::string step; script >> step;) {
       if (step == "fail") throw DeviceError("the script asked for a failure");
-      if (step == "pause") {
+      if (step == "show") {
+        show(request);
+      } else if (step == "pause") {
         int milliseconds = 0;
         script >> milliseconds;
         log_line("pausing");
@@ -40,6 +43,15 @@ class ScriptedSource final : public TokenSource {
   }
 
  private:
+  void show(const TurnRequest& request) const {
+    const std::vector<JsonText> tokens(request.prompt.begin(), request.prompt.end());
+    const JsonText shown = JsonText::object({{"kind", kind_name(request.requester.kind)},
+                                             {"conversation", request.requester.conversation},
+                                             {"text", model_.tokenizer.decode(request.prompt)},
+                                             {"tokens", JsonText::array(tokens)}});
+    log_line("showing " + shown.text());
+  }
+
   std::string script_of(const TurnRequest& request) const {
     const std::string prompt = model_.tokenizer.decode(request.prompt);
     const size_t mark = prompt.rfind("script(");

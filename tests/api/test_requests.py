@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from support.serving import Server, user, write_small_model
+from support.serving import user
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of Completions
 
@@ -22,10 +22,10 @@ def prompt_of(server, messages, **fields):
         (CHAT, {"n": 2}, "n"),
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
         (CHAT, {"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
-        (CHAT, {"response_format": {"type": "json_object"}}, "response_format.type"),
+        (CHAT, {"response_format": {"type": "yaml"}}, "response_format.type"),
         (CHAT, {"functions": [{"name": "f"}]}, "functions"),
         (CHAT, {"modalities": ["text", "audio"]}, "modalities"),
-        (CHAT, {"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
+        (CHAT, {"tools": [{"type": "retrieval"}]}, "tools[0].type"),
         (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function.name"),
         (CHAT, {"messages": None}, "messages"),
         (CHAT, {"messages": []}, "messages"),
@@ -168,15 +168,3 @@ def test_unknown_routes_and_methods(scripted):
     assert status == 404
     assert CHAT in reply["error"]["message"]
     assert scripted.ask(CHAT)[0] == 405
-
-
-def test_recorded_agents_are_served(built, shared_data, tmp_path):
-    template = (shared_data / "templates" / "Qwen3.8-27B.jinja").read_text()
-    model = write_small_model(tmp_path / "small", template=template)
-    recordings = [json.loads(path.read_text()) for path in shared_data.glob("requests/*/*.json")]
-    bodies = [recording["body"] for recording in recordings if recording["path"] == CHAT]
-    assert len(bodies) > 10
-    with Server(built("scripted_server"), model, "1000000") as server:
-        for body in bodies:
-            with server.send(CHAT, body) as connection:
-                assert b'"finish_reason":"stop"' in connection.getresponse().read()

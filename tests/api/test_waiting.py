@@ -1,52 +1,111 @@
 """No client is left hanging, and none that has left holds the engine."""
 
 import contextlib
+import itertools
 import json
+import re
+import time
 
 import pytest
 
-from support.serving import user
+from support.protocols import CHAT, MESSAGES, PATHS, RESPONSES, body_for, events_of
+from support.serving import PATIENCE, user
 
-CHAT = "/v1/chat/completions"
 MAX_QUEUED = 32
 
 
 @contextlib.contextmanager
-def engine_held(server, stream=False):
+def engine_held(server, path=CHAT, stream=False):
     """A request that is being prefilled, and would be for an hour."""
     start = len(server.log)
-    body = {"messages": [user(server.script(["pause", 3_600_000]))], "stream": stream}
-    with server.send(CHAT, body) as connection:
+    body = body_for(path, server.script(["pause", 3_600_000]), stream=stream)
+    with server.send(path, body) as connection:
         server.wait_for_log("pausing", start)
         yield connection
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_leaves_frees_the_engine(scripted, stream):
+def wait_for_queue(server, length):
+    deadline = time.monotonic() + PATIENCE
+    while len((queue := server.ask("/status")[1]["queue"])["waiting"]) != length:
+        assert time.monotonic() < deadline, queue
+        time.sleep(0.01)
+    return queue
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_client_that_leaves_frees_the_engine(scripted, path, streamed):
     start = len(scripted.log)
-    with engine_held(scripted, stream):
-        assert scripted.ask("/health") == (200, {"status": "ok"})
-        assert scripted.tokenize("A") == [65]
+    with engine_held(scripted, path, streamed):
+        with scripted.send(path, body_for(path, "script(fail)", stream=streamed)):
+            wait_for_queue(scripted, 1)
+        wait_for_queue(scripted, 0)
     assert scripted.chat([user("secret words")])["choices"][0]["finish_reason"] == "stop"
     scripted.wait_for_log(r"cancelled\n.*prompt \d+ tokens .* end of turn", start)
     assert "secret" not in scripted.log
+    assert "failed" not in scripted.log[start:]
 
 
-def test_a_silent_turn_sends_real_events(scripted):
-    with engine_held(scripted, stream=True) as connection:
-        events = (line for line in connection.getresponse() if line.strip())
-        deltas = [json.loads(next(events)[6:])["choices"][0]["delta"] for _ in range(2)]
-    assert deltas == [{"role": "assistant", "content": ""}, {}]
+def test_counting_and_health_never_wait(scripted):
+    with engine_held(scripted):
+        assert scripted.ask("/health") == (200, {"status": "ok"})
+        assert scripted.tokenize("A") == [65]
+        assert scripted.post(MESSAGES + "/count_tokens", messages=[user("hi")])["input_tokens"] > 0
+        assert scripted.post(RESPONSES + "/input_tokens", input="hi")["input_tokens"] > 0
 
 
-def test_a_full_queue_says_when_to_return_and_loses_nobody(scripted):
-    body = {"messages": [user("hi")], "stream": True}
+def test_silent_streams_send_real_events_running_or_queued(scripted):
+    with engine_held(scripted, stream=True) as running, contextlib.ExitStack() as stack:
+        queued = [
+            stack.enter_context(scripted.send(path, body_for(path, "hi", stream=True)))
+            for path in (RESPONSES, MESSAGES)
+        ]
+        chat, responses, messages = (events_of(sent.getresponse()) for sent in [running, *queued])
+        assert [event["choices"][0]["delta"] for event in itertools.islice(chat, 2)] == [
+            {"role": "assistant", "content": ""},
+            {},
+        ]
+        assert [(e["sequence_number"], e["type"]) for e in itertools.islice(responses, 3)] == [
+            (0, "response.created"),
+            (1, "response.in_progress"),
+            (2, "response.in_progress"),
+        ]
+        assert [e["type"] for e in itertools.islice(messages, 2)] == ["message_start", "ping"]
+
+
+def test_main_turns_go_first(scripted):
+    marks = [
+        {"x-claude-code-request-class": "auxiliary"},
+        {"x-claude-code-agent-id": "helper"},
+        {"x-codex-turn-metadata": "not JSON"},
+    ]
+    body = body_for(MESSAGES, "script(show)", stream=True)
+    start = len(scripted.log)
+    with contextlib.ExitStack() as stack:
+        with engine_held(scripted):
+            for headers in marks:
+                stack.enter_context(scripted.send(MESSAGES, body, headers)).getresponse()
+            queue = wait_for_queue(scripted, 3)
+        scripted.wait_for_log(r"(?s)(showing.*){3}\n", start)
+    order = ["main", "sub_agent", "side"]
+    assert (queue["running"]["kind"], [turn["kind"] for turn in queue["waiting"]]) == (
+        "main",
+        order,
+    )
+    assert re.findall(r'"kind":"(\w+)"', scripted.log[start:]) == order
+
+
+@pytest.mark.parametrize(("path", "kind"), [(CHAT, "server_error"), (MESSAGES, "overloaded_error")])
+def test_a_full_queue_says_when_to_return_and_loses_nobody(scripted, path, kind):
+    body = body_for(path, "hi", stream=True)
     with contextlib.ExitStack() as stack:
         with engine_held(scripted):
             *queued, refused = (
-                stack.enter_context(scripted.send(CHAT, body)).getresponse()
+                stack.enter_context(scripted.send(path, body)).getresponse()
                 for _ in range(MAX_QUEUED + 1)
             )
+            error = json.load(refused)["error"]
             assert (refused.status, refused.headers["Retry-After"]) == (503, "3")
-            assert "tokens" not in json.load(refused)["error"]["message"]  # reads as an overflow
-        assert all(response.read().endswith(b"[DONE]\n\n") for response in queued)
+            assert error["type"] == kind
+            assert "tokens" not in error["message"]  # would read as an overflow
+        endings = b"[DONE]\n\n", b'"message_stop"}\n\n'
+        assert all(response.read().endswith(endings) for response in queued)

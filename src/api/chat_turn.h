@@ -1,0 +1,33 @@
+// What a chat request asks for in any protocol, and the turn that serves it.
+#pragma once
+
+#include <string>
+
+#include "api/routes.h"
+#include "api/toolbox.h"
+
+namespace tokspur {
+
+struct ChatAsk {
+  Conversation conversation;  // without its tools
+  Toolbox tools;
+  ReplyDemands demands;
+  bool one_call = false;
+  std::string guidance;  // what the fields ask of the answer, in words for the model
+};
+
+// Each of these does nothing if its field is absent, and throws RequestError if it is wrong.
+void read_effort(const Field& effort, ChatAsk& ask);
+void read_thinking_budget(const Field& tokens, ChatAsk& ask);
+// {"type": "enabled", "budget_tokens": 1024} and the like
+void read_thinking_switch(const Field& thinking, ChatAsk& ask);
+void read_verbosity(const Field& verbosity, ChatAsk& ask);
+// `details` holds the schema and its description, if the type is json_schema.
+void read_output_format(const Field& format, const Field& details, ChatAsk& ask);
+
+// With the server's defaults, and the model's sampling. Never waits for the model.
+TurnRequest chat_turn(const Query& query, const ChatAsk& ask);
+// The prompt of that turn.
+Prompt chat_prompt(const Query& query, const ChatAsk& ask);
+
+}  // namespace tokspur

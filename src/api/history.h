@@ -1,0 +1,32 @@
+// What the protocols share in reading a history.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chat/conversation.h"
+
+namespace tokspur {
+
+// A client resends its history, so refusing an attachment would end the conversation for good.
+inline constexpr const char* kImageNote = "[An image was left out: this model reads only text.]";
+inline constexpr const char* kAttachmentNote =
+    "[An attachment was left out: this model reads only text.]";
+
+// On a new line, unless white space already sets it apart.
+inline void append_part(std::string& text, std::string_view part) {
+  const auto is_space = [](char byte) { return byte == ' ' || byte == '\n' || byte == '\t'; };
+  if (!text.empty() && !part.empty() && !is_space(text.back()) && !is_space(part.front())) {
+    text += '\n';
+  }
+  text += part;
+}
+
+// The last message if it has this role, or else a new one.
+inline Message& open_message(std::vector<Message>& messages, Role role) {
+  if (messages.empty() || messages.back().role != role) messages.push_back({.role = role});
+  return messages.back();
+}
+
+}  // namespace tokspur

@@ -1,0 +1,1 @@
+tokspur_test(engine tokspur_engine)
