@@ -85,7 +85,7 @@ TurnRequest chat_turn(const Query& query, const ChatAsk& ask) {
 }
 
 Prompt chat_prompt(const Query& query, const ChatAsk& ask) {
-  return render_chat(query.model(), whole_conversation(ask, query.service.thinking));
+  return resolve_chat(query.model(), whole_conversation(ask, query.service.thinking));
 }
 
 }  // namespace tokspur

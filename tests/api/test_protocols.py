@@ -73,13 +73,13 @@ def test_one_call_or_none(reply_to, path):
 @each_protocol
 def test_half_a_file_never_looks_whole(reply_to, path, scripted, streamed):
     text = ANSWER + written_call("read", path="int main() {")
-    limit = len(scripted.tokenize(text[: text.index("main")]))
+    limit = len(scripted.tokenize(text[: text.index(" main")]))
     seen = reply_to(text, tools=[tool_for(path)], **limit_for(path, limit))
     assert seen.cut_off
     assert len(seen.calls) == streamed
     for _, _, arguments in seen.calls:
         # Anthropic's client drops a value that is still open.
-        assert arguments == "{}" if path == MESSAGES else arguments.rstrip().endswith('"int')
+        assert arguments == "{}" if path == MESSAGES else arguments.endswith('"int')
 
 
 @each_protocol

@@ -74,14 +74,6 @@ def test_parallel_calls(reply_to):
     assert (choice.finish_reason, choice.message.content or "") == ("tool_calls", "")
 
 
-def test_calls_can_be_limited_to_one_or_none(reply_to):
-    steps = ANSWER, call("a.c"), "\n", call("b.c")
-    (one,) = reply_to(*steps, tools=[READ], parallel_tool_calls=False).choices
-    assert (len(one.message.tool_calls), one.finish_reason) == (1, "tool_calls")
-    (none,) = reply_to(*steps, tools=[READ], tool_choice="none").choices
-    assert (none.message.tool_calls, none.finish_reason) == (None, "stop")
-
-
 def test_a_cut_off_call_never_looks_whole(reply_to, scripted):
     limit = len(scripted.tokenize(ANSWER + call("a.c"))) - 7
     (choice,) = reply_to(ANSWER + call("a.c"), tools=[READ], max_tokens=limit).choices
