@@ -15,6 +15,9 @@
 namespace tokspur {
 
 inline constexpr std::string_view kFunctionOpen = "<function=";
+inline constexpr std::string_view kFunctionClose = "</function>";
+inline constexpr std::string_view kParameterOpen = "<parameter=";
+inline constexpr std::string_view kParameterClose = "</parameter>";
 
 struct CallContext {
   const ReplyText& text;
@@ -22,6 +25,13 @@ struct CallContext {
   // Outside the reasoning, a call with its opening tag is delivered whatever tool it names: the
   // client's error tells the model more than silence. Any other must name a declared tool.
   bool is_explicit = false;
+  // In the reasoning nothing holds arguments to a schema, so a strict tool is not called there.
+  bool is_draft = false;
+
+  bool may_call(std::string_view name) const {
+    const Tool* tool = find_tool(name);
+    return is_explicit || (tool != nullptr && !(is_draft && tool->strict));
+  }
 
   const Tool* find_tool(std::string_view name) const {
     for (const Tool& tool : tools) {
@@ -43,6 +53,7 @@ class CallReader {
 
   size_t position() const { return at_; }
   const std::string& name() const { return name_; }
+  size_t name_end() const { return name_end_; }
   // What has been written since the last time. Nothing is written until the text is known to be
   // a call, and the closing brace only when it is whole.
   std::string take_arguments() { return std::exchange(arguments_, {}); }
@@ -59,6 +70,7 @@ class CallReader {
   CallContext context_;
   size_t at_;
   std::string name_;
+  size_t name_end_ = 0;
   std::string arguments_;
 };
 

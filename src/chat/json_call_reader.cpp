@@ -103,7 +103,10 @@ class JsonCallReader final : public CallReader {
     if (!value || member_ == Member::other) return value.has_value();
     if (member_ == Member::name) {
       if (value->is(jinja::Kind::string)) name_ = value->view();
-      return !name_.empty() && (context_.is_explicit || context_.find_tool(name_) != nullptr);
+      name_end_ = at_;
+      if (name_.empty() || !context_.may_call(name_)) return false;
+      // Arguments that came before the name were not held to a strict tool's schema.
+      return context_.is_explicit || !object_ || !context_.find_tool(name_)->strict;
     }
     object_ = value_.json();
     if (value->is(jinja::Kind::string)) {  // as in OpenAI's API, which models have seen much of

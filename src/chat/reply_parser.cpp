@@ -23,10 +23,6 @@ std::string fresh_call_id() {
   return id;
 }
 
-std::string marked_if_token(std::string_view tag, std::optional<Token> token) {
-  return std::string(token ? 1 : 0, kTokenMark).append(tag);
-}
-
 }  // namespace
 
 // Reasoning and answer text are both prose. Prose before `sent_` has gone out as events, prose from
@@ -37,11 +33,10 @@ class ReplyParser::Machine {
   Machine(const ReplySyntax& syntax, std::span<const Tool> tools)
       : syntax_(syntax),
         tools_(tools.begin(), tools.end()),
-        think_open_(marked_if_token(kThinkOpen, syntax.think_open)),
-        think_close_(marked_if_token(kThinkClose, syntax.think_close)),
+        think_open_(marked_tag(kThinkOpen, syntax.think_open)),
+        think_close_(marked_tag(kThinkClose, syntax.think_close)),
         reasoning_(syntax.start == ReplyStart::in_reasoning) {
-    text_.call_open = marked_if_token(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen,
-                                      syntax.call_open);
+    text_.call_open = marked_call_open(syntax);
     if (syntax.start == ReplyStart::text) state_ = State::prose;
   }
 
@@ -81,8 +76,13 @@ class ReplyParser::Machine {
     return in_text ? ReplyPhase::text : ReplyPhase::undecided;
   }
 
-  std::string_view open_call() const {
-    return phase() == ReplyPhase::call && reader_ ? reader_->name() : std::string_view();
+  std::optional<OpenCall> open_call() const {
+    if (reasoning_ || (state_ != State::call && state_ != State::call_opening)) return std::nullopt;
+    const std::string_view bytes = text_.bytes;
+    if (framed_) return OpenCall{call_start_, "", bytes.substr(call_start_)};
+    const Tool* tool = reader_ ? CallContext{text_, tools_}.find_tool(reader_->name()) : nullptr;
+    if (tool == nullptr || !(call_started_ || tool->strict)) return std::nullopt;
+    return OpenCall{call_start_, tool->name, bytes.substr(reader_->name_end())};
   }
 
  private:
@@ -209,7 +209,7 @@ class ReplyParser::Machine {
     const Lookahead either = xml | body.word("{");
     if (either.maybe()) return false;
     if (either.no()) return return_to_prose(at_);
-    const CallContext context{text_, tools_, framed_ && !reasoning_};
+    const CallContext context{text_, tools_, framed_ && !reasoning_, reasoning_};
     reader_ = (xml.yes() ? read_xml_call : read_json_call)(context, body.position());
     return go_to(State::call, body.position());
   }
@@ -341,6 +341,12 @@ class ReplyParser::Machine {
   std::vector<ToolCall> drafts_;  // whole calls in the reasoning, with nothing after them yet
 };
 
+bool is_reply_text(const Tokenizer& tokenizer, Token token) {
+  const auto markup = {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag};
+  return tokenizer.kind(token) != TokenKind::control ||
+         std::count(markup.begin(), markup.end(), tokenizer.bytes(token)) > 0;
+}
+
 ReplyParser::ReplyParser(const ReplySyntax& syntax, std::span<const Tool> tools)
     : machine_(std::make_unique<Machine>(syntax, tools)) {}
 ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
@@ -353,6 +359,6 @@ ReplyEvents ReplyParser::push(Token token, std::string_view bytes) {
 
 ReplyEvents ReplyParser::finish(ReplyEnd end) { return machine_->finish(end); }
 ReplyPhase ReplyParser::phase() const { return machine_->phase(); }
-std::string_view ReplyParser::open_call() const { return machine_->open_call(); }
+std::optional<OpenCall> ReplyParser::open_call() const { return machine_->open_call(); }
 
 }  // namespace tokspur

@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
 #include "base/token.h"
 #include "chat/conversation.h"
 #include "chat/reply.h"
+#include "text/tokenizer.h"
 
 namespace tokspur {
 
@@ -23,6 +25,18 @@ enum class ReplyEnd : uint8_t {
   end_of_turn,  // the model's own
   cut_off,      // a limit, a stop string or a cancellation
 };
+
+// A call outside the reasoning that has not ended. The views last until the next token.
+struct OpenCall {
+  size_t start = 0;  // tells it from the reply's other calls
+  // Empty if it has its opening tag, where `text` then starts. Without the tag it is known for a
+  // call only after its tool's name, and `text` is what has followed that.
+  std::string_view tool;
+  std::string_view text;
+};
+
+// Whether a parser is given this token: control tokens are dropped, unless they are markup.
+bool is_reply_text(const Tokenizer& tokenizer, Token token);
 
 // Apart from how deltas are cut, the events do not depend on where ordinary tokens split. No
 // output of a model makes it throw.
@@ -39,11 +53,8 @@ class ReplyParser {
   // Releases what was held back. Call it once, last.
   ReplyEvents finish(ReplyEnd end);
 
-  // A thinking budget counts tokens while this is `reasoning`, and ends the block by pushing
-  // ChatFormat::reasoning_end(). A grammar takes over when it turns to `call`.
   ReplyPhase phase() const;
-  // The open call's tool, once its name is complete; else empty.
-  std::string_view open_call() const;
+  std::optional<OpenCall> open_call() const;
 
  private:
   class Machine;

@@ -4,6 +4,14 @@
 
 namespace tokspur {
 
+std::string marked_tag(std::string_view tag, std::optional<Token> token) {
+  return std::string(token ? 1 : 0, kTokenMark).append(tag);
+}
+
+std::string marked_call_open(const ReplySyntax& syntax) {
+  return marked_tag(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen, syntax.call_open);
+}
+
 Lookahead Lookahead::then(Match match, size_t size) const {
   Lookahead next = *this;
   next.match_ = match;
@@ -29,11 +37,10 @@ Lookahead Lookahead::end_of_turn() const {
 }
 
 Lookahead Lookahead::name() const {
-  constexpr size_t kLongestName = 256;
   if (!yes()) return *this;
-  const size_t end = rest().substr(0, kLongestName).find_first_of("<>\n");
+  const size_t end = rest().substr(0, kLongestXmlName).find_first_of("<>\n");
   if (end == std::string_view::npos) {
-    return rest().size() < kLongestName ? out_of_text() : then(Match::no);
+    return rest().size() < kLongestXmlName ? out_of_text() : then(Match::no);
   }
   return end > 0 && rest()[end] == '>' ? then(Match::yes, end + 1) : then(Match::no);
 }

@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "chat/reply.h"
 
 namespace tokspur {
 
@@ -12,6 +15,13 @@ inline constexpr std::string_view kReplySpace = " \t\r\n";
 
 // Stands before a tag that came as its own token. It cannot occur in UTF-8.
 inline constexpr char kTokenMark = '\xff';
+
+// The longest name of a tool or a parameter in the XML dialect, with the ">" after it.
+inline constexpr size_t kLongestXmlName = 256;
+
+// A tag as it stands in a ReplyText.
+std::string marked_tag(std::string_view tag, std::optional<Token> token);
+std::string marked_call_open(const ReplySyntax& syntax);
 
 struct ReplyText {
   std::string bytes;      // valid UTF-8, but for the marks

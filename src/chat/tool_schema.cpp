@@ -23,27 +23,6 @@ jinja::Values listed(const jinja::Value& value) {
   return value.is(Kind::undefined) ? jinja::Values() : jinja::Values{value};
 }
 
-unsigned type_of_value(const jinja::Value& value) {
-  if (value.is(Kind::none)) return ValueTypes::null;
-  if (value.is(Kind::boolean)) return ValueTypes::boolean;
-  if (value.is(Kind::string)) return ValueTypes::string;
-  if (value.is(Kind::sequence)) return ValueTypes::array;
-  if (value.is(Kind::mapping)) return ValueTypes::object;
-  return value.number() == std::trunc(value.number()) ? ValueTypes::integer : ValueTypes::fraction;
-}
-
-unsigned type_of_name(const jinja::Value& name) {
-  static constexpr std::pair<std::string_view, unsigned> kTypeNames[] = {
-      {"null", ValueTypes::null},       {"boolean", ValueTypes::boolean},
-      {"integer", ValueTypes::integer}, {"number", ValueTypes::integer | ValueTypes::fraction},
-      {"string", ValueTypes::string},   {"array", ValueTypes::array},
-      {"object", ValueTypes::object}};
-  for (const auto& [spelling, bits] : kTypeNames) {
-    if (name.is(Kind::string) && name.view() == spelling) return bits;
-  }
-  return ValueTypes::any;
-}
-
 // Follows references, which may go round in circles, for a bounded number of schemas.
 class SchemaWalk {
  public:
@@ -102,6 +81,27 @@ class SchemaWalk {
 };
 
 }  // namespace
+
+unsigned type_of_value(const jinja::Value& value) {
+  if (value.is(Kind::none)) return ValueTypes::null;
+  if (value.is(Kind::boolean)) return ValueTypes::boolean;
+  if (value.is(Kind::string)) return ValueTypes::string;
+  if (value.is(Kind::sequence)) return ValueTypes::array;
+  if (value.is(Kind::mapping)) return ValueTypes::object;
+  return value.number() == std::trunc(value.number()) ? ValueTypes::integer : ValueTypes::fraction;
+}
+
+unsigned type_of_name(const jinja::Value& name) {
+  static constexpr std::pair<std::string_view, unsigned> kTypeNames[] = {
+      {"null", ValueTypes::null},       {"boolean", ValueTypes::boolean},
+      {"integer", ValueTypes::integer}, {"number", ValueTypes::integer | ValueTypes::fraction},
+      {"string", ValueTypes::string},   {"array", ValueTypes::array},
+      {"object", ValueTypes::object}};
+  for (const auto& [spelling, bits] : kTypeNames) {
+    if (name.is(Kind::string) && name.view() == spelling) return bits;
+  }
+  return ValueTypes::any;
+}
 
 bool ValueTypes::is_surely_string(std::string_view start) const {
   constexpr size_t kLongestScalar = 32;

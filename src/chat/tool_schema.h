@@ -26,6 +26,7 @@ class ValueTypes {
 
   explicit ValueTypes(unsigned bits = any) : bits_(bits) {}
 
+  unsigned bits() const { return bits_; }
   // Whether every value that starts so is a string, and so can be streamed.
   bool is_surely_string(std::string_view start) const;
   // The value as JSON, or nothing if it is a string. What fits no type is a string, for the tool
@@ -36,11 +37,17 @@ class ValueTypes {
   unsigned bits_;
 };
 
+// As bits of ValueTypes. A name that is none of JSON Schema's types stands for any.
+unsigned type_of_value(const jinja::Value& value);
+unsigned type_of_name(const jinja::Value& name);
+
 class ToolSchema {
  public:
   ToolSchema() = default;  // of an unknown tool
   explicit ToolSchema(std::string_view definition);
 
+  // Undefined for a tool without parameters.
+  const jinja::Value& root() const { return root_; }
   // Nothing for a parameter that is not declared.
   std::optional<ValueTypes> declared(std::string_view parameter) const;
   ValueTypes types_of(std::string_view parameter) const;

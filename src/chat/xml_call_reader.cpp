@@ -10,10 +10,6 @@
 namespace tokspur {
 namespace {
 
-constexpr std::string_view kFunctionClose = "</function>";
-constexpr std::string_view kParameterOpen = "<parameter=";
-constexpr std::string_view kParameterClose = "</parameter>";
-
 class XmlCallReader final : public CallReader {
  public:
   using CallReader::CallReader;
@@ -34,7 +30,8 @@ class XmlCallReader final : public CallReader {
     if (!named.yes()) return stopped_by(named);
     name_ = name_between(tag, named);
     const Tool* tool = context_.find_tool(name_);
-    if (tool == nullptr && !context_.is_explicit) return Status::failed;
+    if (!context_.may_call(name_)) return Status::failed;
+    name_end_ = named.position();
     if (tool != nullptr) schema_ = ToolSchema(tool->definition);
     return go_to(named, &XmlCallReader::read_tag);
   }
@@ -51,7 +48,9 @@ class XmlCallReader final : public CallReader {
     }
     // A model may forget the closing tags, but a turn that ends after the name is no call.
     const Lookahead closing = tag.name() | next.word(kFunctionClose) | next.word(kCallClose);
-    const Lookahead end = keys_.empty() ? closing : closing | next.end_of_turn();
+    const Lookahead next_call = next.word(text().call_open);
+    const Lookahead end =
+        keys_.empty() ? closing : closing | next.end_of_turn() | (next_call.yes() ? next : next_call);
     if (!end.yes()) return stopped_by(end);
     at_ = end.position();
     arguments_ += keys_.empty() ? "{}" : "}";

@@ -1,1 +1,2 @@
-tokspur_library(decode tokspur_base)
+add_subdirectory(grammar)
+tokspur_library(decode tokspur_grammar)

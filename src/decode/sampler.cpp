@@ -43,6 +43,18 @@ float block_maximum(const float* block) {
   return std::max({even[0], even[1], even[2], even[3]});
 }
 
+// Of 64 scores, keeps those whose bits are set.
+void mask_scores(float* scores, uint64_t bits) {
+  constexpr FourFlags kLaneBits = {1, 2, 4, 8};
+  constexpr FourFloats kRefused = {kNever, kNever, kNever, kNever};
+  for (size_t i = 0; i < 64; i += 4, bits >>= 4) {
+    FourFloats four;
+    std::memcpy(&four, scores + i, sizeof four);
+    four = (kLaneBits & static_cast<int32_t>(bits & 15)) != 0 ? four : kRefused;
+    std::memcpy(scores + i, &four, sizeof four);
+  }
+}
+
 // SplitMix64's finaliser: every bit of the input reaches every bit of the output.
 uint64_t scrambled(uint64_t bits) {
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
@@ -57,9 +69,10 @@ double uniform_at(uint64_t seed, uint32_t position) {
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 
-Sampler::Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless)
+Sampler::Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless, Constraint* constraint)
     : settings_(std::move(settings)),
       textless_(textless),
+      constraint_(constraint),
       position_(static_cast<uint32_t>(prompt.size())) {
   if (settings_.repetition_penalty != 1) {
     for (const Token token : prompt) reply_counts_.try_emplace(token, 0);
@@ -88,7 +101,13 @@ SampledToken Sampler::next(std::span<const float> logits) {
   }
 
   adjust_scores();
-  sampled.token = draw(find_block_maxima());
+  const float best = find_block_maxima();
+  sampled.token = draw(constraint_ != nullptr && constraint_->binds() ? constrain() : best);
+  if (constraint_ != nullptr) {
+    const SettledToken settled = constraint_->settle(sampled.token);
+    sampled.token = settled.token;
+    sampled.forced = settled.forced;
+  }
   if (settings_.top_logprobs)
     sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
   ++reply_counts_[sampled.token];
@@ -124,6 +143,54 @@ float Sampler::find_block_maxima() {
                   position_));
   }
   return best;
+}
+
+// Takes refused tokens out of the draw, and returns the highest score that is left.
+float Sampler::constrain() {
+  if (!constrain_likeliest()) apply_mask(constraint_->mask());
+  const float best = *std::max_element(block_maxima_.begin(), block_maxima_.end());
+  if (best == kNever) throw Error("the vocabulary has no token that the reply could go on with");
+  return best;
+}
+
+// A draw among the best k tokens needs no verdict on those below the best k that are allowed.
+// False if these are not found near the top.
+bool Sampler::constrain_likeliest() {
+  constexpr uint32_t kLargestTopK = 256;
+  const uint32_t wanted = settings_.temperature == 0 ? 1 : settings_.top_k;
+  if (wanted == 0 || wanted > kLargestTopK) return false;
+  gather(kNever, 2 * wanted + 8);
+  std::sort(candidates_.begin(), candidates_.end());
+  uint32_t found = 0;
+  for (const Candidate& candidate : candidates_) {
+    if (constraint_->allows(candidate.token)) {
+      if (++found == wanted) return true;
+      continue;
+    }
+    scores_[candidate.token] = kNever;
+    const size_t block = candidate.token / kScoreBlock;
+    block_maxima_[block] = block_maximum(&scores_[block * kScoreBlock]);
+  }
+  return false;
+}
+
+// A block with no allowed token keeps its scores, since its maximum keeps it from being opened.
+void Sampler::apply_mask(std::span<const uint64_t> mask) {
+  static_assert(kScoreBlock == 2 * 64);
+  const auto word = [&](size_t index) { return index < mask.size() ? mask[index] : 0; };
+  for (size_t block = 0; block < block_maxima_.size(); ++block) {
+    const uint64_t low = word(2 * block);
+    const uint64_t high = word(2 * block + 1);
+    if ((low & high) == UINT64_MAX) continue;
+    float* scores = &scores_[block * kScoreBlock];
+    if ((low | high) == 0) {
+      block_maxima_[block] = kNever;
+      continue;
+    }
+    mask_scores(scores, low);
+    mask_scores(scores + 64, high);
+    block_maxima_[block] = block_maximum(scores);
+  }
 }
 
 // The candidates become the best `limit` tokens (all, for 0) with scores of `floor` or more.

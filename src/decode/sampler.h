@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "decode/constraint.h"
 
 namespace tokspur {
 
@@ -37,6 +38,7 @@ struct SampledToken {
   Token token = 0;
   float logprob = 0;                    // set if top_logprobs is
   std::vector<TokenLogprob> likeliest;  // best first
+  Forced forced = Forced::no;
 };
 
 // The number in [0, 1) that chooses the token at `position`.
@@ -46,8 +48,10 @@ double uniform_at(uint64_t seed, uint32_t position);
 // logits and the tokens before it.
 class Sampler {
  public:
-  // `textless` are ids that are never sampled, and must outlive the sampler.
-  Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless);
+  // `textless` are ids that are never sampled, and must outlive the sampler. So must the
+  // constraint, if there is one: tokens are drawn as if those that it refuses had logits of -infinity.
+  Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless,
+          Constraint* constraint = nullptr);
 
   // The token that follows the prompt and those sampled so far. Throws Error if a logit is NaN or
   // +infinity.
@@ -66,12 +70,16 @@ class Sampler {
 
   void adjust_scores();
   float find_block_maxima();
+  float constrain();
+  bool constrain_likeliest();
+  void apply_mask(std::span<const uint64_t> mask);
   void gather(float floor, uint32_t limit);
   void keep_nucleus();
   Token draw(float best);
 
   Sampling settings_;
   std::span<const Token> textless_;
+  Constraint* constraint_;
   uint32_t position_;
   std::unordered_map<Token, uint32_t> reply_counts_;  // 0 for a token only in the prompt
   std::vector<float> scores_;                         // the logits, padded to whole blocks

@@ -1,0 +1,1 @@
+tokspur_library(grammar tokspur_chat)

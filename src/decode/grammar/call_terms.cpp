@@ -1,0 +1,170 @@
+#include "decode/grammar/call_terms.h"
+
+#include "base/error.h"
+#include "chat/call_reader.h"
+#include "chat/jinja/json.h"
+#include "chat/tool_schema.h"
+#include "decode/grammar/json_terms.h"
+
+namespace tokspur {
+namespace {
+
+// Of a tool or a parameter in the XML dialect.
+Term xml_name(Grammar& grammar) {
+  const CodeRanges allowed = {{' ', ';'}, {'=', '='}, {'?', kLastCodePoint}};
+  return grammar.both(grammar.repeat(character_term(grammar, allowed, Quoting::raw), 1),
+                      grammar.repeat(grammar.range(0, 255), 0, kLongestXmlName - 1));
+}
+
+bool is_xml_name(std::string_view name) {
+  return !name.empty() && name.size() < kLongestXmlName && name.find_first_of("<>\n") == name.npos;
+}
+
+// The XML dialect's parameters. Strings stand bare there, and other values as JSON.
+class XmlParameters {
+ public:
+  XmlParameters(Grammar& grammar, const ToolSchema& schema)
+      : grammar_(grammar),
+        schema_(schema),
+        json_(grammar, schema.root(),
+              {.any_order = true, .banned_strings = grammar.containing(inline_ending())}) {
+    const Term line = grammar.choice({grammar.text(kParameterClose), grammar.text(kParameterOpen),
+                                      grammar.text(kFunctionClose)});
+    const Term ending =
+        grammar.choice({inline_ending(), grammar.sequence({grammar.text("\n"), line})});
+    ends_early_ = grammar.after(grammar.containing(ending), "\n");
+  }
+
+  Term all() {
+    std::vector<Term> options;
+    for (const SchemaCase& object : json_.cases({&schema_.root()})) {
+      if ((object.types() & ValueTypes::object) == 0) continue;
+      std::vector<Member> listed;
+      for (const auto& [name, required] : object.properties()) {
+        const Term key = is_xml_name(name) ? grammar_.text(name) : Term::nothing;
+        listed.push_back({parameter(key, object.property(name), schema_.types_of(name)), required});
+      }
+      const Term key = grammar_.both(json_.other_names(object, Quoting::raw), xml_name(grammar_));
+      options.push_back(json_.members(
+          listed, parameter(key, object.all("additionalProperties"), schema_.types_of(""))));
+    }
+    return grammar_.choice(options);
+  }
+
+ private:
+  // Where the parser could take a closing tag in the middle of a line for the value's end.
+  Term inline_ending() {
+    const Term tag = grammar_.choice({grammar_.text(kParameterOpen), grammar_.text(kFunctionClose),
+                                      grammar_.text(kCallClose), grammar_.text(kCallOpen)});
+    return grammar_.sequence(
+        {grammar_.text(kParameterClose), grammar_.repeat(grammar_.one_of(kReplySpace)), tag});
+  }
+
+  Term parameter(Term key, const Schemas& schemas, ValueTypes types) {
+    if (key == Term::nothing) return key;
+    std::vector<Term> options;
+    for (const SchemaCase& schema : json_.cases(schemas)) {
+      options.push_back(json_.value(schema, types.bits() & ~ValueTypes::string, 1));
+      if ((schema.types() & types.bits() & ValueTypes::string) == 0) continue;
+      const Term text = grammar_.unless(json_.characters(schema, Quoting::raw), lookalikes(types));
+      options.push_back(grammar_.unless(text, ends_early_));
+    }
+    return grammar_.sequence({grammar_.text(kParameterOpen), key, grammar_.text(">\n"),
+                              grammar_.choice(options), grammar_.text("\n"),
+                              grammar_.text(kParameterClose), grammar_.text("\n")});
+  }
+
+  // The strings that the parser could read as another of the types.
+  Term lookalikes(ValueTypes types) {
+    static constexpr std::pair<unsigned, std::string_view> kPatterns[] = {
+        {ValueTypes::null, "^(null|None)$"},
+        {ValueTypes::boolean, "^([tT]rue|[fF]alse)$"},
+        {ValueTypes::integer | ValueTypes::fraction, R"(^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$)"},
+        {ValueTypes::array, R"(^\[[^]*\]$)"},
+        {ValueTypes::object, R"(^\{[^]*\}$)"}};
+    std::vector<Term> options;
+    for (const auto& [bits, pattern] : kPatterns) {
+      if ((types.bits() & bits) == 0) continue;
+      options.push_back(*pattern_term(grammar_, pattern, Quoting::raw));
+    }
+    return grammar_.choice(options);
+  }
+
+  Grammar& grammar_;
+  const ToolSchema& schema_;
+  JsonTerms json_;
+  Term ends_early_;  // bare strings in which the parser would see the end of the value
+};
+
+Term json_arguments(Grammar& grammar, const jinja::Value& schema) {
+  JsonTerms json(grammar, schema, {.any_order = true, .tag_tokens = true});
+  std::vector<Term> options;
+  for (const SchemaCase& object : json.cases({&schema})) {
+    options.push_back(json.value(object, ValueTypes::object, 1));
+  }
+  return grammar.choice(options);
+}
+
+}  // namespace
+
+CallTerms::CallTerms(Grammar& grammar, const ReplySyntax& syntax)
+    : grammar_(grammar),
+      dialect_(syntax.dialect),
+      opening_(grammar.text(marked_call_open(syntax))),
+      space_(grammar.choice(
+          {Term::empty, grammar.text(" "),
+           grammar.sequence({grammar.text("\n"), grammar.repeat(grammar.text(" "), 0, 4)})})) {}
+
+Term CallTerms::head(const Tool& tool) {
+  if (dialect_ != CallDialect::xml) {
+    return grammar_.sequence({space_, grammar_.text("{"), space_, grammar_.text("\"name\":"),
+                              space_, grammar_.text(jinja::json_quoted(tool.name))});
+  }
+  if (!is_xml_name(tool.name)) return Term::nothing;
+  return grammar_.sequence({space_, grammar_.text(kFunctionOpen), grammar_.text(tool.name + ">")});
+}
+
+Term CallTerms::closing() {
+  if (dialect_ == CallDialect::llama) return Term::empty;
+  return grammar_.sequence({grammar_.optional(grammar_.text("\n")), grammar_.text(kCallClose)});
+}
+
+Term CallTerms::json_tail(Term arguments) {
+  const Term key = grammar_.text(dialect_ == CallDialect::llama ? "\"parameters\":" : "\"arguments\":");
+  return grammar_.sequence(
+      {grammar_.text(","), space_, key, space_, arguments, space_, grammar_.text("}"), closing()});
+}
+
+Term CallTerms::strict_tail(const Tool& tool) {
+  ToolSchema schema(tool.definition);
+  if (!schema.root().is(jinja::Kind::mapping)) {  // a tool without parameters
+    schema = ToolSchema(R"({"function": {"parameters": {"properties": {}}}})");
+  }
+  const Term tail = dialect_ == CallDialect::xml
+                        ? grammar_.sequence({grammar_.text("\n"), XmlParameters(grammar_, schema).all(),
+                                             grammar_.text(kFunctionClose), closing()})
+                        : json_tail(json_arguments(grammar_, schema.root()));
+  if (tail == Term::nothing) throw RequestError("", "no arguments that can be written meet it");
+  return tail;
+}
+
+Term CallTerms::loose_tail() {
+  if (loose_tail_) return *loose_tail_;
+  if (dialect_ != CallDialect::xml) {
+    return *(loose_tail_ = json_tail(json_arguments(grammar_, jinja::Value())));
+  }
+  // A value may hold any markup, so only the parser can tell where it ends. What is left to demand
+  // is that the turn ends where the parser would find the call whole, with the slips that it mends.
+  const Term space = grammar_.repeat(grammar_.one_of(kReplySpace));
+  const Term function_close = grammar_.text(kFunctionClose);
+  const Term ending = grammar_.choice(
+      {grammar_.sequence({grammar_.text(kParameterClose), space, grammar_.optional(function_close)}),
+       grammar_.sequence({grammar_.text("\n"), function_close})});
+  const Term parameters = grammar_.sequence(
+      {grammar_.text(kParameterOpen), xml_name(grammar_), grammar_.text(">"), grammar_.anything(),
+       ending, space, grammar_.optional(grammar_.text(kCallClose)), space});
+  const Term none = grammar_.sequence({function_close, closing()});
+  return *(loose_tail_ = grammar_.sequence({space_, grammar_.choice({parameters, none})}));
+}
+
+}  // namespace tokspur
