@@ -9,7 +9,8 @@ std::string marked_tag(std::string_view tag, std::optional<Token> token) {
 }
 
 std::string marked_call_open(const ReplySyntax& syntax) {
-  return marked_tag(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen, syntax.call_open);
+  return marked_tag(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen,
+                    syntax.call_open);
 }
 
 Lookahead Lookahead::then(Match match, size_t size) const {

@@ -49,8 +49,9 @@ class XmlCallReader final : public CallReader {
     // A model may forget the closing tags, but a turn that ends after the name is no call.
     const Lookahead closing = tag.name() | next.word(kFunctionClose) | next.word(kCallClose);
     const Lookahead next_call = next.word(text().call_open);
-    const Lookahead end =
-        keys_.empty() ? closing : closing | next.end_of_turn() | (next_call.yes() ? next : next_call);
+    const Lookahead end = keys_.empty()
+                              ? closing
+                              : closing | next.end_of_turn() | (next_call.yes() ? next : next_call);
     if (!end.yes()) return stopped_by(end);
     at_ = end.position();
     arguments_ += keys_.empty() ? "{}" : "}";

@@ -114,6 +114,7 @@ void ReplyConstraint::end_answer_if_due(Token drawn) {
   if (terms_.grammar.distance(next) < tokens_left_ || ending_within(next, tokens_left_ - 1)) return;
   if (const auto ending = ending_within(state_, tokens_left_)) {
     for (const Token token : *ending) forced_.push_back({token, Forced::ends_answer});
+    if (vocabulary_.end_tokens.empty()) return;
     forced_.push_back({vocabulary_.end_tokens.front(), Forced::ends_answer});
   }
 }
@@ -126,7 +127,8 @@ void ReplyConstraint::advance(Token token) {
     const std::string close = marked_tag(kThinkClose, syntax_.think_close);
     recent_thought_ += bytes;
     thought_closed_ = recent_thought_.find(close) != std::string::npos;
-    recent_thought_.erase(0, recent_thought_.size() - std::min(recent_thought_.size(), close.size()));
+    recent_thought_.erase(0,
+                          recent_thought_.size() - std::min(recent_thought_.size(), close.size()));
   }
   state_ = terms_.grammar.after(state_, bytes);
   if (!bytes.empty()) parser_.push(token, vocabulary_.tokenizer.bytes(token));

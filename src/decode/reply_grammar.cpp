@@ -94,9 +94,10 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
   }
 
   const Term newline = grammar.text("\n");
-  Term answer = syntax.dialect == CallDialect::llama
-                    ? grammar.choice({call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
-                    : grammar.sequence({call, grammar.repeat(grammar.sequence({newline, call}))});
+  Term answer =
+      syntax.dialect == CallDialect::llama
+          ? grammar.choice({call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
+          : grammar.sequence({call, grammar.repeat(grammar.sequence({newline, call}))});
   if (!required) {
     answer = grammar.choice({answer, output_term(grammar, demands.output_schema)});
   } else if (answer == Term::nothing) {

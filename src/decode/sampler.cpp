@@ -69,7 +69,8 @@ double uniform_at(uint64_t seed, uint32_t position) {
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 
-Sampler::Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless, Constraint* constraint)
+Sampler::Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless,
+                 Constraint* constraint)
     : settings_(std::move(settings)),
       textless_(textless),
       constraint_(constraint),
@@ -156,20 +157,26 @@ float Sampler::constrain() {
 // A draw among the best k tokens needs no verdict on those below the best k that are allowed.
 // False if these are not found near the top.
 bool Sampler::constrain_likeliest() {
-  constexpr uint32_t kLargestTopK = 256;
+  constexpr uint32_t kMostTested = 600;
   const uint32_t wanted = settings_.temperature == 0 ? 1 : settings_.top_k;
-  if (wanted == 0 || wanted > kLargestTopK) return false;
-  gather(kNever, 2 * wanted + 8);
-  std::sort(candidates_.begin(), candidates_.end());
-  uint32_t found = 0;
-  for (const Candidate& candidate : candidates_) {
-    if (constraint_->allows(candidate.token)) {
-      if (++found == wanted) return true;
-      continue;
+  if (wanted == 0 || wanted > kMostTested) return false;
+  // The second round is as long as the first one's share of allowed tokens calls for.
+  uint32_t count = 2 * wanted + 16;
+  for (int round = 0; round < 2 && count <= kMostTested; ++round) {
+    gather(kNever, count);
+    std::sort(candidates_.begin(), candidates_.end());
+    uint32_t found = 0;
+    for (const Candidate& candidate : candidates_) {
+      if (constraint_->allows(candidate.token)) {
+        if (++found == wanted) return true;
+        continue;
+      }
+      scores_[candidate.token] = kNever;
+      const size_t block = candidate.token / kScoreBlock;
+      block_maxima_[block] = block_maximum(&scores_[block * kScoreBlock]);
     }
-    scores_[candidate.token] = kNever;
-    const size_t block = candidate.token / kScoreBlock;
-    block_maxima_[block] = block_maximum(&scores_[block * kScoreBlock]);
+    if (found == 0) break;
+    count = 2 * count * wanted / found;
   }
   return false;
 }

@@ -49,7 +49,8 @@ double uniform_at(uint64_t seed, uint32_t position);
 class Sampler {
  public:
   // `textless` are ids that are never sampled, and must outlive the sampler. So must the
-  // constraint, if there is one: tokens are drawn as if those that it refuses had logits of -infinity.
+  // constraint, if there is one: tokens are drawn as if those that it refuses had logits of
+  // -infinity.
   Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless,
           Constraint* constraint = nullptr);
 

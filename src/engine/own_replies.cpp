@@ -8,6 +8,7 @@
 #include "chat/call_meaning.h"
 #include "chat/jinja/python_strings.h"
 #include "chat/reply_parser.h"
+#include "decode/reply_grammar.h"
 
 namespace tokspur {
 namespace {
@@ -69,16 +70,12 @@ size_t occurrences(std::string_view text, std::string_view part) {
 class ReplySurvey {
  public:
   ReplySurvey(const ServedModel& model, const TurnRequest& request, TokenSpan body, ReplyEnd end) {
-    constexpr std::array kMarkup = {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag};
-    ReplyParser parser(*request.syntax, request.tools);
+    ReplyParser parser(*request.syntax, callable_tools(request.tools, request.demands));
     for (uint32_t i = 0; i < body.size(); ++i) {
       const std::string_view bytes = model.tokenizer.bytes(body[i]);
-      if (model.tokenizer.kind(body[i]) == TokenKind::control &&
-          std::count(kMarkup.begin(), kMarkup.end(), bytes) == 0) {
-        continue;
-      }
+      if (!is_reply_text(model.tokenizer, body[i])) continue;
       if (body[i] == request.syntax->call_open && parser.phase() != ReplyPhase::reasoning &&
-          parser.open_call().empty()) {
+          !parser.open_call()) {
         opened_at_ = i;
       }
       add(parser.push(body[i], bytes));

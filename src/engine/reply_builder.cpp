@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "decode/reply_grammar.h"
+
 namespace tokspur {
 namespace {
 
@@ -18,15 +20,18 @@ ReplyBuilder::ReplyBuilder(const ServedModel& model, const TurnRequest& request,
       summary_(summary),
       limit_(std::min(request.max_tokens, model.context - request.prompt.size())),
       stops_(request.stop) {
-  if (request.syntax) parser_.emplace(*request.syntax, request.tools);
+  if (request.syntax)
+    parser_.emplace(*request.syntax, callable_tools(request.tools, request.demands));
   if (limit_ == 0) summary_.finish = Finish::length;
 }
 
 void ReplyBuilder::add(SampledToken sampled, TurnUpdate& update) {
   ++summary_.generated_tokens;
   if (std::count(model_.end_tokens.begin(), model_.end_tokens.end(), sampled.token) > 0) {
-    return end(Finish::end_of_turn, update.events);
+    const bool cut = sampled.forced == Forced::ends_answer;
+    return end(cut ? Finish::length : Finish::end_of_turn, update.events);
   }
+  summary_.thinking_cut |= sampled.forced == Forced::ends_thinking;
   if (parser_ && parser_->phase() == ReplyPhase::reasoning) ++summary_.reasoning_tokens;
   deliver(parse(sampled.token), update.events);
   if (request_.sampling.top_logprobs) update.tokens.push_back(std::move(sampled));
@@ -35,13 +40,9 @@ void ReplyBuilder::add(SampledToken sampled, TurnUpdate& update) {
 
 ReplyEvents ReplyBuilder::parse(Token token) {
   const std::string_view bytes = model_.tokenizer.bytes(token);
-  const auto markup = {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag};
-  if (model_.tokenizer.kind(token) == TokenKind::control &&
-      !(parser_ && std::count(markup.begin(), markup.end(), bytes) > 0)) {
-    return {};
-  }
-  if (parser_) return parser_->push(token, bytes);
   ReplyEvents events;
+  if (parser_) return is_reply_text(model_.tokenizer, token) ? parser_->push(token, bytes) : events;
+  if (model_.tokenizer.kind(token) == TokenKind::control) return events;
   add_text_event(events, plain_text_.push(bytes));
   return events;
 }

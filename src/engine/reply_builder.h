@@ -16,6 +16,7 @@ class ReplyBuilder {
   // Keeps the reply's counts and its finish in `summary`. All three must outlive the builder.
   ReplyBuilder(const ServedModel& model, const TurnRequest& request, TurnSummary& summary);
 
+  size_t limit() const { return limit_; }  // on the number of tokens
   bool finished() const { return summary_.finish != Finish::cancelled; }
   // Takes the next token of an unfinished reply, and adds to `update`.
   void add(SampledToken sampled, TurnUpdate& update);

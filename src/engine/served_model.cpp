@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "decode/reply_constraint.h"
 #include "engine/template_file.h"
 
 namespace tokspur {
@@ -69,6 +70,8 @@ ServedModel describe_model(const ModelFiles& files) {
   }
   try {
     model.chat = chat_format_of(files, model.tokenizer);
+    model.reply_vocabulary = std::make_shared<const ReplyVocabulary>(
+        ReplyVocabulary{model.tokenizer, model.end_tokens, model.chat->reasoning_end()});
   } catch (const Error& error) {
     model.why_no_chat = error.what();
   }

@@ -14,6 +14,8 @@
 
 namespace tokspur {
 
+struct ReplyVocabulary;
+
 // Not changed once serving has begun, so safe on any thread.
 struct ServedModel {
   std::string name;
@@ -27,6 +29,7 @@ struct ServedModel {
   std::vector<Token> end_tokens;                                // each ends a reply
   std::vector<Token> textless;                                  // are never sampled
   std::shared_ptr<Record> record = std::make_shared<Record>();  // grows, under its own lock
+  std::shared_ptr<const ReplyVocabulary> reply_vocabulary;      // set if `chat` is
 };
 
 // With the context that the model was trained for. Throws FileError if its tokenizer cannot be

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "decode/reply_constraint.h"
 
 namespace tokspur {
 
@@ -10,13 +11,17 @@ TurnRunner::TurnRunner(const ServedModel& model, TurnRequest request)
     : model_(model),
       request_(std::move(request)),
       summary_{.prompt_tokens = request_.prompt.size()},
-      reply_(model, request_, summary_) {}
+      reply_(model, request_, summary_) {
+  if (!request_.syntax) return;
+  constraint_ = std::make_unique<ReplyConstraint>(*model.reply_vocabulary, *request_.syntax,
+                                                  request_.tools, request_.demands, reply_.limit());
+}
 
 void TurnRunner::run(TokenSource& source, const std::function<void(std::string_view)>& log) {
   summary_.queued_seconds = lap_seconds();
   try {
     if (!reply_.finished() && !cancelled()) {
-      Sampler sampler(request_.sampling, request_.prompt, model_.textless);
+      Sampler sampler(request_.sampling, request_.prompt, model_.textless, constraint_.get());
       source.generate(request_, sampler, *this);
     }
     log(summary_.description());

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string_view>
 
@@ -16,6 +17,7 @@ namespace tokspur {
 
 class TurnRunner final : public TokenSink {
  public:
+  // Throws RequestError for demands that cannot be met.
   TurnRunner(const ServedModel& model, TurnRequest request);
 
   // On the engine's thread. A failure is kept for collect() to throw.
@@ -35,6 +37,7 @@ class TurnRunner final : public TokenSink {
   TurnRequest request_;
   TurnSummary summary_;
   ReplyBuilder reply_;
+  std::unique_ptr<Constraint> constraint_;
   std::chrono::steady_clock::time_point lap_start_ = std::chrono::steady_clock::now();
   std::atomic<bool> cancelled_ = false;
 

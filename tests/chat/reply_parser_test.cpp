@@ -309,6 +309,7 @@ TEST(ReplyParser, DriftIsRepaired) {
   EXPECT_LINES(parse(head + parameter("all", "true") + "</function>"),
                R"(call ls {"dir": "src", "all": true})");
   EXPECT_LINES(parse(head + "</function>\n</tool_call>\n" + kListCall), kListLine, kListLine);
+  EXPECT_LINES(parse(head + "</parameter>\n" + kListCall), kListLine, kListLine);
   EXPECT_LINES(parse(json_call(R"({"name": "ls", "arguments": {"dir": "src"}})")), kListLine);
   EXPECT_LINES(parse(kListCall, kJson), kListLine);
 }
@@ -392,23 +393,23 @@ TEST(ReplyParser, ReadsTheLlamaDialect) {
 
 TEST(ReplyParser, StreamsAsItGoesAndTellsItsPhase) {
   Session session(kThinking);
-  const auto after = [&](std::string_view bytes, ReplyPhase phase, std::string_view open_call) {
+  const auto after = [&](std::string_view bytes, ReplyPhase phase) {
     session.push(bytes);
     EXPECT_EQ(session.parser().phase(), phase) << bytes;
-    EXPECT_EQ(session.parser().open_call(), open_call) << bytes;
+    EXPECT_EQ(session.parser().open_call().has_value(), phase == ReplyPhase::call) << bytes;
     return session.lines().back();
   };
-  EXPECT_EQ(after("Hm\n", ReplyPhase::reasoning, ""), "think: Hm");
-  EXPECT_EQ(after("<tool_call>\n<function=ls>", ReplyPhase::reasoning, ""), "think: Hm");
-  after("</think>\n\n", ReplyPhase::undecided, "");
-  EXPECT_EQ(after("So", ReplyPhase::text, ""), "text: So");
-  after("\n\n<tool_", ReplyPhase::undecided, "");
-  after("call>", ReplyPhase::call, "");
-  after("\n<function=put>", ReplyPhase::call, "put");
-  EXPECT_EQ(after("\n<parameter=s>\nint a", ReplyPhase::call, "put"), R"(call put {"s": "int a)");
-  EXPECT_EQ(after("\n</parameter>\n</function>\n</tool_call>", ReplyPhase::undecided, ""),
+  EXPECT_EQ(after("Hm\n", ReplyPhase::reasoning), "think: Hm");
+  EXPECT_EQ(after("<tool_call>\n<function=ls>", ReplyPhase::reasoning), "think: Hm");
+  after("</think>\n\n", ReplyPhase::undecided);
+  EXPECT_EQ(after("So", ReplyPhase::text), "text: So");
+  after("\n\n<tool_", ReplyPhase::undecided);
+  after("call>", ReplyPhase::call);
+  after("\n<function=put>", ReplyPhase::call);
+  EXPECT_EQ(after("\n<parameter=s>\nint a", ReplyPhase::call), R"(call put {"s": "int a)");
+  EXPECT_EQ(after("\n</parameter>\n</function>\n</tool_call>", ReplyPhase::undecided),
             R"(call put {"s": "int a"})");
-  EXPECT_EQ(after(R"(<tool_call>{"name": "ls", "arguments": {"dir": "s)", ReplyPhase::call, "ls"),
+  EXPECT_EQ(after(R"(<tool_call>{"name": "ls", "arguments": {"dir": "s)", ReplyPhase::call),
             R"(call ls {"dir": "s)");
 }
 

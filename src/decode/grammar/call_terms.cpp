@@ -27,7 +27,9 @@ class XmlParameters {
       : grammar_(grammar),
         schema_(schema),
         json_(grammar, schema.root(),
-              {.any_order = true, .banned_strings = grammar.containing(inline_ending())}) {
+              {.any_order = true,
+               .tag_tokens = true,
+               .banned_strings = grammar.containing(inline_ending())}) {
     const Term line = grammar.choice({grammar.text(kParameterClose), grammar.text(kParameterOpen),
                                       grammar.text(kFunctionClose)});
     const Term ending =
@@ -55,7 +57,8 @@ class XmlParameters {
   // Where the parser could take a closing tag in the middle of a line for the value's end.
   Term inline_ending() {
     const Term tag = grammar_.choice({grammar_.text(kParameterOpen), grammar_.text(kFunctionClose),
-                                      grammar_.text(kCallClose), grammar_.text(kCallOpen)});
+                                      grammar_.text(kCallClose), grammar_.text(kCallOpen),
+                                      grammar_.text({&kTokenMark, 1})});
     return grammar_.sequence(
         {grammar_.text(kParameterClose), grammar_.repeat(grammar_.one_of(kReplySpace)), tag});
   }
@@ -79,10 +82,13 @@ class XmlParameters {
     static constexpr std::pair<unsigned, std::string_view> kPatterns[] = {
         {ValueTypes::null, "^(null|None)$"},
         {ValueTypes::boolean, "^([tT]rue|[fF]alse)$"},
-        {ValueTypes::integer | ValueTypes::fraction, R"(^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$)"},
-        {ValueTypes::array, R"(^\[[^]*\]$)"},
-        {ValueTypes::object, R"(^\{[^]*\}$)"}};
-    std::vector<Term> options;
+        {ValueTypes::integer | ValueTypes::fraction, R"(^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$)"}};
+    const auto bracketed = [&](unsigned bits, std::string_view open, std::string_view close) {
+      if ((types.bits() & bits) == 0) return Term::nothing;
+      return grammar_.sequence({grammar_.text(open), grammar_.anything(), grammar_.text(close)});
+    };
+    std::vector<Term> options = {bracketed(ValueTypes::array, "[", "]"),
+                                 bracketed(ValueTypes::object, "{", "}")};
     for (const auto& [bits, pattern] : kPatterns) {
       if ((types.bits() & bits) == 0) continue;
       options.push_back(*pattern_term(grammar_, pattern, Quoting::raw));
@@ -130,7 +136,8 @@ Term CallTerms::closing() {
 }
 
 Term CallTerms::json_tail(Term arguments) {
-  const Term key = grammar_.text(dialect_ == CallDialect::llama ? "\"parameters\":" : "\"arguments\":");
+  const Term key =
+      grammar_.text(dialect_ == CallDialect::llama ? "\"parameters\":" : "\"arguments\":");
   return grammar_.sequence(
       {grammar_.text(","), space_, key, space_, arguments, space_, grammar_.text("}"), closing()});
 }
@@ -140,10 +147,11 @@ Term CallTerms::strict_tail(const Tool& tool) {
   if (!schema.root().is(jinja::Kind::mapping)) {  // a tool without parameters
     schema = ToolSchema(R"({"function": {"parameters": {"properties": {}}}})");
   }
-  const Term tail = dialect_ == CallDialect::xml
-                        ? grammar_.sequence({grammar_.text("\n"), XmlParameters(grammar_, schema).all(),
-                                             grammar_.text(kFunctionClose), closing()})
-                        : json_tail(json_arguments(grammar_, schema.root()));
+  const Term tail =
+      dialect_ == CallDialect::xml
+          ? grammar_.sequence({grammar_.text("\n"), XmlParameters(grammar_, schema).all(),
+                               grammar_.text(kFunctionClose), closing()})
+          : json_tail(json_arguments(grammar_, schema.root()));
   if (tail == Term::nothing) throw RequestError("", "no arguments that can be written meet it");
   return tail;
 }
@@ -157,12 +165,12 @@ Term CallTerms::loose_tail() {
   // is that the turn ends where the parser would find the call whole, with the slips that it mends.
   const Term space = grammar_.repeat(grammar_.one_of(kReplySpace));
   const Term function_close = grammar_.text(kFunctionClose);
-  const Term ending = grammar_.choice(
-      {grammar_.sequence({grammar_.text(kParameterClose), space, grammar_.optional(function_close)}),
-       grammar_.sequence({grammar_.text("\n"), function_close})});
-  const Term parameters = grammar_.sequence(
-      {grammar_.text(kParameterOpen), xml_name(grammar_), grammar_.text(">"), grammar_.anything(),
-       ending, space, grammar_.optional(grammar_.text(kCallClose)), space});
+  const Term ending = grammar_.choice({grammar_.sequence({grammar_.text(kParameterClose), space,
+                                                          grammar_.optional(function_close)}),
+                                       grammar_.sequence({grammar_.text("\n"), function_close})});
+  const Term parameters = grammar_.sequence({grammar_.text(kParameterOpen), xml_name(grammar_),
+                                             grammar_.text(">"), grammar_.anything(), ending, space,
+                                             grammar_.optional(grammar_.text(kCallClose)), space});
   const Term none = grammar_.sequence({function_close, closing()});
   return *(loose_tail_ = grammar_.sequence({space_, grammar_.choice({parameters, none})}));
 }

@@ -143,7 +143,9 @@ class PatternReader {
     return negated ? complement(ranges) : ranges;
   }
 
-  static bool is_one(const CodeRanges& set) { return set.size() == 1 && set[0].first == set[0].second; }
+  static bool is_one(const CodeRanges& set) {
+    return set.size() == 1 && set[0].first == set[0].second;
+  }
   static CodeRanges only(char32_t code) { return {{code, code}}; }
 
   char32_t next_character() {

@@ -137,9 +137,9 @@ Term Grammar::unused_members(Term list, uint64_t used) {
     if (members[i].required) length += distance(members[i].term);
     first |= node(members[i].term).first;
   }
-  return add({Kind::any_order, list, {}, static_cast<uint32_t>(used),
-              static_cast<uint32_t>(used >> 32)},
-             length, first);
+  return add(
+      {Kind::any_order, list, {}, static_cast<uint32_t>(used), static_cast<uint32_t>(used >> 32)},
+      length, first);
 }
 
 Term Grammar::after(Term term, std::string_view bytes) {
@@ -167,8 +167,8 @@ Term Grammar::derivative(Shape shape, uint8_t byte) {
       for (const Kind kind = shape.kind;; shape = node(shape.right).shape) {
         const Term head = after(shape.left, byte);
         const Term option = kind == Kind::pair ? pair(head, shape.right) : head;
-        const bool last = (kind == Kind::pair && !may_end(shape.left)) ||
-                          !node(shape.right).first[byte];
+        const bool last =
+            (kind == Kind::pair && !may_end(shape.left)) || !node(shape.right).first[byte];
         if (last && options.empty()) return option;
         if (option != Term::nothing) options.push_back(option);
         if (last) break;

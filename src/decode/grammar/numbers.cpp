@@ -129,10 +129,9 @@ Term number_term(Grammar& grammar, const NumberRange& range) {
   const Term fraction = grammar.sequence({grammar.text("."), grammar.repeat(digit, 1, 18)});
   const Term exponent = grammar.sequence(
       {grammar.one_of("eE"), grammar.optional(grammar.one_of("+-")), grammar.repeat(digit, 1, 2)});
-  const Term magnitude =
-      grammar.choice({natural_term(grammar, kWholeDigits),
-                      grammar.sequence({natural_term(grammar, 12), fraction}),
-                      grammar.sequence({digit, grammar.optional(fraction), exponent})});
+  const Term magnitude = grammar.choice(
+      {natural_term(grammar, kWholeDigits), grammar.sequence({natural_term(grammar, 12), fraction}),
+       grammar.sequence({digit, grammar.optional(fraction), exponent})});
   return grammar.sequence({grammar.optional(grammar.text("-")), magnitude});
 }
 
