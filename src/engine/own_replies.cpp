@@ -1,7 +1,6 @@
 #include "engine/own_replies.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <utility>
 
