@@ -1,4 +1,4 @@
-tokspur_test(context tokspur_context tokspur_cpu tokspur_test_support)
+tokspur_test(context tokspur_engine tokspur_cpu tokspur_test_support)
 
 add_executable(steered_server steered_server.cpp)
 target_compile_options(steered_server PRIVATE -O0)

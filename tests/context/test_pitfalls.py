@@ -9,8 +9,9 @@ import pytest
 from support.serving import user
 
 ALLOWANCE = 32
-WORDS = "return value file line test open read the of a with from error build cache token".split()
-TEXTS = (" ".join(WORDS), "\n".join(WORDS))
+TEXT = "return value file line test open read the of a with from error build cache token"
+WORDS = TEXT.split()
+TEXTS = (TEXT, "\n".join(WORDS))
 KEEPS_REASONING, DROPS_REASONING = "Qwen3.8-27B", "Qwen3.6"
 
 
