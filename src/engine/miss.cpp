@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/format.h"
+#include "chat/jinja/python_strings.h"
 #include "context/context.h"
 #include "context/save_plan.h"
 #include "engine/turn.h"
@@ -20,6 +21,25 @@ std::optional<size_t> message_at(const History& history, size_t position) {
     if (starts[i] <= position && (!found || starts[i] >= starts[*found])) found = i;
   }
   return found;
+}
+
+// Of the message's own text or, if it has reasoning or calls too, of its rendering.
+std::string text_before(size_t position, size_t index, const TurnRequest& request,
+                        const Tokenizer& tokenizer) {
+  const History& history = *request.history;
+  const size_t start = history.message_starts[index];
+  size_t end = std::max(history.reply_start, position);
+  for (const size_t other : history.message_starts) {
+    if (other > start) end = std::min(end, other);
+  }
+  const std::span<const Token> tokens = std::span(request.prompt).subspan(start, end - start);
+  std::string before = tokenizer.decode(tokens.first(position - start));
+  const Message& message = history.conversation.messages[index];
+  const std::string_view text = jinja::stripped(message.text, jinja::Side::both);
+  const size_t markup = tokenizer.decode(tokens).rfind(text);
+  if (message.reasoning || !message.calls.empty() || markup == std::string::npos) return before;
+  const size_t margin = text.empty() ? 0 : text.data() - message.text.data();
+  return message.text.substr(0, before.size() > markup ? margin + before.size() - markup : 0);
 }
 
 std::optional<Miss::Cause> cause_of(const TurnRequest& request, const Resumption& at) {
@@ -81,17 +101,16 @@ std::optional<Miss> find_miss(const TurnRequest& request, const Resumption& resu
                .tokens = request.prompt.size() - resumption.reused,
                .seen_tokens = resumption.seen - resumption.reused};
   const size_t position = cause == Miss::Cause::changed ? resumption.seen : resumption.reused;
-  size_t start = 0;
-  if (const History* history = request.history.get()) {
-    miss.part = history->conversation.tools.empty() ? "start" : "tools";
-    if (const std::optional<size_t> index = message_at(*history, position)) {
-      miss.message = *index + 1;
-      miss.part = role_name(history->conversation.messages[*index].role);
-      start = history->message_starts[*index];
-    }
+  const History* history = request.history.get();
+  std::string before;
+  if (const auto index = history != nullptr ? message_at(*history, position) : std::nullopt) {
+    miss.message = *index + 1;
+    miss.part = role_name(history->conversation.messages[*index].role);
+    before = text_before(position, *index, request, tokenizer);
+  } else {
+    if (history != nullptr) miss.part = history->conversation.tools.empty() ? "start" : "tools";
+    before = tokenizer.decode(std::span(request.prompt).first(position));
   }
-  const std::string before =
-      tokenizer.decode(std::span(request.prompt).subspan(start, position - start));
   miss.character = std::count_if(before.begin(), before.end(), [](char byte) {
     return (static_cast<uint8_t>(byte) & 0xc0) != 0x80;
   });

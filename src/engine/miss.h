@@ -27,7 +27,7 @@ struct Miss {
   // tools, or what else a template writes first, or a prompt that has no messages.
   std::optional<size_t> message;
   std::string_view part;   // the message's role, "tools", "start" or "prompt"
-  size_t character = 0;    // how many of that part's come before, as it is rendered
+  size_t character = 0;    // how many of that part's come before
   size_t tokens = 0;       // that had to be read
   size_t seen_tokens = 0;  // of those, the ones before any change
   double seconds = 0;

@@ -32,6 +32,16 @@ std::vector<Mark> marks_of(const TurnRequest& request) {
   return marks;
 }
 
+// Whether the client has sent replies back, and none with its reasoning.
+bool drops_reasoning(const Conversation& conversation) {
+  bool has_replies = false;
+  for (const Message& message : conversation.messages) {
+    if (message.reasoning) return false;
+    has_replies = has_replies || message.role == Role::assistant;
+  }
+  return has_replies;
+}
+
 }  // namespace
 
 ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
@@ -97,6 +107,7 @@ void ModelSource::remember(const TurnRequest& request, std::span<const Token> re
   }
   Message message = record_reply(served_, request, reply);
   if (!delivered || request.requester.kind != TurnKind::main) return;
+  if (drops_reasoning(request.history->conversation)) message.reasoning.reset();
   // A user speaks in the end, and reading for that while tools run leaves little for later.
   outlook_ = {request.history->conversation, {Role::user}};
   if (!message.calls.empty()) outlook_.speakers.push_back(Role::tool);

@@ -105,6 +105,31 @@ class ReplySurvey {
   std::optional<uint32_t> opened_at_;
 };
 
+// Makes a reply that was cut short as well formed as its rendering. False if that cannot be done.
+bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const ReplySurvey& survey,
+                 bool ended, OwnReply& own) {
+  const auto add = [&](TokenSpan more) { own.body.insert(own.body.end(), more.begin(), more.end()); };
+  const size_t calls = survey.reply.message().calls.size();
+  if (survey.started_calls > calls) {  // a client never sees a broken call
+    if (ended || own.call_starts.size() != calls + 1 || survey.last_phase != ReplyPhase::call) {
+      return false;
+    }
+    own.body.resize(own.call_starts.back());
+    own.call_starts.pop_back();
+  } else if (calls == 0) {
+    if (survey.last_phase == ReplyPhase::reasoning) add(model.chat->reasoning_end());
+    return ended || survey.last_phase != ReplyPhase::call;
+  } else if (!ended && syntax.dialect != CallDialect::llama) {
+    // A reply that is limited to one call stops as soon as that is whole.
+    const std::string text = model.tokenizer.decode(own.body);
+    const std::string_view written = without_margins(text);
+    if (written.ends_with(kCallClose)) return true;
+    if (!written.ends_with(syntax.dialect == CallDialect::xml ? "</function>" : "}")) return false;
+    add(model.tokenizer.encode((text.ends_with('\n') ? "" : "\n") + std::string(kCallClose)));
+  }
+  return true;
+}
+
 // The first `kept` tokens of our reply stand for the first `replaced` of its rendering.
 struct Splice {
   size_t kept = 0;
@@ -163,17 +188,7 @@ Message record_reply(const ServedModel& model, const TurnRequest& request, Token
   if (survey.calls_are_last && survey.call_starts.size() == survey.started_calls) {
     own.call_starts = survey.call_starts;
   }
-  // A client never sees a broken call, so the history must not show one.
-  if (survey.started_calls > message.calls.size()) {
-    if (ended || own.call_starts.size() != message.calls.size() + 1) return message;
-    own.body.resize(own.call_starts.back());
-    own.call_starts.pop_back();
-  } else if (survey.last_phase == ReplyPhase::call && !ended) {
-    return message;
-  } else if (survey.last_phase == ReplyPhase::reasoning && message.calls.empty()) {
-    const std::vector<Token> close = model.chat->reasoning_end();
-    own.body.insert(own.body.end(), close.begin(), close.end());
-  }
+  if (!tidy_ending(model, *request.syntax, survey, ended, own)) return message;
   const TokenSpan before = prompt.first(request.history->reply_start);
   model.record->add(Digest().add(raw_bytes(before)).value(), own.note());
   return message;

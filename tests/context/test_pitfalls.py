@@ -170,6 +170,13 @@ def test_idle_time_reads_what_the_template_will_rewrite(rewriting):
     assert "miss" not in following.log
 
 
+def test_idle_time_reads_for_a_client_that_drops_reasoning(server):
+    history = [*TASK, {"role": "assistant", "content": "Yes."}, user("More.")]
+    answer = server.say(history, thought(1, prose(100, 2))).message["content"]
+    turn = server.say([*history, {"role": "assistant", "content": answer}, user("And now?")])
+    assert turn.reused == positions(server, turn, "<|im_start|>")[-2]
+
+
 def test_a_request_takes_over_from_idle_work(rewriting):
     earlier = {"role": "assistant", "reasoning_content": "Read it.", "content": ""}
     history = [*TASK, earlier, {"role": "tool", "content": prose(12000, 1)}]
@@ -235,6 +242,26 @@ def test_a_reply_that_was_cut_short_comes_back_well_formed(server):
         assert turn.reused >= len(first.prompt) + kept
 
 
+@pytest.mark.parametrize(
+    ("template", "written"),
+    [
+        (KEEPS_REASONING, call("bash", command="ls")),
+        (KEEPS_REASONING, call("bash")),
+        ("Qwen3", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool_call>'),
+    ],
+    ids=["xml", "xml without arguments", "json"],
+)
+def test_a_reply_that_was_stopped_after_one_call_comes_back_whole(start, template, written):
+    with start(template) as server:
+        reply = ("<think>\n" if template == "Qwen3" else "") + thought(1, f"{written}\n{written}")
+        first = server.say(TASK, reply, tools=TOOLS, parallel_tool_calls=False)
+        history = [*TASK, first.message, *results(first.message)]
+        turn = server.say(history, tools=TOOLS)
+        rendered = server.post("/apply-template", messages=history, tools=TOOLS)["prompt"]
+        assert server.decode(turn.prompt) == rendered
+        assert turn.reused == len(first.prompt) + first.response["usage"]["completion_tokens"] - 1
+
+
 def test_side_requests_and_a_sub_agent_leave_the_main_conversation(server):
     history = [SYSTEM, user(prose(4000, "long"))]
     first = server.say(history, tools=TOOLS)
@@ -278,9 +305,8 @@ def test_misses_are_explained_without_the_text(server):
     history[5] = history[5] | {"content": history[5]["content"][:100] + "secret"}
     turn = server.say(history, tools=TOOLS)
     miss = server.cache()["misses"][0]
-    markup = len("<|im_start|>user\n<tool_response>\n")
     assert (miss["cause"], miss["message"], miss["part"]) == ("changed", 6, "tool")
-    assert 90 <= miss["character"] - markup <= 100
+    assert 90 <= miss["character"] <= 100
     assert miss["tokens"] == len(turn.prompt) - turns[1].end
     assert 10 < miss["seen_tokens"] < 60
     assert miss["seconds"] > 0

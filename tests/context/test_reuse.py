@@ -1,4 +1,5 @@
-"""What is read again, counted in tokens, and that reuse never changes a byte."""
+"""Reuse in the real executable, for both kinds of model: counted in tokens, under a memory ceiling,
+and compared with cold runs."""
 
 import random
 
@@ -8,8 +9,9 @@ from support.serving import ATTENTION_ONLY, HYBRID, reused, serve, user, write_s
 
 SYSTEM = {"role": "system", "content": "You follow these rules. " * 12}
 GENERATION_PROMPT = "<|im_start|>assistant\n<think>\n"
-# Capital letters only, each of which is one token however it is read back.
-CAPITALS = {"logit_bias": dict.fromkeys(range(65, 91), 100), "max_tokens": 6}
+CEILING = "24M"
+# Six tokens of one letter, which the tokenizer would merge.
+LETTERS = {"logit_bias": {ord("a"): 100}, "max_tokens": 6}
 
 
 @pytest.fixture(scope="module", params=[HYBRID, ATTENTION_ONLY], ids=["hybrid", "attention"])
@@ -37,38 +39,43 @@ def after_a_call(history, reply):
 
 def test_an_appended_reply_and_a_retry_are_not_read_again(server):
     history = [SYSTEM, user("Start.")]
-    first = server.chat(history, **CAPITALS)
+    first = server.chat(history, **LETTERS)
     assert reused(first) == 0
-    second = server.chat(after_a_call(history, first), **CAPITALS)
-    assert reused(second) == length(first) + 5  # the last token was sampled but never read
-    assert reused(server.chat(history, **CAPITALS)) >= reply_start(server, first)
-
-
-def test_a_rewritten_reply_costs_only_itself_however_many_calls_followed(server):
-    history = [SYSTEM, user("Start.")]
-    first = reply = server.chat(history, **CAPITALS)
-    for _ in range(15):
-        history = after_a_call(history, reply)
-        reply = server.chat(history, **CAPITALS)
-    # A new user message makes the template drop all that reasoning.
-    following = server.chat([*history, user("Go on.")], **CAPITALS)
-    assert reply_start(server, first) <= reused(following)
-
-
-def test_a_reply_that_comes_back_as_other_tokens(server):
-    history = [SYSTEM, user("Start.")]
-    first = server.chat(history, logit_bias={ord("a"): 100}, max_tokens=6)
     assert len(server.tokenize(first["choices"][0]["message"]["reasoning_content"])) < 6
-    assert reused(server.chat(after_a_call(history, first), **CAPITALS)) >= length(first) - 1
+    second = server.chat(after_a_call(history, first), **LETTERS)
+    assert reused(second) == length(first) + 5  # the last token was sampled but never read
+    assert reused(server.chat(history, **LETTERS)) >= reply_start(server, first)
 
 
-def test_conversations_share_their_system_text_and_outlive_side_requests(server):
-    history = [SYSTEM, user("Start.")]
-    first = server.chat(history, **CAPITALS)
+def test_conversations_share_their_system_text(server):
+    server.chat([SYSTEM, user("Start.")], **LETTERS)
     system = server.tokenize(f"<|im_start|>system\n{SYSTEM['content']}<|im_end|>\n")
-    assert reused(server.chat([SYSTEM, user("Another task.")], **CAPITALS)) >= len(system)
-    server.chat([user("Give this a title.")], **CAPITALS)
-    assert reused(server.chat(after_a_call(history, first), **CAPITALS)) == length(first) + 5
+    assert reused(server.chat([SYSTEM, user("Another task.")], **LETTERS)) >= len(system)
+
+
+def test_a_full_cache_keeps_the_main_conversation_and_explains_what_it_lost(built, model):
+    def fill(server, headers):
+        """With other conversations, until many have been evicted."""
+        goal = server.ask("/status")[1]["cache"]["evictions"] + 40
+        while (cache := server.ask("/status")[1]["cache"])["evictions"] < goal:
+            assert cache["bytes"] <= cache["budget_bytes"]
+            body = {"messages": [user(f"{cache['evictions']} {cache['tokens']} " * 60)], **LETTERS}
+            assert server.ask("/v1/chat/completions", body, headers)[0] == 200
+
+    history = [SYSTEM, user("Start.")]
+    with serve(built("tokspur"), model, "--max-memory", CEILING, "--context", "1024") as server:
+        first = server.chat(history, **LETTERS)
+        history = after_a_call(history, first)
+        fill(server, {"x-claude-code-agent-id": "helper"})
+        second = server.chat(history, **LETTERS)
+        assert reused(second) == length(first) + 5
+
+        fill(server, {})
+        again = server.chat(history, **LETTERS)
+        miss = server.ask("/status")[1]["cache"]["misses"][0]
+        assert (miss["cause"], miss["tokens"]) == ("evicted", length(again) - reused(again))
+        server.wait_for_log("tokens from message . .* on were no longer held")
+        assert length(again) == length(second), "the reply is still known as ours"
 
 
 def test_any_history_of_requests_gives_the_bytes_of_a_cold_run(built, model):
