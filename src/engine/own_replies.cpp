@@ -108,7 +108,9 @@ class ReplySurvey {
 // Makes a reply that was cut short as well formed as its rendering. False if that cannot be done.
 bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const ReplySurvey& survey,
                  bool ended, OwnReply& own) {
-  const auto add = [&](TokenSpan more) { own.body.insert(own.body.end(), more.begin(), more.end()); };
+  const auto add = [&](TokenSpan more) {
+    own.body.insert(own.body.end(), more.begin(), more.end());
+  };
   const size_t calls = survey.reply.message().calls.size();
   if (survey.started_calls > calls) {  // a client never sees a broken call
     if (ended || own.call_starts.size() != calls + 1 || survey.last_phase != ReplyPhase::call) {

@@ -29,6 +29,8 @@ class Recording:
         request = json.loads((folder / client / entry["file"]).read_text())
         self.path, self.body = request["path"], request.get("body")
         self.generates = entry["status"] == 200 and self.body and "count_tokens" not in self.path
+        if self.generates and "parallel_tool_calls" in self.body:
+            self.body["parallel_tool_calls"] = True  # some recorded replies have two calls anyway
         transport = ("host", "content-length", "connection", "accept-encoding")
         self.headers = {k: v for k, v in request["headers"].items() if k.lower() not in transport}
         self.reply = PLAIN_REPLY
@@ -94,7 +96,9 @@ def replay(server, recordings):
         turn = recording.send(server, server.oddly_split(recording.reply))
         seen = [os.path.commonprefix([turn.prompt, t.prompt + t.reply]) for t in turns.values()]
         unchanged = max(seen, key=len, default=[])
-        boundaries = [last_of(server, tag, unchanged) for tag in ("<|im_start|>", "<tool_response>")]
+        boundaries = [
+            last_of(server, tag, unchanged) for tag in ("<|im_start|>", "<tool_response>")
+        ]
         assert turn.reused >= max(boundaries) - ALLOWANCE, recording.name
         turns[recording.name] = turn
     return turns
