@@ -17,7 +17,11 @@ namespace {
 class HostBuffer final : public Buffer {
  public:
   HostBuffer(Slice mapping, Ledger::Grant grant) : Buffer(mapping), grant_(std::move(grant)) {}
-  ~HostBuffer() override { munmap(all().address, std::max<size_t>(all().bytes, 1)); }
+  // Unmapping splits a mapping in two, which Linux refuses once a process has some 65,000.
+  ~HostBuffer() override {
+    const size_t bytes = std::max<size_t>(all().bytes, 1);
+    if (munmap(all().address, bytes) != 0) madvise(all().address, bytes, MADV_DONTNEED);
+  }
 
  private:
   Ledger::Grant grant_;

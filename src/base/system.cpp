@@ -8,6 +8,13 @@
 #include <fstream>
 #include <string>
 
+#ifdef __APPLE__
+#include <mach/mach.h>
+#include <malloc/malloc.h>
+#elif defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
 namespace tokspur {
 
 uint64_t machine_memory_bytes() {
@@ -17,25 +24,72 @@ uint64_t machine_memory_bytes() {
 
 std::optional<uint64_t> control_group_memory_limit(const std::filesystem::path& root) {
   std::optional<uint64_t> lowest;
-  const auto visit = [&](const char* mount, std::filesystem::path group, const char* file) {
+  for (const ControlGroup& group : control_groups(root)) {
+    if (const auto limit = group.limit()) lowest = std::min(lowest.value_or(*limit), *limit);
+  }
+  return lowest;
+}
+
+// A group that is over memory.high is not killed, but slowed until it is of no use.
+std::optional<uint64_t> ControlGroup::limit() const {
+  std::optional<uint64_t> lowest;
+  for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    uint64_t bytes = 0;  // "max", for no limit, fails to parse
+    if (std::ifstream(folder / file) >> bytes) lowest = std::min(lowest.value_or(bytes), bytes);
+  }
+  return lowest;
+}
+
+std::vector<ControlGroup> control_groups(const std::filesystem::path& root) {
+  std::vector<ControlGroup> groups;
+  const auto visit = [&](const char* mount, std::filesystem::path group, int version) {
     for (;; group = group.parent_path()) {
-      uint64_t limit = 0;  // "max", for no limit, fails to parse
-      if (std::ifstream(root / mount / group.relative_path() / file) >> limit) {
-        lowest = std::min(lowest.value_or(limit), limit);
-      }
+      groups.push_back({root / mount / group.relative_path(), version});
       if (!group.has_relative_path()) return;
     }
   };
   // Lines are "0::PATH" under version 2, and "N:memory:PATH" under version 1.
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
+  std::ifstream lines(root / "proc/self/cgroup");
+  for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("0::")) {
-      visit("sys/fs/cgroup", line.substr(3), "memory.max");
+      visit("sys/fs/cgroup", line.substr(3), 2);
     } else if (const size_t at = line.find(":memory:"); at != std::string::npos) {
-      visit("sys/fs/cgroup/memory", line.substr(at + 8), "memory.limit_in_bytes");
+      visit("sys/fs/cgroup/memory", line.substr(at + 8), 1);
     }
   }
-  return lowest;
+  return groups;
+}
+
+uint64_t footprint_bytes() {
+#ifdef __APPLE__
+  task_vm_info_data_t info{};
+  mach_msg_type_number_t count = TASK_VM_INFO_COUNT;
+  task_info(mach_task_self(), TASK_VM_INFO, reinterpret_cast<task_info_t>(&info), &count);
+  return info.phys_footprint;
+#else
+  uint64_t mapped_pages = 0;
+  uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+#endif
+}
+
+// By itself glibc gives each connection's thread an arena, and learns from each large block that is
+// freed to keep up to 64 MiB in every one.
+void keep_heap_small() {
+#ifdef __GLIBC__
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  mallopt(M_TRIM_THRESHOLD, 2 << 20);
+#endif
+}
+
+void trim_heap() {
+#ifdef __APPLE__
+  malloc_zone_pressure_relief(nullptr, 0);
+#elif defined(__GLIBC__)
+  malloc_trim(0);
+#endif
 }
 
 uint64_t peak_resident_bytes() {
@@ -46,6 +100,12 @@ uint64_t peak_resident_bytes() {
 #else
   return static_cast<uint64_t>(usage.ru_maxrss) * 1024;
 #endif
+}
+
+std::filesystem::path with_home_expanded(const std::filesystem::path& path) {
+  const char* home = std::getenv("HOME");
+  if (path.empty() || *path.begin() != "~" || home == nullptr) return path;
+  return home + path.string().substr(1);
 }
 
 std::optional<std::filesystem::path> user_cache_folder() {

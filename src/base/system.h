@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 namespace tokspur {
 
@@ -14,8 +15,30 @@ uint64_t machine_memory_bytes();
 // /sys below `root`.
 std::optional<uint64_t> control_group_memory_limit(const std::filesystem::path& root);
 
+// This process's control group for memory and its ancestors, as folders that may not exist.
+struct ControlGroup {
+  std::filesystem::path folder;
+  int version = 2;
+
+  std::optional<uint64_t> limit() const;
+};
+
+std::vector<ControlGroup> control_groups(const std::filesystem::path& root);
+
+// The memory that the system charges to this process now: its resident set on Linux, and its
+// physical footprint on macOS.
+uint64_t footprint_bytes();
+
+// Has the heap keep little that is free. Call it before any thread starts.
+void keep_heap_small();
+// Gives the heap's free pages back to the system.
+void trim_heap();
+
 // The most that this process has had resident.
 uint64_t peak_resident_bytes();
+
+// A leading ~ is the home folder.
+std::filesystem::path with_home_expanded(const std::filesystem::path& path);
 
 // Ours, in $XDG_CACHE_HOME, or else in ~/Library/Caches on macOS and ~/.cache elsewhere. It may not
 // exist yet. Nothing for a user who has no home.

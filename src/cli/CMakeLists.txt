@@ -3,7 +3,7 @@ find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # The commands are a library, for the tests; the executable adds only the parsing of its arguments.
-tokspur_library(cli tokspur_http tokspur_hub tokspur_cpu tokspur_gpu tokspur_check)
+tokspur_library(cli tokspur_http tokspur_hub tokspur_disk tokspur_cpu tokspur_gpu tokspur_check)
 target_link_libraries(tokspur_cli PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
 get_target_property(sources tokspur_cli SOURCES)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")

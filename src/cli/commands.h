@@ -20,7 +20,7 @@ struct ServedModel;
 
 enum class DeviceChoice : uint8_t { automatic, cpu, gpu };
 
-// Zero and empty leave the choice to us.
+// Zero, empty and absent leave the choice to us.
 struct ModelOptions {
   std::string model;
   DeviceChoice device = DeviceChoice::automatic;
@@ -29,6 +29,8 @@ struct ModelOptions {
   Quantize quantize = Quantize::none;
   uint64_t max_memory = 0;
   KvType kv_type = KvType::floats;
+  std::string cache_dir;
+  std::optional<uint64_t> cache_disk;  // 0 is none
 };
 
 struct RunOptions {

@@ -8,12 +8,12 @@
 #include <deque>
 #include <fstream>
 
+#include "base/descriptor.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/running_server.h"
 #include "engine/served_model.h"
-#include "hub/descriptor.h"
 
 namespace tokspur {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "cli/gpu_choice.h"
-#include "cli/sizing.h"
 #include "hub/hub.h"
+#include "memory/governor.h"
 
 namespace tokspur {
 namespace {
@@ -19,21 +19,21 @@ uint64_t host_ceiling(const ModelOptions& options) {
   return options.max_memory > 0 ? std::min(options.max_memory, machine) : machine / 4 * 3;
 }
 
-// A sixteenth of a GPU is left for its driver, which allocates as kernels first run.
+// A sixteenth of a separate GPU is left for its driver, which allocates as kernels first run.
 uint64_t gpu_ceiling(const ModelOptions& options, const Device& gpu) {
+  if (gpu.shares_host_memory()) return std::min(host_ceiling(options), gpu.memory_bytes());
   const uint64_t usable = gpu.memory_bytes() / 16 * 15;
   return options.max_memory > 0 ? std::min(options.max_memory, usable) : usable;
 }
 
 // An estimate: a chunk's activations with room for the back end's copies of them, and the live
 // recurrent state with the copy that a pass makes.
-uint64_t working_bytes(const Model& model) {
-  const ModelConfig& config = model.config();
+uint64_t working_bytes(const ModelConfig& config, const Backend& backend) {
   const uint64_t row =
       uint64_t{config.hidden} + config.feed_forward +
       std::max(config.attention.projected_width(), config.delta_net.projected_width());
-  return sizeof(float) * (3 * row * model.backend().prefill_rows() + config.vocabulary) +
-         2 * model.costs().recurrent_state_bytes;
+  return sizeof(float) * (3 * row * backend.prefill_rows() + config.vocabulary) +
+         2 * config.count(MixerKind::delta_net) * config.delta_net.state_bytes();
 }
 
 }  // namespace
@@ -114,31 +114,55 @@ LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options,
 void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
                        std::unique_ptr<Device> gpu) {
   const auto start = std::chrono::steady_clock::now();
-  ledger_.set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));
-  // Quantised at load, the weights have a size that only the load shows.
-  if (options.quantize == Quantize::none && files.weights().bytes() > ledger_.ceiling()) {
-    throw MemoryError(formatted("{} of weights are over the {} memory ceiling",
-                                formatted_bytes(files.weights().bytes()),
-                                formatted_bytes(ledger_.ceiling())));
-  }
+  // --max-memory is for the memory that holds the model.
+  const bool apart = gpu != nullptr && !gpu->shares_host_memory();
+  ledger_ = apart ? &gpu_ledger_ : &host_ledger_;
+  host_ledger_.set_ceiling(host_ceiling({}));
+  ledger_->set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));
+  host_ledger_.set_request_room(request_room(host_ledger_.ceiling()));
 
   gpu_ = gpu.get();
-  backend_ = gpu != nullptr ? make_gpu_backend(std::move(gpu), ledger_)
-                            : make_cpu_backend(ledger_, cpu_options(options));
+  backend_ = gpu != nullptr ? make_gpu_backend(std::move(gpu), *ledger_)
+                            : make_cpu_backend(*ledger_, cpu_options(options));
   ProgressLine line;
   const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
-  model_.emplace(*backend_, files, LoadOptions{options.quantize, progress, options.kv_type});
+  const LoadOptions load_options = {options.quantize, progress, options.kv_type};
+
+  const LoadEstimate estimate = estimate_load(files, options.quantize);
+  choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
+  const uint64_t peak = apart ? estimate.host_peak : estimate.peak;
+  if (host_ledger_.used() + peak > host_ledger_.ceiling()) {
+    throw MemoryError(formatted(
+        "{} of weights as they are repacked and {} for the process are over the {} memory ceiling",
+        formatted_bytes(peak), formatted_bytes(host_ledger_.used()),
+        formatted_bytes(host_ledger_.ceiling())));
+  }
+
+  model_.emplace(*backend_, files, load_options);
   backend_->finish();
-  context_ = choose_context(options.context, {.trained = files.config().context,
-                                              .ceiling = ledger_.ceiling(),
-                                              .weights = ledger_.used(),
-                                              .working = working_bytes(*model_),
-                                              .per_token = model_->costs().kv_bytes_per_token});
+  const uint64_t weights = ledger_->used(Use::weights);
+  context_ = choose_context(options.context, room_for(files.config(), load_options, weights));
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   log_line(formatted("loaded {} on {} in {:.1f} s: {} of weights, context {}, memory ceiling {}",
-                     files.name(), backend_->description(), took.count(),
-                     formatted_bytes(ledger_.used(Use::weights)), context_,
-                     formatted_bytes(ledger_.ceiling())));
+                     files.name(), backend_->description(), took.count(), formatted_bytes(weights),
+                     context_, formatted_bytes(ledger_->ceiling())));
+}
+
+// Measures the process anew.
+ContextRoom LoadedModel::room_for(const ModelConfig& config, const LoadOptions& options,
+                                  uint64_t weights) {
+  trim_heap();
+  const uint64_t process = Governor::process_bytes(host_ledger_);
+  host_ledger_.set_process_bytes(process);
+  const size_t layer_page_bytes = backend_->page_bytes(attention_shape(config, options));
+  // The disk tier's buffers and a little growth must not take from the context.
+  const uint64_t reserved = process + request_room(host_ledger_.ceiling()) + (uint64_t{4} << 20);
+  return {.trained = config.context,
+          .ceiling = ledger_->ceiling(),
+          .weights = weights,
+          .working = working_bytes(config, *backend_),
+          .per_token = config.count(MixerKind::attention) * layer_page_bytes / kPageTokens,
+          .process = ledger_ == &host_ledger_ ? reserved : 0};
 }
 
 }  // namespace tokspur

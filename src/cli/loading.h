@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/gpu/gpu_backend.h"
 #include "cli/commands.h"
+#include "cli/sizing.h"
 #include "model/model.h"
 
 namespace tokspur {
@@ -30,14 +31,19 @@ class LoadedModel {
 
   Model& model() { return *model_; }
   uint32_t context() const { return context_; }
-  const Ledger& ledger() const { return ledger_; }
+  // The back end's, which is the host's unless a GPU has memory of its own.
+  const Ledger& ledger() const { return *ledger_; }
+  Ledger& host_ledger() { return host_ledger_; }
   Device* gpu() { return gpu_; }  // null on the CPU
   std::string device_description() const { return backend_->description(); }
 
  private:
   void load(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);
+  ContextRoom room_for(const ModelConfig& config, const LoadOptions& options, uint64_t weights);
 
-  Ledger ledger_;
+  Ledger host_ledger_;
+  Ledger gpu_ledger_;
+  Ledger* ledger_ = &host_ledger_;
   std::unique_ptr<Backend> backend_;
   Device* gpu_ = nullptr;  // the back end owns it
   std::optional<Model> model_;

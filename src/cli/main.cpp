@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "backend/backend.h"
+#include "base/system.h"
 #include "cli/agents.h"
 #include "cli/commands.h"
 #include "cli/sizing.h"
@@ -39,6 +40,17 @@ CLI::Validator within(double lowest, double highest) {
   return {check, ""};
 }
 
+void add_size(CLI::App& command, const std::string& flag, uint64_t lowest,
+              const std::function<void(uint64_t)>& set, const std::string& help) {
+  const auto parse = [=](const std::string& given) {
+    const std::optional<uint64_t> bytes = parse_size(given);
+    if (!bytes || *bytes < lowest)
+      throw CLI::ValidationError(flag, "'" + given + "' is not a size such as 96G or 512M");
+    set(*bytes);
+  };
+  command.add_option_function<std::string>(flag, parse, help)->type_name("SIZE");
+}
+
 void add_model_options(CLI::App& command, ModelOptions& model) {
   command.add_option(
       "-m,--model", model.model,
@@ -57,18 +69,16 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
              "Round unquantised weights to 8 or 4 bits as they load");
   add_choice(command, "--kv-bits", model.kv_type, {{"16", KvType::floats}, {"8", KvType::bytes}},
              "Store keys and values in 16 bits (the default) or, to halve their memory, in 8");
-  const auto set_ceiling = [&model](const std::string& given) {
-    const std::optional<uint64_t> bytes = parse_size(given);
-    if (!bytes)
-      throw CLI::ValidationError("--max-memory",
-                                 "'" + given + "' is not a size such as 96G or 512M");
-    model.max_memory = *bytes;
-  };
+  add_size(
+      command, "--max-memory", 1, [&model](uint64_t bytes) { model.max_memory = bytes; },
+      "Such as 96G. Default: 3/4 of the machine's, or most of the GPU's");
   command
-      .add_option_function<std::string>(
-          "--max-memory", set_ceiling,
-          "Such as 96G. Default: 3/4 of the machine's, or most of the GPU's")
-      ->type_name("SIZE");
+      .add_option("--cache-dir", model.cache_dir,
+                  "Where conversations are saved. Default: the user's cache folder")
+      ->type_name("FOLDER");
+  add_size(
+      command, "--cache-disk", 0, [&model](uint64_t bytes) { model.cache_disk = bytes; },
+      "The most to save there; 0 saves nothing. Default: 32G, or a tenth of the disk");
 }
 
 void add_serve_options(CLI::App& command, ServerOptions& options) {
@@ -197,6 +207,7 @@ int run_command_line(int count, char** arguments) {
 }  // namespace tokspur
 
 int main(int count, char** arguments) {
+  tokspur::keep_heap_small();
   try {
     return tokspur::run_command_line(count, arguments);
   } catch (const std::exception& error) {

@@ -124,7 +124,10 @@ int run_command(const ModelOptions& model, const RunOptions& options) {
   if (prompt.empty() && !typed)
     throw Error("no prompt: give one as an argument or on standard input");
 
-  RunningModel running(model, [](std::string_view) {});
+  // What is piped in for one answer is seldom sent again, so it is saved only on request.
+  ModelOptions saving = model;
+  if (model.cache_dir.empty()) saving.cache_disk = model.cache_disk.value_or(0);
+  RunningModel running(saving, [](std::string_view) {});
   const ServedModel& served = running.engine().model();
   if (!served.chat) log_line("the prompt is continued as plain text: " + served.why_no_chat);
   if (prompt.empty()) return chat_in_terminal(running.engine(), options);

@@ -18,9 +18,9 @@ int serve_command(const ModelOptions& model, const ServerOptions& options,
   const Service service = {engine, thinking, running.status()};
   std::optional<Interrupt> interrupt;
   if (!work) interrupt.emplace();
-  server.start([&](const ApiRequest& request, Responder& responder) {
-    answer_request(service, request, responder);
-  });
+  server.start([&](const ApiRequest& request,
+                   Responder& responder) { answer_request(service, request, responder); },
+               [&](uint64_t bytes) { return running.governor().admit(bytes); });
   // The handlers must end before the engine does, whatever `work` throws.
   const std::unique_ptr<Server, void (*)(Server*)> stopper(&server, [](Server* it) { it->stop(); });
   if (work) return work(server.port(), engine.model());

@@ -9,6 +9,7 @@
 #include "backend/layers.h"
 #include "base/error.h"
 #include "base/format.h"
+#include "base/numbers.h"
 
 namespace tokspur {
 namespace {
@@ -29,17 +30,29 @@ std::string_view default_model(std::optional<uint64_t> gpu_bytes, uint64_t host_
   return "mlx-community/Qwen3.5-0.8B-4bit";
 }
 
+uint64_t request_room(uint64_t ceiling) { return std::min(ceiling / 16, kGibibyte / 4); }
+
+// The most holds the pages of half a million tokens of the 27B.
+uint64_t default_disk_quota(uint64_t disk_bytes) {
+  return std::min(32 * kGibibyte, disk_bytes / 10);
+}
+
 uint32_t choose_context(uint32_t wanted, const ContextRoom& room) {
-  const uint64_t spare = room.ceiling - std::min(room.ceiling, room.weights + room.working);
+  const uint64_t fixed = room.weights + room.working + room.process;
+  const uint64_t spare = room.ceiling - std::min(room.ceiling, fixed);
   const uint64_t pages = spare / std::max<uint64_t>(room.per_token * kPageTokens, 1);
   const auto fits = static_cast<uint32_t>(std::min<uint64_t>(pages * kPageTokens, room.trained));
   const uint32_t needed = wanted > 0 ? wanted : std::min(room.trained, kSmallestDefaultContext);
   if (fits < needed) {
+    const uint64_t context = room.per_token * round_up(needed, kPageTokens);
     throw MemoryError(formatted(
-        "{} of weights, {} of working memory and {} for a context of {} tokens are over the {} "
-        "memory ceiling, which has room for a context of {}",
+        "{} of weights, {} of working memory{} and {} for a context of {} tokens make {}, over the "
+        "{} memory ceiling, which has room for a context of {}",
         formatted_bytes(room.weights), formatted_bytes(room.working),
-        formatted_bytes(room.per_token * needed), needed, formatted_bytes(room.ceiling), fits));
+        room.process > 0 ? ", " + formatted_bytes(room.process) + " for the process and requests"
+                         : "",
+        formatted_bytes(context), needed, formatted_bytes(fixed + context),
+        formatted_bytes(room.ceiling), fits));
   }
   return wanted > 0 ? wanted : fits;
 }
@@ -57,7 +70,7 @@ std::optional<uint64_t> parse_size(std::string_view text) {
   }
   char* end = nullptr;
   const double bytes = std::ldexp(std::strtod(number.c_str(), &end), 10 * static_cast<int>(power));
-  if (*end != '\0' || bytes < 1 || bytes >= 0x1p63) return std::nullopt;
+  if (number.empty() || *end != '\0' || bytes >= 0x1p63) return std::nullopt;
   return static_cast<uint64_t>(bytes);
 }
 

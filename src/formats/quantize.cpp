@@ -129,4 +129,11 @@ OwnedTensor quantize(const Tensor& plain, Quantize target,
   return {std::move(tensor), std::move(storage)};
 }
 
+size_t quantized_bytes(const Tensor& plain, Quantize target) {
+  if (target == Quantize::none) return plain.bytes();
+  const size_t group_bytes = target == Quantize::q4 ? kGroup / 2 + 2 * sizeof(uint16_t)
+                                                    : storage_block(TensorType::q8_0).bytes;
+  return size_t{plain.rows} * (plain.columns / kGroup) * group_bytes;
+}
+
 }  // namespace tokspur

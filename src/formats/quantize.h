@@ -28,4 +28,7 @@ struct OwnedTensor {
 OwnedTensor quantize(const Tensor& plain, Quantize target,
                      const std::function<void(std::span<const std::byte>)>& consumed);
 
+// The size of what quantize() gives or, for Quantize::none, of the tensor as it is.
+size_t quantized_bytes(const Tensor& plain, Quantize target);
+
 }  // namespace tokspur

@@ -4,8 +4,10 @@
 #include <boost/beast/http/string_body.hpp>
 #include <charconv>
 
+#include "base/error.h"
 #include "base/format.h"
 #include "http/access.h"
+#include "memory/request_cost.h"
 
 namespace tokspur {
 namespace {
@@ -58,8 +60,8 @@ class HttpExchange final : public Responder {
   }
 
   // Returns only if the connection can take another request.
-  void run(const std::string& api_key, const RequestHandler& handler) {
-    handler(read_request(api_key), *this);
+  void run(const std::string& api_key, const RequestHandler& handler, const Admission& admit) {
+    handler(read_request(api_key, admit), *this);
     if (streaming_ && chunked_) socket_.send("0\r\n\r\n");
     if (!keep_alive_) socket_.drain_and_close();
   }
@@ -95,7 +97,7 @@ class HttpExchange final : public Responder {
   }
 
  private:
-  ApiRequest read_request(const std::string& api_key) {
+  ApiRequest read_request(const std::string& api_key, const Admission& admit) {
     parse_until([&] { return parser_.is_header_done(); });
     auto& message = parser_.get();
     const auto header = [&](const char* name) { return view_of(message[name]); };
@@ -117,13 +119,31 @@ class HttpExchange final : public Responder {
       refuse(error_response(415, "unsupported_encoding",
                             formatted("Content-Encoding '{}' is not supported", coding)));
     }
+    cover(parser_.content_length().value_or(0), admit);
     if (chunked_ && boost::beast::iequals(message["Expect"], "100-continue")) {
       socket_.send("HTTP/1.1 100 Continue\r\n\r\n");
     }
-    parse_until([&] { return parser_.is_done(); });
+    parse_until([&] {
+      // A body of unknown length doubles its room as it grows, and is then held three times.
+      if (parser_.chunked()) cover(3 * message.body().capacity(), admit);
+      return parser_.is_done();
+    });
+    cover(message.body().size() + parsing_cost(message.body()), admit);
     keep_alive_ = parser_.keep_alive();
     request.body = std::move(message.body());
     return request;
+  }
+
+  void cover(uint64_t bytes, const Admission& admit) {
+    if (bytes <= granted_bytes_) return;
+    try {
+      grant_ = admit(bytes);
+      granted_bytes_ = bytes;
+    } catch (const RequestError& error) {
+      refuse(error_response(413, "request_too_large", error.what()));
+    } catch (const MemoryError& error) {
+      refuse(error_response(503, "out_of_memory", error.what()));
+    }
   }
 
   void parse_until(const std::function<bool()>& done) {
@@ -156,6 +176,8 @@ class HttpExchange final : public Responder {
 
   Socket& socket_;
   std::string& unread_;
+  Ledger::Grant grant_;
+  uint64_t granted_bytes_ = 0;
   http::request_parser<http::string_body> parser_;
   std::string path_;  // empty until the headers have been read
   bool head_only_ = false;
@@ -166,9 +188,10 @@ class HttpExchange final : public Responder {
 
 }  // namespace
 
-void serve_connection(Socket socket, const std::string& api_key, const RequestHandler& handler) {
+void serve_connection(Socket socket, const std::string& api_key, const RequestHandler& handler,
+                      const Admission& admit) {
   try {
-    for (std::string unread;;) HttpExchange(socket, unread).run(api_key, handler);
+    for (std::string unread;;) HttpExchange(socket, unread).run(api_key, handler, admit);
   } catch (const ClientLeft&) {
     return;
   }

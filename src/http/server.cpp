@@ -36,9 +36,10 @@ std::string Server::url() const {
                    listener_.port());
 }
 
-void Server::start(RequestHandler handler) {
+void Server::start(RequestHandler handler, Admission admit) {
   const std::lock_guard lock(mutex_);
   handler_ = std::move(handler);
+  admit_ = std::move(admit);
 }
 
 void Server::stop() {
@@ -58,11 +59,19 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
   }
 }
 
+Ledger::Grant Server::admit(uint64_t bytes) {
+  std::unique_lock lock(mutex_);
+  const bool charged = admit_ != nullptr;
+  lock.unlock();
+  return charged ? admit_(bytes) : Ledger::Grant();
+}
+
 void Server::accept_clients() {
+  const Admission admission = std::bind_front(&Server::admit, this);
   const RequestHandler handler = std::bind_front(&Server::answer, this);
   const auto converse = [&](Socket socket, ConnectionThread* self) {
     try {
-      serve_connection(std::move(socket), options_.api_key, handler);
+      serve_connection(std::move(socket), options_.api_key, handler, admission);
     } catch (const std::exception& error) {
       log_line(formatted("a connection failed: {}", error.what()));
     }

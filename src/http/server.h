@@ -30,19 +30,22 @@ class Server {
   std::string url() const;
   uint16_t port() const { return listener_.port(); }
 
-  // From now on `handler` answers, on many threads. What it uses must live until stop().
-  void start(RequestHandler handler);
+  // From now on `handler` answers, on many threads. What it uses must live until stop(). Bodies
+  // are charged through `admit`, if there is one.
+  void start(RequestHandler handler, Admission admit = nullptr);
   // Ends every connection, and waits for the handlers.
   void stop();
 
  private:
   void accept_clients();
   void answer(const ApiRequest& request, Responder& responder);
+  Ledger::Grant admit(uint64_t bytes);
 
   ServerOptions options_;
   Listener listener_;
   std::mutex mutex_;
   RequestHandler handler_;
+  Admission admit_;
   std::thread acceptor_;
 };
 

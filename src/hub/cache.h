@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include "hub/descriptor.h"
+#include "base/descriptor.h"
 #include "hub/listing.h"
 
 namespace tokspur {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include "base/descriptor.h"
 #include "hub/checksum.h"
-#include "hub/descriptor.h"
 #include "hub/listing.h"
 
 namespace tokspur {

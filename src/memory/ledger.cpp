@@ -1,5 +1,6 @@
 #include "memory/ledger.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -8,8 +9,8 @@
 namespace tokspur {
 
 std::string_view name_of(Use use) {
-  constexpr std::array<std::string_view, kUseCount> kNames = {"weights", "KV pages",
-                                                              "recurrent state", "scratch"};
+  constexpr std::array<std::string_view, kUseCount> kNames = {
+      "weights", "KV pages", "recurrent state", "scratch", "requests", "the process"};
   return kNames[static_cast<size_t>(use)];
 }
 
@@ -31,19 +32,40 @@ Ledger::Grant::~Grant() {
 
 Ledger::Grant Ledger::grant(Use use, uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (total_ > ceiling_ || bytes > ceiling_ - total_) {
+  if (shortage_) {
+    throw MemoryError("the system is short of memory: work resumes when other programs free some");
+  }
+  const uint64_t taken = total_ + (use == Use::requests ? 0 : unused_request_room());
+  if (taken > ceiling_ || bytes > ceiling_ - taken) {
     throw MemoryError(formatted("no room for {} of {}: {} of the {} memory ceiling is in use",
-                                formatted_bytes(bytes), name_of(use), formatted_bytes(total_),
+                                formatted_bytes(bytes), name_of(use), formatted_bytes(taken),
                                 formatted_bytes(ceiling_)));
   }
   used_[static_cast<size_t>(use)] += bytes;
   total_ += bytes;
+  peak_ = std::max(peak_, total_);
   return {this, use, bytes};
 }
 
 void Ledger::set_ceiling(uint64_t ceiling) {
   const std::lock_guard lock(mutex_);
   ceiling_ = ceiling;
+}
+
+void Ledger::set_request_room(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  request_room_ = bytes;
+}
+
+void Ledger::set_process_bytes(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  total_ += bytes - std::exchange(used_[static_cast<size_t>(Use::process)], bytes);
+  peak_ = std::max(peak_, total_);
+}
+
+void Ledger::set_shortage(bool shortage) {
+  const std::lock_guard lock(mutex_);
+  shortage_ = shortage;
 }
 
 uint64_t Ledger::ceiling() const {
@@ -59,6 +81,25 @@ uint64_t Ledger::used() const {
 uint64_t Ledger::used(Use use) const {
   const std::lock_guard lock(mutex_);
   return used_[static_cast<size_t>(use)];
+}
+
+uint64_t Ledger::peak() const {
+  const std::lock_guard lock(mutex_);
+  return peak_;
+}
+
+bool Ledger::shortage() const {
+  const std::lock_guard lock(mutex_);
+  return shortage_;
+}
+
+uint64_t Ledger::excess() const {
+  const std::lock_guard lock(mutex_);
+  return std::max(total_ + unused_request_room(), ceiling_) - ceiling_;
+}
+
+uint64_t Ledger::unused_request_room() const {
+  return request_room_ - std::min(request_room_, used_[static_cast<size_t>(Use::requests)]);
 }
 
 }  // namespace tokspur

@@ -9,8 +9,15 @@
 
 namespace tokspur {
 
-enum class Use : uint8_t { weights, kv_pages, recurrent_state, scratch };
-inline constexpr size_t kUseCount = 4;
+enum class Use : uint8_t {
+  weights,
+  kv_pages,
+  recurrent_state,
+  scratch,
+  requests,  // their bodies, and what is made of them
+  process,   // code, stacks, the tokenizer and the rest of the heap, which are measured
+};
+inline constexpr size_t kUseCount = 6;
 
 std::string_view name_of(Use use);
 
@@ -36,18 +43,34 @@ class Ledger {
 
   explicit Ledger(uint64_t ceiling = std::numeric_limits<uint64_t>::max()) : ceiling_(ceiling) {}
 
-  // Throws MemoryError if the total would pass the ceiling.
+  // Throws MemoryError if the total would pass the ceiling, or during a shortage.
   [[nodiscard]] Grant grant(Use use, uint64_t bytes);
 
   void set_ceiling(uint64_t ceiling);
+  // Other uses leave this much to Use::requests, so that a full cache turns no request away.
+  void set_request_room(uint64_t bytes);
+  // Use::process is a fact, so it counts even if it passes the ceiling.
+  void set_process_bytes(uint64_t bytes);
+  // Whether the system is so short of memory that nothing is granted.
+  void set_shortage(bool shortage);
+
   uint64_t ceiling() const;
   uint64_t used() const;
   uint64_t used(Use use) const;
+  uint64_t peak() const;
+  bool shortage() const;
+  // What must be freed to be under the ceiling, with room left for requests.
+  uint64_t excess() const;
 
  private:
+  uint64_t unused_request_room() const;
+
   mutable std::mutex mutex_;
   uint64_t ceiling_;
+  uint64_t request_room_ = 0;
+  bool shortage_ = false;
   uint64_t total_ = 0;
+  uint64_t peak_ = 0;
   std::array<uint64_t, kUseCount> used_{};
 };
 

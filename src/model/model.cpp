@@ -161,6 +161,18 @@ void Model::logits(uint32_t first_row, std::span<float> out) {
   }
 }
 
+Sequence Model::blank_sequence(const Sequence& prefix, uint32_t length) {
+  TOKSPUR_ASSERT(prefix.length_ < length);
+  Sequence blank;
+  blank.length_ = length;
+  blank.pages_.assign(prefix.pages_.begin(), prefix.pages_.begin() + prefix.length_ / kPageTokens);
+  while (blank.pages_.size() * kPageTokens < length) {
+    blank.pages_.push_back(backend_.allocate(page_bytes_, Use::kv_pages));
+  }
+  blank.state_ = copy_of_state({});
+  return blank;
+}
+
 // Checks the tokens, and gives the sequence pages for them that it shares with no other.
 std::vector<Slice> Model::begin_pass(Sequence& sequence, std::span<const Token> tokens) {
   TOKSPUR_ASSERT(!tokens.empty());

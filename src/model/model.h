@@ -47,6 +47,12 @@ class Model {
   Backend& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
   ModelCosts costs() const;
+  // Equal for two models only if each can go on from the other's pages and states.
+  Hash fingerprint() const { return weights_.hash.then(backend_.numerics()); }
+
+  // A sequence of `length` tokens that shares the full pages of its shorter `prefix`. The caller
+  // fills its other pages and its state with stored bytes.
+  Sequence blank_sequence(const Sequence& prefix, uint32_t length);
 
   // Appends one chunk of known text; Backend::prefill_rows() is a good size. Gives a saved sequence
   // for each of options.save_after or, if cancelled, nothing, with `sequence` as it was.

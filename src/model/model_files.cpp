@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/system.h"
 #include "formats/file_names.h"
 #include "formats/safetensors.h"
 #include "model/settings.h"
@@ -18,12 +19,6 @@ namespace fs = std::filesystem;
 bool is_folder(const fs::path& path) {
   std::error_code absent;
   return fs::is_directory(path, absent);
-}
-
-fs::path with_home_expanded(const fs::path& path) {
-  const char* home = std::getenv("HOME");
-  if (path.empty() || *path.begin() != "~" || home == nullptr) return path;
-  return home + path.string().substr(1);
 }
 
 // One path for each model: not later shards, nor the side files for vision and for drafting.

@@ -13,4 +13,9 @@ void Sequence::truncate(uint32_t length) {
   if (pages_.size() > divide_up(length, kPageTokens)) pages_.resize(divide_up(length, kPageTokens));
 }
 
+std::vector<Slice> Sequence::state_parts() const {
+  if (state_ == nullptr) return {};
+  return {state_->all()};
+}
+
 }  // namespace tokspur

@@ -20,6 +20,11 @@ class Sequence {
   // Keeps the first `length` tokens. A recurrent model's sequence can keep only all or none.
   void truncate(uint32_t length);
 
+  // Its bytes, for storing it. Page i holds the positions from i * kPageTokens on.
+  Slice page(size_t index) const { return pages_[index]->all(); }
+  // What belongs to this length alone: the recurrent state, if the model has one.
+  std::vector<Slice> state_parts() const;
+
  private:
   friend class Model;
 

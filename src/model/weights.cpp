@@ -1,10 +1,31 @@
 #include "model/weights.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
+#include "base/format.h"
+
 namespace tokspur {
 namespace {
+
+enum class Role : uint8_t { head, other };
+
+Quantize rounding_of(const Tensor& tensor, Role role, Quantize asked) {
+  if (asked == Quantize::none || is_quantized(tensor.type)) return Quantize::none;
+  return role == Role::head ? Quantize::q8 : asked;  // its errors go straight into the logits
+}
+
+Hash hash_of_settings(const ModelConfig& config, const LoadOptions& options) {
+  const AttentionShape a = attention_shape(config, options);
+  const DeltaNetShape& d = config.delta_net;
+  return Hash()
+      .then(std::as_bytes(std::span(config.mixers)))
+      .then(formatted("{} {} {} {} {} {} {} {} {} {} {}", config.epsilon, a.query_heads, a.kv_heads,
+                      a.head_dim, a.rotary_dim, static_cast<int>(a.pairs), a.gated,
+                      static_cast<int>(a.kv_type), d.key_heads, d.value_heads,
+                      static_cast<int>(d.order)));
+}
 
 class WeightLoader {
  public:
@@ -14,6 +35,7 @@ class WeightLoader {
         config_(files.config()),
         options_(options),
         total_bytes_(files.weights().bytes()),
+        hash_(hash_of_settings(config_, options)),
         frequencies_(buffer(config_.frequencies)) {}
 
   Weights load() {
@@ -26,12 +48,11 @@ class WeightLoader {
     for (size_t i = 0; i < stored.layers.size(); ++i) {
       weights.layers.push_back(layer(stored.layers[i], config_.mixers[i]));
     }
+    weights.hash = hash_;
     return weights;
   }
 
  private:
-  enum class Role : uint8_t { head, other };
-
   Layer layer(const StoredLayer& stored, MixerKind kind) {
     Layer layer;
     layer.input = {norm(stored.input_gain), matrix(stored.input), buffer(stored.input_bias)};
@@ -61,6 +82,7 @@ class WeightLoader {
   }
 
   std::unique_ptr<Buffer> buffer(const std::vector<float>& values) {
+    hash_ = hash_.then(std::as_bytes(std::span(values)));
     if (values.empty()) return nullptr;
     std::unique_ptr<Buffer> buffer = backend_.allocate(sizeof(float) * values.size(), Use::weights);
     backend_.upload(buffer->all(), values.data());
@@ -81,12 +103,13 @@ class WeightLoader {
     std::vector<Tensor> ready(parts.begin(), parts.end());
     std::vector<OwnedTensor> quantized;
     for (Tensor& part : ready) {
-      if (options_.quantize == Quantize::none || is_quantized(part.type)) continue;
-      // The head's errors go straight into the logits, so it keeps 8 bits.
-      quantized.push_back(quantize(part, role == Role::head ? Quantize::q8 : options_.quantize,
-                                   [&](std::span<const std::byte> read) { store.release(read); }));
+      const Quantize rounding = rounding_of(part, role, options_.quantize);
+      if (rounding == Quantize::none) continue;
+      quantized.push_back(
+          quantize(part, rounding, [&](std::span<const std::byte> read) { store.release(read); }));
       part = quantized.back().tensor;
     }
+    for (const Tensor& part : ready) add_to_hash(part);
     std::unique_ptr<Matrix> matrix = repack(ready);
     for (const Tensor& part : parts) {
       store.release(part);
@@ -96,6 +119,15 @@ class WeightLoader {
     return matrix;
   }
 
+  void add_to_hash(const Tensor& tensor) {
+    hash_ = hash_
+                .then(formatted("{} {} {} {}", name_of(tensor.type), tensor.rows, tensor.columns,
+                                name_of(tensor.affine.factor_type)))
+                .then_in_parallel(tensor.data)
+                .then_in_parallel(tensor.affine.scales)
+                .then_in_parallel(tensor.affine.biases);
+  }
+
   Backend& backend_;
   const ModelFiles& files_;
   const ModelConfig& config_;
@@ -103,6 +135,7 @@ class WeightLoader {
   uint64_t total_bytes_;
   uint64_t done_bytes_ = 0;
   size_t page_offset_ = 0;
+  Hash hash_;
   std::shared_ptr<const Buffer> frequencies_;
 };
 
@@ -110,6 +143,29 @@ class WeightLoader {
 
 Weights load_weights(Backend& backend, const ModelFiles& files, const LoadOptions& options) {
   return WeightLoader(backend, files, options).load();
+}
+
+LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize) {
+  LoadEstimate estimate;
+  const auto add = [&](std::span<const Tensor> parts, Role role = Role::other) {
+    uint64_t bytes = 0;
+    for (const Tensor& part : parts) {
+      bytes += quantized_bytes(part, rounding_of(part, role, quantize));
+    }
+    estimate.weights += bytes;
+    estimate.peak = std::max(estimate.peak, estimate.weights + bytes);
+    estimate.host_peak = std::max(estimate.host_peak, 2 * bytes);
+  };
+  const StoredWeights& stored = files.weights();
+  add({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
+  if (stored.head) add({&*stored.head, 1}, Role::head);
+  for (const StoredLayer& layer : stored.layers) {
+    add(layer.input);
+    add({&layer.output, 1});
+    add(std::array{layer.gate, layer.up});
+    add({&layer.down, 1});
+  }
+  return estimate;
 }
 
 AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& options) {

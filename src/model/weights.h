@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/hash.h"
 #include "formats/quantize.h"
 #include "model/config.h"
 #include "model/model_files.h"
@@ -24,6 +25,7 @@ struct Weights {
   std::shared_ptr<const Matrix> embedding;
   std::vector<Layer> layers;
   Projection head;
+  Hash hash;  // of every value and setting that the back end was given
 };
 
 struct LoadOptions {
@@ -35,6 +37,15 @@ struct LoadOptions {
 
 // The files are not needed afterwards, and their pages leave resident memory as the load goes.
 Weights load_weights(Backend& backend, const ModelFiles& files, const LoadOptions& options);
+
+// What load_weights() will take, short of the back end's padding.
+struct LoadEstimate {
+  uint64_t weights = 0;
+  uint64_t peak = 0;       // while it runs, if the weights go to the host's memory
+  uint64_t host_peak = 0;  // if they go elsewhere
+};
+
+LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize);
 
 // The shape that the attention layers have, once loaded with these options.
 AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& options);

@@ -41,7 +41,8 @@ TEST(ParseSize, TakesTheUsualSpellings) {
   EXPECT_EQ(parse_size("1.5 GiB"), 3 * kGiB / 2);
   EXPECT_EQ(parse_size("128mb"), kGiB / 8);
   EXPECT_EQ(parse_size("4096"), 4096);
-  for (const char* bad : {"", "G", "0", "-1G", "1,5G", "1.2.3G", "8 gigs", "1e9", "99999999T"}) {
+  EXPECT_EQ(parse_size("0"), 0);
+  for (const char* bad : {"", "G", ".", "-1G", "1,5G", "1.2.3G", "8 gigs", "1e9", "99999999T"}) {
     EXPECT_EQ(parse_size(bad), std::nullopt) << bad;
   }
 }

@@ -1,1 +1,1 @@
-tokspur_test(memory tokspur_memory)
+tokspur_test(memory tokspur_memory tokspur_cpu)

@@ -17,6 +17,19 @@ TEST(Ledger, RefusesWhatWouldPassTheCeiling) {
   EXPECT_EQ(ledger.used(Use::kv_pages), 1024);
 }
 
+TEST(Ledger, KeepsRoomForRequests) {
+  Ledger ledger(100);
+  ledger.set_request_room(20);
+  EXPECT_THROW((void)ledger.grant(Use::kv_pages, 81), MemoryError);
+  const Ledger::Grant small = ledger.grant(Use::requests, 5);
+  const Ledger::Grant pages = ledger.grant(Use::kv_pages, 80);
+  EXPECT_NO_THROW((void)ledger.grant(Use::requests, 15));
+  EXPECT_EQ(ledger.excess(), 0);
+  ledger.set_process_bytes(7);
+  EXPECT_EQ(ledger.excess(), 7);
+  EXPECT_EQ(ledger.peak(), 100);
+}
+
 TEST(Ledger, AGrantCountsOnceWhereverItMoves) {
   Ledger ledger;
   {

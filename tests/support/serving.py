@@ -159,7 +159,10 @@ class Server(contextlib.AbstractContextManager):
 
 
 def serve(program, model, *flags, device="cpu"):
-    """One thread, since the models are small and tests may share their cores."""
+    """One thread, since the models are small and tests may share their cores. It saves nothing
+    for the next server unless it is given a folder."""
+    if not {"--cache-dir", "--cache-disk"} & set(flags):
+        flags = (*flags, "--cache-disk", "0")
     return Server(
         program,
         "serve",

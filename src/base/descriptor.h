@@ -19,8 +19,8 @@ namespace tokspur {
 
 class Descriptor {
  public:
-  Descriptor(const std::filesystem::path& path, int flags)
-      : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  Descriptor(const std::filesystem::path& path, int flags, mode_t mode = 0666)
+      : number_(open(path.c_str(), flags | O_CLOEXEC, mode)) {
     if (number_ < 0) throw_errno(path);
   }
   ~Descriptor() { close(number_); }

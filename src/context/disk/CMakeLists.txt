@@ -1,0 +1,1 @@
+tokspur_library(disk tokspur_model)

@@ -1,0 +1,48 @@
+// The folder that all models and servers of one user share, and its quota. Readers need no lock:
+// a file appears whole, and may go at any time. Every fault is a FileError.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+
+#include "base/descriptor.h"
+
+namespace tokspur {
+
+// Makes the folder and its parents, for this user alone.
+void make_private_folder(const std::filesystem::path& folder);
+
+// What a file counts for: its blocks, and one for the folder that it may have to itself.
+uint64_t charge_for(uint64_t file_bytes);
+
+// The right to change the folder, which one writer has at a time. Files are FOLDER/HASH/NAME.
+class FolderLock {
+ public:
+  // `waiting` is called while another process has the lock, and throws to give up.
+  FolderLock(std::filesystem::path folder, uint64_t quota, const std::function<void()>& waiting);
+
+  uint64_t used() const { return used_; }
+  // The quota, or less if the disk is nearly full.
+  uint64_t limit() const;
+
+  // Counts the files anew, and evicts the oldest until `bytes` more fit.
+  void recount(uint64_t bytes);
+  // Evicts if it must, and counts `bytes` as used before they are: a writer that stops early leaves
+  // the count too high, never too low.
+  void reserve(uint64_t bytes);
+
+  // Lets `fill` write a new file, which then takes the name `path`.
+  void create(const std::filesystem::path& path,
+              const std::function<void(const Descriptor&)>& fill) const;
+
+ private:
+  void set_used(uint64_t bytes);
+
+  std::filesystem::path folder_;
+  uint64_t quota_;
+  Descriptor lock_;  // its file holds used_
+  uint64_t used_ = 0;
+};
+
+}  // namespace tokspur

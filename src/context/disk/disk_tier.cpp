@@ -1,0 +1,284 @@
+#include "context/disk/disk_tier.h"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+#include <memory>
+#include <utility>
+
+#include "base/format.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "context/disk/notes_file.h"
+
+namespace tokspur {
+namespace {
+
+using DiskClock = WriteAllowance::Clock;
+using FileTime = std::filesystem::file_time_type;
+
+constexpr std::chrono::seconds kLockPatience{10};
+constexpr uint64_t kMaxNotesBytes = 40 << 20;
+
+// Eviction takes the oldest file first. A page is of use only with all those before it, so each is
+// marked as a little older than its parent.
+void mark_used(const std::filesystem::path& path, size_t page, FileTime now) {
+  std::error_code gone;
+  std::filesystem::last_write_time(path, now - std::chrono::microseconds(page), gone);
+}
+
+std::vector<Slice> parts_of_page(const Sequence& sequence, size_t page) {
+  std::vector<Slice> parts = {sequence.page(page)};
+  if ((page + 1) * kPageTokens >= sequence.length()) {
+    for (const Slice& part : sequence.state_parts()) parts.push_back(part);
+  }
+  return parts;
+}
+
+}  // namespace
+
+// The slices are for the back end's thread to follow, and only while it attends the writer.
+struct DiskTier::Offer {
+  EntryChain chain;
+  std::vector<std::vector<Slice>> parts;  // for each page
+  bool has_state = false;
+  bool settled = false;  // written, or given up
+
+  std::filesystem::path file(size_t page) const {
+    return has_state && page + 1 == chain.pages() ? chain.state_file() : chain.page_file(page);
+  }
+  EntryContents contents(size_t page) const {
+    return {chain.parent(page), chain.tokens(page), parts[page]};
+  }
+};
+
+DiskTier::DiskTier(Model& model, Ledger& host, DiskOptions options)
+    : model_(model),
+      options_(std::move(options)),
+      root_(model.fingerprint().then(formatted("format {}", kDiskFormatVersion))),
+      buffers_(host.grant(Use::scratch, kBufferBytes)),
+      read_buffer_(kPieceBytes),
+      allowance_(options_.burst_bytes, options_.bytes_per_hour),
+      writer_(kPieceBytes) {
+  make_private_folder(options_.folder);
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then one more failed write
+  writer_.post([this] { change_folder([] {}, [](FolderLock& folder) { folder.recount(0); }); });
+}
+
+std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const Sequence& held) {
+  const DiskClock::time_point start = DiskClock::now();
+  const EntryChain chain(options_.folder, root_, tokens);
+  // A failure removes a file, so the next search ends sooner. One that stays is not tried again.
+  for (std::filesystem::path tried;;) {
+    const std::optional<EntryChain::Found> found = chain.longest_stored(
+        held.length(), model_.config().is_recurrent(), std::bind_front(&DiskTier::discard, this));
+    if (!found || found->last == std::exchange(tried, found->last)) return std::nullopt;
+    std::optional<Sequence> sequence = load(chain, *found, held);
+    if (!sequence) continue;
+    count(&DiskFigures::restores, 1);
+    count(&DiskFigures::restored_tokens, found->length - held.length());
+    const std::chrono::duration<double> took = DiskClock::now() - start;
+    log_line(formatted("disk cache: restored {} tokens in {:.2f} s", found->length - held.length(),
+                       took.count()));
+    return sequence;
+  }
+}
+
+std::optional<Sequence> DiskTier::load(const EntryChain& chain, const EntryChain::Found& found,
+                                       const Sequence& held) {
+  Sequence sequence = model_.blank_sequence(held, found.length);
+  const FileTime now = FileTime::clock::now();
+  const size_t pages = divide_up(found.length, kPageTokens);
+  for (size_t page = held.length() / kPageTokens; page < pages; ++page) {
+    const std::filesystem::path path = page + 1 < pages ? chain.page_file(page) : found.last;
+    const size_t needed = std::min<size_t>(kPageTokens, found.length - page * kPageTokens);
+    try {
+      EntryReader entry(path, chain.parent(page));
+      if (entry.tokens().size() < needed ||
+          !std::equal(entry.tokens().begin(), entry.tokens().begin() + needed,
+                      chain.tokens(page).begin())) {
+        throw FileError(path.string(), "it holds other tokens than its name says");
+      }
+      entry.read_parts(parts_of_page(sequence, page), read_buffer_,
+                       [&](Slice piece) { model_.backend().upload(piece, read_buffer_.data()); });
+    } catch (const FileError& error) {
+      discard(path, error);
+      return std::nullopt;
+    }
+    mark_used(path, page, now);
+  }
+  return sequence;
+}
+
+void DiskTier::discard(const std::filesystem::path& path, const FileError& error) {
+  if (unlink(path.c_str()) != 0 && errno == ENOENT) return;  // it was evicted meanwhile
+  log_line(formatted("disk cache: a miss, since an entry is damaged: {}", error.what()));
+  const std::lock_guard lock(mutex_);
+  ++figures_.damaged_files;
+  damage_found_at_ = FileTime::clock::now();
+}
+
+// Damage seldom comes alone, so what was neither read nor written since is written again.
+bool DiskTier::trusted(const std::filesystem::path& path) const {
+  std::error_code absent;
+  const FileTime used_at = std::filesystem::last_write_time(path, absent);
+  const std::lock_guard lock(mutex_);
+  return !absent && used_at >= damage_found_at_;
+}
+
+bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Place place,
+                     const std::function<bool()>& interrupted) {
+  TOKSPUR_ASSERT(tokens.size() == sequence.length());
+  // Pages can be cut anywhere. States are large, so only those where prompts part are kept.
+  const bool has_state = model_.config().is_recurrent();
+  const bool wanted =
+      place == Place::end || (has_state && (place == Place::reply || place == Place::preamble));
+  if (!wanted || tokens.empty()) return true;
+
+  const auto offer =
+      std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, has_state});
+  for (size_t page = 0; page < offer->chain.pages(); ++page) {
+    offer->parts.push_back(parts_of_page(sequence, page));
+  }
+  const auto write = [this, offer] { offer->settled = write_offer(*offer); };
+  return writer_.attend(model_.backend(), write, interrupted) && offer->settled;
+}
+
+bool DiskTier::write_offer(const Offer& offer) {
+  const size_t last = offer.chain.pages() - 1;
+  if (rationed_ && !allowance_.allows(DiskClock::now()) && !trusted(offer.file(last))) return false;
+  const auto check_attended = [&] { writer_.check_attended(); };
+  return change_folder(check_attended, [&](FolderLock& folder) {
+    // What is there is marked first, so that making room for the rest takes other files.
+    const FileTime now = FileTime::clock::now();
+    std::vector<size_t> missing;
+    uint64_t charge = 0;
+    for (size_t page = 0; page <= last; ++page) {
+      charge += charge_for(offer.contents(page).file_bytes());
+      if (trusted(offer.file(page))) {
+        mark_used(offer.file(page), page, now);
+      } else {
+        missing.push_back(page);
+      }
+    }
+    if (const uint64_t most = folder.limit(); charge > most - most / 10) {
+      throw Error(formatted("{} tokens take {}, and {} leaves {}", offer.chain.length(),
+                            formatted_bytes(charge),
+                            most < options_.quota ? "the full disk" : "--cache-disk",
+                            formatted_bytes(most - most / 10)));
+    }
+    for (const size_t page : missing) {
+      check_attended();
+      const EntryContents contents = offer.contents(page);
+      const std::filesystem::path path = offer.file(page);
+      folder.reserve(charge_for(contents.file_bytes()));
+      folder.create(path, [&](const Descriptor& file) {
+        write_entry(file, path, contents, [&](Slice piece) {
+          const std::span<const std::byte> bytes = writer_.fetch(piece);
+          count(&DiskFigures::written_bytes, bytes.size());
+          if (page == last) allowance_.spend(bytes.size(), DiskClock::now());
+          return bytes;
+        });
+      });
+      mark_used(path, page, now);
+    }
+  });
+}
+
+// Returns false if the change was abandoned. One that fails is logged and given up.
+bool DiskTier::change_folder(const std::function<void()>& waiting,
+                             const std::function<void(FolderLock&)>& change) {
+  const DiskClock::time_point start = DiskClock::now();
+  try {
+    FolderLock folder(options_.folder, options_.quota, [&] {
+      waiting();
+      if (DiskClock::now() - start > kLockPatience) throw Error("another server keeps it locked");
+    });
+    change(folder);
+    const std::lock_guard lock(mutex_);
+    figures_.used_bytes = folder.used();
+  } catch (const WriterThread::Abandoned&) {
+    return false;
+  } catch (const std::exception& error) {
+    count(&DiskFigures::failed_writes, 1);
+    if (start >= next_complaint_) {
+      log_line(formatted("disk cache: not saved, so a restart will miss it: {}", error.what()));
+      next_complaint_ = start + std::chrono::minutes(1);
+    }
+  }
+  return true;
+}
+
+void DiskTier::add_notes(std::string_view added, const std::function<std::string()>& whole) {
+  if (queued_notes_bytes_ > kPieceBytes) {  // the disk has stalled
+    notes_incomplete_ = true;
+    return;
+  }
+  notes_bytes_ += added.size();
+  const bool replace = notes_incomplete_.exchange(false) ||
+                       notes_bytes_ > std::min(kMaxNotesBytes / 2, options_.quota / 16);
+  if (replace) notes_bytes_ = 0;
+  std::string record = replace ? note_record(whole()) : note_record(added);
+  queued_notes_bytes_ += record.size();
+  writer_.post([this, record = std::move(record), replace] {
+    write_notes(record, replace);
+    queued_notes_bytes_ -= record.size();
+  });
+}
+
+void DiskTier::write_notes(const std::string& record, bool replace) {
+  const std::filesystem::path path = notes_file();
+  const auto write = [&](const Descriptor& file) {
+    write_bytes(file, path, std::as_bytes(std::span(record)));
+  };
+  bool written = false;
+  change_folder([] {},
+                [&](FolderLock& folder) {
+                  std::error_code evicted;
+                  const uint64_t before = replace ? 0 : std::filesystem::file_size(path, evicted);
+                  if (evicted) return;
+                  const uint64_t charge =
+                      charge_for(before + record.size()) - (replace ? 0 : charge_for(before));
+                  if (charge > folder.limit() / 2)
+                    return;  // they would push out what they are notes on
+                  folder.reserve(charge);
+                  if (replace) {
+                    folder.create(path, write);
+                  } else {
+                    write(Descriptor(path, O_WRONLY | O_APPEND | O_NOFOLLOW));
+                  }
+                  count(&DiskFigures::written_bytes, record.size());
+                  written = true;
+                });
+  if (!written) notes_incomplete_ = true;
+}
+
+std::string DiskTier::load_notes() {
+  std::error_code absent;
+  const uint64_t bytes = std::filesystem::file_size(notes_file(), absent);
+  if (absent) return "";
+  std::string file(std::min(bytes, kMaxNotesBytes), '\0');
+  std::ifstream(notes_file(), std::ios::binary).read(file.data(), std::ssize(file));
+  StoredNotes stored = read_note_records(file);
+  if (!stored.whole) {
+    log_line(formatted("disk cache: {} is damaged after {} bytes of notes", notes_file().string(),
+                       stored.notes.size()));
+    count(&DiskFigures::damaged_files, 1);
+  }
+  notes_bytes_ = file.size();
+  notes_incomplete_ = !stored.whole;
+  return std::move(stored.notes);
+}
+
+DiskFigures DiskTier::figures() const {
+  const std::lock_guard lock(mutex_);
+  return figures_;
+}
+
+void DiskTier::count(uint64_t DiskFigures::* figure, uint64_t amount) {
+  const std::lock_guard lock(mutex_);
+  figures_.*figure += amount;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,95 @@
+// Sequences on disk, which carry conversations over a restart or a kill.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "context/disk/cache_folder.h"
+#include "context/disk/entry_chain.h"
+#include "context/disk/entry_file.h"
+#include "context/disk/write_allowance.h"
+#include "context/disk/writer_thread.h"
+#include "context/lower_tier.h"
+#include "model/model.h"
+
+namespace tokspur {
+
+struct DiskOptions {
+  std::filesystem::path folder;
+  uint64_t quota = 0;  // for the entries of all models
+  // A full page is written once, but each turn ends in new states and a new part of a page. These
+  // are rationed: on the 27B, to 14 states at once and then 41 an hour.
+  uint64_t burst_bytes = uint64_t{2} << 30;
+  uint64_t bytes_per_hour = uint64_t{6} << 30;
+};
+
+// Since the tier was opened, but for `used_bytes`, which is the whole folder's at the last write.
+struct DiskFigures {
+  uint64_t used_bytes = 0;
+  uint64_t written_bytes = 0;
+  uint64_t restores = 0;
+  uint64_t restored_tokens = 0;
+  uint64_t damaged_files = 0;
+  uint64_t failed_writes = 0;
+};
+
+class DiskTier final : public LowerTier {
+ public:
+  static constexpr uint64_t kBufferBytes = 2 * kPieceBytes;
+
+  // `host` grants the buffers. Throws FileError if the folder cannot be made private.
+  DiskTier(Model& model, Ledger& host, DiskOptions options);
+
+  std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held) override;
+  bool store(std::span<const Token> tokens, const Sequence& sequence, Place place,
+             const std::function<bool()>& interrupted) override;
+  void add_notes(std::string_view added, const std::function<std::string()>& whole) override;
+  std::string load_notes() override;
+
+  // For the last offers before a stop, which cannot wait.
+  void end_rationing() { rationed_ = false; }
+
+  // Safe on any thread.
+  const DiskOptions& options() const { return options_; }
+  DiskFigures figures() const;
+
+ private:
+  struct Offer;
+
+  std::optional<Sequence> load(const EntryChain& chain, const EntryChain::Found& found,
+                               const Sequence& held);
+  void discard(const std::filesystem::path& path, const FileError& error);
+  bool trusted(const std::filesystem::path& path) const;
+  std::filesystem::path notes_file() const { return options_.folder / root_.hex() / "notes"; }
+  void count(uint64_t DiskFigures::* figure, uint64_t amount);
+
+  // On the writer's thread.
+  bool write_offer(const Offer& offer);
+  void write_notes(const std::string& record, bool replace);
+  bool change_folder(const std::function<void()>& waiting,
+                     const std::function<void(FolderLock&)>& change);
+
+  Model& model_;
+  DiskOptions options_;
+  Hash root_;
+  Ledger::Grant buffers_;
+  std::vector<std::byte> read_buffer_;
+  uint64_t notes_bytes_ = 0;                   // appended since they were last replaced
+  std::atomic<bool> notes_incomplete_ = true;  // so that they must be replaced
+  std::atomic<uint64_t> queued_notes_bytes_ = 0;
+  std::atomic<bool> rationed_ = true;
+
+  mutable std::mutex mutex_;
+  DiskFigures figures_;
+  std::filesystem::file_time_type damage_found_at_ = std::filesystem::file_time_type::min();
+
+  WriteAllowance allowance_;  // the writer's, like the next
+  WriteAllowance::Clock::time_point next_complaint_;
+  WriterThread writer_;  // last, since its tasks use the rest
+};
+
+}  // namespace tokspur

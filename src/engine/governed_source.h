@@ -1,0 +1,31 @@
+// A ModelSource whose caches give way when the governor says so, also in the middle of a turn.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/model_source.h"
+#include "memory/governor.h"
+
+namespace tokspur {
+
+class GovernedSource final : public TokenSource {
+ public:
+  GovernedSource(ModelSource& source, Governor& governor, const ModelCosts& costs)
+      : source_(source), governor_(governor), costs_(costs) {}
+
+  void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override;
+  void idle(const std::function<bool()>& interrupted) override;
+
+ private:
+  class Sink;
+
+  bool room_wanted();
+  void give_way();
+
+  ModelSource& source_;
+  Governor& governor_;
+  ModelCosts costs_;
+  uint64_t kept_tokens_ = 0;  // of the conversation that a warning spares
+};
+
+}  // namespace tokspur

@@ -1,0 +1,125 @@
+#include "memory/governor.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "base/log.h"
+#include "base/system.h"
+
+namespace tokspur {
+namespace {
+
+constexpr std::chrono::milliseconds kLookInterval{500};
+constexpr std::chrono::seconds kAdmissionPatience{5};
+// For connections' stacks, and code and tables that are first touched by a later request.
+constexpr uint64_t kProcessMargin = 8 << 20;
+
+uint64_t surplus(uint64_t bytes, uint64_t limit) { return bytes - std::min(bytes, limit); }
+
+}  // namespace
+
+// The thread that sheds also takes the grant, or the running turn might take the room first.
+struct Governor::Applicant {
+  uint64_t bytes = 0;
+  std::optional<Ledger::Grant> grant;
+};
+
+uint64_t Governor::process_bytes(const Ledger& ledger) {
+  return surplus(footprint_bytes(), ledger.used() - ledger.used(Use::process)) + kProcessMargin;
+}
+
+Governor::Governor(Ledger& ledger, std::unique_ptr<PressureSource> source)
+    : ledger_(ledger), source_(std::move(source)), least_process_bytes_(process_bytes(ledger)) {
+  ledger_.set_process_bytes(least_process_bytes_);
+}
+
+bool Governor::wants_room(Clock::time_point now, uint64_t keep) {
+  if (now >= next_look_) {
+    next_look_ = now + kLookInterval;
+    follow_pressure();
+    measure_process();
+    const uint64_t cached = cached_bytes();
+    unwanted_ = std::min(cached, ledger_.excess());
+    if (pressure_ == Pressure::warning) unwanted_ = std::max(unwanted_, surplus(cached, keep));
+    if (pressure_ == Pressure::critical) unwanted_ = cached;
+  }
+  return unwanted_ > 0 || applicant_ != nullptr;
+}
+
+void Governor::make_room(const Shed& shed) {
+  if (unwanted_ > 0) {
+    const uint64_t before = cached_bytes();
+    shed(std::exchange(unwanted_, 0));
+    if (pressure_ != Pressure::normal && cached_bytes() < before) {
+      log_line(formatted("memory pressure: gave back {} of caches",
+                         formatted_bytes(before - cached_bytes())));
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  if (Applicant* applicant = applicant_.exchange(nullptr)) {
+    const uint64_t lacking = surplus(ledger_.used() + applicant->bytes, ledger_.ceiling());
+    if (lacking > 0 && lacking <= cached_bytes()) shed(lacking);
+    try {
+      applicant->grant = ledger_.grant(Use::requests, applicant->bytes);
+    } catch (const MemoryError&) {
+      applicant->grant.reset();
+    }
+    answered_.notify_one();
+  }
+}
+
+Ledger::Grant Governor::admit(uint64_t bytes) {
+  // A quarter of what the model leaves is for the turn itself.
+  const uint64_t fixed =
+      ledger_.used(Use::weights) + ledger_.used(Use::scratch) + least_process_bytes_;
+  const uint64_t most = surplus(ledger_.ceiling(), fixed) / 4 * 3;
+  if (bytes > most) {
+    throw RequestError("", formatted("reading this request may take {}, but the {} memory ceiling "
+                                     "leaves {} for one",
+                                     formatted_bytes(bytes), formatted_bytes(ledger_.ceiling()),
+                                     formatted_bytes(most)));
+  }
+  try {
+    return ledger_.grant(Use::requests, bytes);
+  } catch (const MemoryError&) {
+    const Clock::time_point deadline = Clock::now() + kAdmissionPatience;
+    if (ledger_.shortage()) throw;
+    const std::unique_lock place(line_, deadline);
+    if (!place) throw;
+    Applicant applicant = {bytes};
+    std::unique_lock lock(mutex_);
+    applicant_ = &applicant;
+    answered_.wait_until(lock, deadline, [&] { return applicant_ == nullptr; });
+    applicant_ = nullptr;
+    if (!applicant.grant) throw;
+    return std::move(*applicant.grant);
+  }
+}
+
+// A request is granted the most that it may take, which hides as much of the process.
+void Governor::measure_process() {
+  const uint64_t before = ledger_.used(Use::process);
+  if (process_bytes(ledger_) > before + (1 << 20)) trim_heap();
+  const uint64_t least = ledger_.used(Use::requests) > 0 ? before : least_process_bytes_;
+  ledger_.set_process_bytes(std::max(least, process_bytes(ledger_)));
+}
+
+void Governor::follow_pressure() {
+  const Pressure now = source_->read();
+  const Pressure before = pressure_.exchange(now);
+  if (now > before) trim_heap();
+  if (now != before) log_line(formatted("memory pressure: {}", name_of(now)));
+  // Work is refused only if giving back the caches was not enough.
+  const bool shortage = now == Pressure::critical && before == Pressure::critical;
+  if (shortage && !ledger_.shortage()) log_line("refusing work until the system has memory again");
+  ledger_.set_shortage(shortage);
+}
+
+uint64_t Governor::cached_bytes() const {
+  return ledger_.used(Use::kv_pages) + ledger_.used(Use::recurrent_state);
+}
+
+}  // namespace tokspur

@@ -1,0 +1,58 @@
+// Keeps the host's ledger true to the process, and says when caches must give way.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "memory/ledger.h"
+#include "memory/pressure.h"
+
+namespace tokspur {
+
+class Governor {
+ public:
+  using Clock = std::chrono::steady_clock;
+  // Drops caches, the least valuable first, until that many bytes are free or none is left.
+  using Shed = std::function<void(uint64_t bytes)>;
+
+  // What the process takes beside its grants, with a margin for growth between two measurements.
+  static uint64_t process_bytes(const Ledger& ledger);
+
+  Governor(Ledger& ledger, std::unique_ptr<PressureSource> source);
+
+  // For the thread that owns the caches, which asks at least once a second, and makes room soon
+  // after it is wanted. A warning leaves `keep` bytes of pages and states.
+  bool wants_room(Clock::time_point now, uint64_t keep);
+  void make_room(const Shed& shed);
+
+  // From any other thread: memory for a request, for which caches give way. Throws MemoryError if
+  // there is none, or RequestError if there never can be.
+  Ledger::Grant admit(uint64_t bytes);
+
+  Pressure pressure() const { return pressure_; }
+
+ private:
+  void measure_process();
+  void follow_pressure();
+  uint64_t cached_bytes() const;
+
+  Ledger& ledger_;
+  std::unique_ptr<PressureSource> source_;
+  uint64_t least_process_bytes_;
+  Clock::time_point next_look_;
+  uint64_t unwanted_ = 0;  // bytes of the caches
+  std::atomic<Pressure> pressure_ = Pressure::normal;
+
+  struct Applicant;
+  std::timed_mutex line_;  // lets one request at a time be the applicant
+  std::mutex mutex_;
+  std::condition_variable answered_;
+  std::atomic<Applicant*> applicant_ = nullptr;
+};
+
+}  // namespace tokspur

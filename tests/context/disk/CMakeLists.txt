@@ -1,0 +1,1 @@
+tokspur_test(disk tokspur_disk tokspur_cpu tokspur_test_support)

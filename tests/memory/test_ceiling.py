@@ -1,0 +1,187 @@
+"""The ledger against what Linux says of the process, and the server under pressure."""
+
+import contextlib
+import dataclasses
+import json
+import random
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from support.serving import HYBRID, PATIENCE, Server, reused, serve, user, write_small_model
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+MIB = 1 << 20
+TINY = dataclasses.replace(HYBRID, hidden=128, feed_forward=128)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_small_model(tmp_path_factory.mktemp("models") / "tiny", TINY)
+
+
+def resident(server, figure="VmRSS"):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(rf"{figure}:\s*(\d+)", status)[1]) << 10
+
+
+def memory(server):
+    return server.ask("/status")[1]["memory"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_the_ledger_matches_the_footprint_over_1000_mixed_turns(built, model, tmp_path):
+    rng = random.Random(1)
+    flags = "--max-memory", "96M", "--cache-dir", tmp_path, "--cache-disk", "32M"
+    with serve(built("tokspur"), model, *flags) as server, contextlib.ExitStack() as open_ones:
+        first = memory(server)
+        histories, widest, fullest = [[]], 0, 0
+        for turn in range(1000):
+            history = rng.choice(histories[-20:])
+            kept = rng.choice([len(history), rng.randrange(len(history) + 1)])
+            history = [
+                *history[: kept if kept < 12 else 0],
+                user(f"{turn} " * rng.randrange(1, 16)),
+            ]
+            if turn % 10 == 0:  # a client that leaves
+                body = {"messages": history, "stream": True, "ignore_eos": True}
+                with server.send("/v1/chat/completions", body) as connection:
+                    connection.getresponse().read(1)
+            else:
+                padding = "x" * rng.choice([0] * 30 + [MIB // 4])
+                reply = server.chat(history, max_tokens=3, user=padding)
+                histories.append([*history, reply["choices"][0]["message"]])
+            if turn % 10 == 5:  # a connection that stays, with its thread
+                open_ones.enter_context(server.send("/health")).getresponse().read()
+                ledger, real = memory(server), resident(server)
+                if ledger["request_bytes"] == 0:
+                    widest = max(widest, abs(ledger["used_bytes"] - real))
+                fullest = max(fullest, ledger["kv_bytes"] + ledger["state_bytes"])
+        last = memory(server)
+        peak = resident(server, "VmHWM")
+    growth = last["process_bytes"] - first["process_bytes"]
+    print(f"widest gap {widest / MIB:.1f}, peak {peak / MIB:.1f}, growth {growth / MIB:.1f} MiB")
+    assert fullest > 24 * MIB
+    assert 0 < widest < 32 * MIB
+    assert peak <= 96 * MIB and last["peak_bytes"] <= 96 * MIB
+    # That entry is measured, so it would follow a leak.
+    assert growth < 16 * MIB
+
+
+def bodies(size):
+    """The shapes that cost most for their size."""
+    rng = random.Random(2)
+    noise = "".join(rng.choices("0123456789~|^", k=size))
+    schema = {"type": "object", "properties": {f"{n:x}": {} for n in range(2000)}}
+    tools = [
+        {"type": "function", "function": {"name": f"f{n}", "parameters": schema}}
+        for n in range(size // 20000)
+    ]
+    return {
+        "digits": ("/v1/chat/completions", {"messages": [user(noise)]}),
+        "one word": ("/v1/chat/completions", {"messages": [user("a" * size)]}),
+        "messages": ("/v1/chat/completions", {"messages": [user("a")] * (size // 100)}),
+        "tools": ("/v1/chat/completions", {"messages": [user("a")], "tools": tools}),
+        "ids": ("/v1/completions", {"prompt": [1] * (size // 3)}),
+        "tokens": ("/tokenize", {"content": noise}),
+    }
+
+
+@pytest.mark.parametrize("shape", bodies(0))
+def test_a_request_takes_no_more_than_it_is_granted(built, model, shape):
+    with serve(built("tokspur"), model) as server:
+        path, fields = bodies(MIB // 2)[shape]
+        body = json.dumps(fields).encode()
+        granted = 65 * len(body) + 256 * len(re.findall(rb"[,:[{]", body))
+        before = resident(server)
+        assert server.ask(path, body)[0] in (200, 400)
+        assert resident(server, "VmHWM") - before <= granted < memory(server)["peak_bytes"]
+        wait_until(lambda: resident(server) < before + 8 * MIB)
+
+
+def test_large_bodies_at_once_stay_under_the_ceiling(built, model):
+    body = json.dumps({"messages": [user("1" * (MIB // 4))]}).encode()
+    with serve(built("tokspur"), model, "--max-memory", "96M") as server:
+        with ThreadPoolExecutor(12) as pool:
+            answers = list(pool.map(lambda _: server.ask("/v1/chat/completions", body), range(12)))
+        codes = {answer["error"]["code"] for _, answer in answers}
+        assert codes - {"out_of_memory"} == {"context_length_exceeded"}
+        status, answer = server.ask("/v1/chat/completions", {"messages": [user("1" * 20 * MIB)]})
+        assert status == 413 and "96.0 MiB memory ceiling" in answer["error"]["message"]
+        assert resident(server, "VmHWM") <= 96 * MIB
+        server.chat([user("hi")], max_tokens=1)
+
+
+def test_a_model_that_cannot_fit_is_refused_with_the_sums_before_it_is_loaded(built, real_model):
+    command = [built("tokspur"), "serve", "--model", real_model, "--port", "0", "--device", "cpu"]
+    command += ["--quantize", "q8", "--max-memory", "160M"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        log = process.stderr.read()
+    assert process.returncode == 1
+    # 134.5 million weights, at 34 bytes for 32
+    assert re.search(r"136\.\d MiB of weights, .* for the process .* over the 160.0 MiB", log)
+
+
+def test_under_pressure_caches_go_then_work_is_refused_and_then_it_resumes(built, model, tmp_path):
+    """The server has a mount namespace of its own, in which /proc/meminfo is our file."""
+    meminfo = tmp_path / "meminfo"
+    meminfo.touch()
+
+    def leave(mebibytes):
+        with meminfo.open("r+") as file:
+            file.write(f"MemTotal: 16777216 kB\nMemAvailable: {mebibytes << 10:9} kB\n")
+
+    leave(8000)
+    script = 'mount --bind "$0" /proc/meminfo && exec "$@"'
+    apart = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, meminfo]
+    if subprocess.run(["env", *apart, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this user may not make a mount namespace")
+    flags = "--model", model, "--port", "0", "--device", "cpu", "--threads", "1"
+    with Server(*apart, built("tokspur"), "serve", *flags, "--cache-disk", "0") as server:
+        for turn in range(30):
+            messages = [user(f"{turn} " * 30)]
+            server.chat(messages, max_tokens=1)
+        full, cached = resident(server), memory(server)["state_bytes"]
+        assert cached > 20 * MIB
+
+        leave(600)
+        server.wait_for_log("memory pressure: gave back")
+        assert resident(server) < full - cached * 0.8
+        assert reused(server.chat(messages, max_tokens=1)) > 0
+
+        leave(100)
+        server.wait_for_log("refusing work")
+        assert memory(server)["state_bytes"] == 0
+        status, answer = server.ask("/v1/chat/completions", {"messages": messages})
+        assert status == 503 and "short of memory" in answer["error"]["message"]
+
+        leave(8000)
+        wait_until(lambda: not memory(server)["refusing_work"])
+        server.chat(messages, max_tokens=1)
+
+
+def test_an_idle_server_uses_next_to_no_processor_time(built, model, tmp_path):
+    with serve(built("tokspur"), model, "--cache-dir", tmp_path) as server:
+        threads = list(Path(f"/proc/{server.process.pid}/task").iterdir())
+
+        def seconds():
+            return sum(int((task / "schedstat").read_text().split()[0]) for task in threads) / 1e9
+
+        server.chat([user("hi")], max_tokens=1)
+        time.sleep(0.5)
+        before = seconds()
+        time.sleep(2)
+        print(f"idle: {(seconds() - before) / 2:.3%} of a core")
+        assert seconds() - before < 0.02
