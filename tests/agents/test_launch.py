@@ -325,7 +325,9 @@ def test_a_loading_server_is_awaited_and_another_program_is_refused(desk):
 def test_a_signal_goes_to_the_agent(desk, own, number):
     wait = f"signal.signal({int(number)}, signal.SIG_DFL)\nprint(flush=True)\nsignal.pause()"
     desk.install("pi", wait)
-    with desk.start(*own, "pi", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
+    with desk.start(
+        *own, "pi", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    ) as process:
         process.stdout.readline()
         process.send_signal(number)
         assert process.wait(PATIENCE) == 128 + number
