@@ -9,6 +9,7 @@ import http.client
 import json
 import random
 import statistics
+import sys
 import time
 import urllib.parse
 from typing import Any
@@ -29,13 +30,15 @@ def complete(address: str, length: int, **fields: object) -> http.client.HTTPCon
 
 
 def await_queue(address: str, waiting: int) -> None:
-    while True:
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
         connection = send(address, "/status")
         queue = json.load(connection.getresponse())["queue"]
         connection.close()
         if queue["running"] and len(queue["waiting"]) == waiting:
             return
         time.sleep(0.01)
+    sys.exit("the turn ended before its client could leave: use a larger model or context")
 
 
 def handover_seconds(address: str, phase: str, stream: bool) -> float:

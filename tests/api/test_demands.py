@@ -128,3 +128,9 @@ def test_status_names_the_model_and_the_device(server):
     status = post(server, "/status", None)
     assert (status["model"]["id"], status["device"]["kind"]) == ("small", "cpu")
     assert status["device"]["description"] in server.log
+
+
+def test_a_repetitive_answer_is_not_taken_for_a_loop(server):
+    rows = {"logit_bias": {"65": 100}, "reasoning_effort": "none", "max_tokens": 900}
+    reply = post(server, CHAT, body_for(CHAT, "hi", **rows))
+    assert reply["choices"][0]["message"]["content"] == "A" * 900

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support.protocols import CHAT, MESSAGES, PATHS, RESPONSES, body_for, events_of
-from support.serving import PATIENCE, user
+from support.serving import PATIENCE, serve, user, write_small_model
 
 MAX_QUEUED = 32
 
@@ -109,3 +109,16 @@ def test_a_full_queue_says_when_to_return_and_loses_nobody(scripted, path, kind)
             assert "tokens" not in error["message"]  # would read as an overflow
         endings = b"[DONE]\n\n", b'"message_stop"}\n\n'
         assert all(response.read().endswith(endings) for response in queued)
+
+
+def test_a_real_prefill_stops_when_its_client_leaves(built, tmp_path, streamed):
+    """The prompt nearly fills a context that is smaller than the model's."""
+    with serve(built("tokspur"), write_small_model(tmp_path / "m"), "--context", "8000") as server:
+        assert server.ask("/v1/models")[1]["data"][0]["context_length"] == 8000
+        assert server.ask(MESSAGES, body_for(MESSAGES, "\1" * 8000))[0] == 400
+        with server.send(MESSAGES, body_for(MESSAGES, "\1" * 7900, stream=streamed)):
+            while not server.ask("/status")[1]["queue"]["running"]:
+                assert "reused" not in server.log
+        server.wait_for_log("cancelled")
+        retry = server.post(MESSAGES, **body_for(MESSAGES, "\1" * 7900, max_tokens=1))
+        assert retry["usage"]["input_tokens"] > 1000
