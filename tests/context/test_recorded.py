@@ -3,7 +3,6 @@ the next request sends back, but spelled as a model might have: split oddly, wit
 reverse order and without defaults."""
 
 import json
-import os
 import re
 
 import pytest
@@ -89,12 +88,17 @@ def last_of(server, tag, tokens):
     return max((i for i, each in enumerate(tokens) if each == token), default=0)
 
 
+def shared_prefix(a, b):
+    differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return a[: next(differences, len(b))]
+
+
 def replay(server, recordings):
     """Gives the turns by name, and checks each against all that came before it."""
     turns = {}
     for recording in recordings:
         turn = recording.send(server, server.oddly_split(recording.reply))
-        seen = [os.path.commonprefix([turn.prompt, t.prompt + t.reply]) for t in turns.values()]
+        seen = [shared_prefix(turn.prompt, t.prompt + t.reply) for t in turns.values()]
         unchanged = max(seen, key=len, default=[])
         boundaries = [
             last_of(server, tag, unchanged) for tag in ("<|im_start|>", "<tool_response>")
