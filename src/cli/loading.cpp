@@ -9,6 +9,7 @@
 #include "cli/gpu_choice.h"
 #include "hub/hub.h"
 #include "memory/governor.h"
+#include "memory/request_cost.h"
 
 namespace tokspur {
 namespace {
@@ -157,12 +158,15 @@ ContextRoom LoadedModel::room_for(const ModelConfig& config, const LoadOptions& 
   const size_t layer_page_bytes = backend_->page_bytes(attention_shape(config, options));
   // The disk tier's buffers and a little growth must not take from the context.
   const uint64_t reserved = process + request_room(host_ledger_.ceiling()) + (uint64_t{4} << 20);
+  const bool on_host = ledger_ == &host_ledger_;
+  const uint64_t kv_bytes = config.count(MixerKind::attention) * layer_page_bytes / kPageTokens;
   return {.trained = config.context,
           .ceiling = ledger_->ceiling(),
           .weights = weights,
           .working = working_bytes(config, *backend_),
-          .per_token = config.count(MixerKind::attention) * layer_page_bytes / kPageTokens,
-          .process = ledger_ == &host_ledger_ ? reserved : 0};
+          // A prompt is held beside its pages, at worst as a list of ids.
+          .per_token = kv_bytes + (on_host ? parsing_cost("123456, ") : 0),
+          .process = on_host ? reserved : 0};
 }
 
 }  // namespace tokspur

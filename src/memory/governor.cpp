@@ -14,10 +14,17 @@ namespace {
 
 constexpr std::chrono::milliseconds kLookInterval{500};
 constexpr std::chrono::seconds kAdmissionPatience{5};
-// For connections' stacks, and code and tables that are first touched by a later request.
-constexpr uint64_t kProcessMargin = 8 << 20;
+// What a process adds in service: connections' stacks, the record of replies, and code and tables
+// that a request is the first to touch. It is counted from the start, so that the context that was
+// announced still fits later.
+constexpr uint64_t kExpectedGrowth = 16 << 20;
+constexpr uint64_t kGrowthBetweenLooks = 4 << 20;
 
 uint64_t surplus(uint64_t bytes, uint64_t limit) { return bytes - std::min(bytes, limit); }
+
+uint64_t ungranted_bytes(const Ledger& ledger) {
+  return surplus(footprint_bytes(), ledger.used() - ledger.used(Use::process));
+}
 
 }  // namespace
 
@@ -28,7 +35,7 @@ struct Governor::Applicant {
 };
 
 uint64_t Governor::process_bytes(const Ledger& ledger) {
-  return surplus(footprint_bytes(), ledger.used() - ledger.used(Use::process)) + kProcessMargin;
+  return ungranted_bytes(ledger) + kExpectedGrowth;
 }
 
 Governor::Governor(Ledger& ledger, std::unique_ptr<PressureSource> source)
@@ -102,9 +109,14 @@ Ledger::Grant Governor::admit(uint64_t bytes) {
 // A request is granted the most that it may take, which hides as much of the process.
 void Governor::measure_process() {
   const uint64_t before = ledger_.used(Use::process);
-  if (process_bytes(ledger_) > before + (1 << 20)) trim_heap();
+  if (ungranted_bytes(ledger_) > ungranted_after_trim_ + (1 << 20)) {
+    trim_heap();
+    ungranted_after_trim_ = ungranted_bytes(ledger_);
+  }
+  const uint64_t ungranted = ungranted_bytes(ledger_);
+  ungranted_after_trim_ = std::min(ungranted_after_trim_, ungranted);
   const uint64_t least = ledger_.used(Use::requests) > 0 ? before : least_process_bytes_;
-  ledger_.set_process_bytes(std::max(least, process_bytes(ledger_)));
+  ledger_.set_process_bytes(std::max(least, ungranted + kGrowthBetweenLooks));
 }
 
 void Governor::follow_pressure() {

@@ -20,7 +20,7 @@ class Governor {
   // Drops caches, the least valuable first, until that many bytes are free or none is left.
   using Shed = std::function<void(uint64_t bytes)>;
 
-  // What the process takes beside its grants, with a margin for growth between two measurements.
+  // What the process takes beside its grants, with what it is expected to add in service.
   static uint64_t process_bytes(const Ledger& ledger);
 
   Governor(Ledger& ledger, std::unique_ptr<PressureSource> source);
@@ -44,6 +44,7 @@ class Governor {
   Ledger& ledger_;
   std::unique_ptr<PressureSource> source_;
   uint64_t least_process_bytes_;
+  uint64_t ungranted_after_trim_ = 0;
   Clock::time_point next_look_;
   uint64_t unwanted_ = 0;  // bytes of the caches
   std::atomic<Pressure> pressure_ = Pressure::normal;

@@ -94,7 +94,7 @@ TEST_F(GovernorTest, CachesGiveWayToALargeRequestButNotToOneThatCannotFit) {
 TEST_F(GovernorTest, CachesGiveWayToAHeapThatGrows) {
   ledger.set_ceiling(ledger.used() + 44 * kMiB);
   cache(40);
-  const std::string table(20 * kMiB, 'x');
+  const std::string table(32 * kMiB, 'x');
   a_second_later();
   EXPECT_LT(pages.size(), 30);
   EXPECT_LE(footprint_bytes(), ledger.ceiling());

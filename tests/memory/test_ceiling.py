@@ -76,8 +76,20 @@ def test_the_ledger_matches_the_footprint_over_1000_mixed_turns(built, model, tm
     assert fullest > 24 * MIB
     assert 0 < widest < 32 * MIB
     assert peak <= 96 * MIB and last["peak_bytes"] <= 96 * MIB
-    # That entry is measured, so it would follow a leak.
-    assert growth < 16 * MIB
+    # That entry is measured, so it would follow a leak once that had used up what it has in hand.
+    assert growth < 4 * MIB
+
+
+def test_the_announced_context_fits_a_tight_ceiling_again_and_again(built, tmp_path):
+    model = write_small_model(tmp_path / "long", dataclasses.replace(TINY, context=65536))
+    with serve(built("tokspur"), model, "--max-memory", "44M", "--cache-dir", tmp_path) as server:
+        context = int(server.wait_for_log(r"context (\d+)")[1])
+        assert context < 65536
+        for token in (5, 6):
+            prompt = [token] * (context - 20)
+            reply = server.post("/v1/completions", prompt=prompt, ignore_eos=True, max_tokens=99)
+            assert reply["usage"]["total_tokens"] >= context
+        assert resident(server, "VmHWM") <= 44 * MIB
 
 
 def bodies(size):
