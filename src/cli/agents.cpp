@@ -58,16 +58,18 @@ constexpr std::string_view kCodexCatalog =
     R"(+a line to add\n*** Add File: src/new.py\n+its first line\n*** Delete File: src/gone.py\n)"
     R"(*** End Patch"}]})";
 
+constexpr std::string_view kCodexProvider =
+    R"(--config=model_providers.tokspur={name="tokspur",base_url="<json url>/v1",)"
+    R"(wire_api="responses",env_key="TOKSPUR_API_KEY",)"
+    R"(stream_idle_timeout_ms=1800000})";
+
 Agent codex_agent() {
   return {
       .name = "codex",
       .title = "Codex",
       .install = "npm install -g @openai/codex",
       .useful_context = 16384,
-      .arguments = {R"(--config=model_provider="tokspur")",
-                    R"(--config=model_providers.tokspur={name="tokspur",base_url="<json url>/v1",)"
-                    R"(wire_api="responses",env_key="TOKSPUR_API_KEY",)"
-                    R"(stream_idle_timeout_ms=1800000})",
+      .arguments = {R"(--config=model_provider="tokspur")", kCodexProvider,
                     R"(--config=model="<json model>")", "--config=model_context_window=<context>",
                     R"(--config=model_catalog_json="<json folder>/catalog.json")",
                     // Search needs OpenAI's servers. With the other two it is 12 kB of prompt.

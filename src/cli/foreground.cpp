@@ -99,7 +99,7 @@ std::optional<std::filesystem::path> find_program(std::string_view name) {
   const char* listed = std::getenv("PATH");
   std::istringstream folders(listed != nullptr ? listed : "");
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const auto path = std::filesystem::path(folder.empty() ? "." : folder) / name;
+    auto path = std::filesystem::path(folder.empty() ? "." : folder) / name;
     std::error_code unreadable;
     if (is_regular_file(path, unreadable) && access(path.c_str(), X_OK) == 0) return path;
   }
