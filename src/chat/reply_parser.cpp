@@ -60,6 +60,8 @@ class ReplyParser::Machine {
     }
     if (call_started_) {
       add_event(Event::call_abandoned, "");
+    } else if (open_call()) {  // cut off before its arguments: its markup is no answer
+      send_prose(prose_end_);
     } else if (state_ != State::after_call) {
       const size_t size = text_.bytes.size();
       send_prose(reasoning_ ? without_trailing("\n", size) : size);

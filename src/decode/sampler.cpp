@@ -154,31 +154,39 @@ float Sampler::constrain() {
   return best;
 }
 
-// A draw among the best k tokens needs no verdict on those below the best k that are allowed.
-// False if these are not found near the top.
+// A draw among the best k tokens needs no verdict on those below the best k that are allowed, so
+// tokens are tested from the best down. False if too few of them are allowed for that to pay.
 bool Sampler::constrain_likeliest() {
-  constexpr uint32_t kMostTested = 600;
-  const uint32_t wanted = settings_.temperature == 0 ? 1 : settings_.top_k;
-  if (wanted == 0 || wanted > kMostTested) return false;
-  // The second round is as long as the first one's share of allowed tokens calls for.
-  uint32_t count = 2 * wanted + 16;
-  for (int round = 0; round < 2 && count <= kMostTested; ++round) {
-    gather(kNever, count);
-    std::sort(candidates_.begin(), candidates_.end());
-    uint32_t found = 0;
-    for (const Candidate& candidate : candidates_) {
-      if (constraint_->allows(candidate.token)) {
-        if (++found == wanted) return true;
-        continue;
-      }
-      scores_[candidate.token] = kNever;
-      const size_t block = candidate.token / kScoreBlock;
-      block_maxima_[block] = block_maximum(&scores_[block * kScoreBlock]);
-    }
-    if (found == 0) break;
-    count = 2 * count * wanted / found;
+  constexpr size_t kLargestTopK = 256;
+  constexpr size_t kTestsPerAllowed = 48;
+  const size_t wanted = settings_.temperature == 0 ? 1 : settings_.top_k;
+  if (wanted == 0 || wanted > kLargestTopK) return false;
+  std::vector<Candidate> blocks(block_maxima_.size());  // a heap, by each one's best untested token
+  for (size_t block = 0; block < blocks.size(); ++block) {
+    blocks[block] = {block_maxima_[block], static_cast<Token>(block * kScoreBlock), 0};
   }
-  return false;
+  const auto worse = [](const Candidate& a, const Candidate& b) { return b < a; };
+  std::make_heap(blocks.begin(), blocks.end(), worse);
+  candidates_.clear();
+  for (size_t tests = 0; candidates_.size() < wanted && blocks.front().score != kNever &&
+                         tests < kTestsPerAllowed * (candidates_.size() + 1);
+       ++tests) {
+    std::pop_heap(blocks.begin(), blocks.end(), worse);
+    Candidate& block = blocks.back();
+    float* scores = &scores_[block.token];
+    float* best = std::find(scores, scores + kScoreBlock, block.score);
+    const auto token = static_cast<Token>(best - scores_.data());
+    if (constraint_->allows(token)) candidates_.push_back({*best, token, 0});
+    *best = kNever;
+    block.score = block_maxima_[token / kScoreBlock] = block_maximum(scores);
+    std::push_heap(blocks.begin(), blocks.end(), worse);
+  }
+  for (const Candidate& allowed : candidates_) {
+    scores_[allowed.token] = allowed.score;
+    float& maximum = block_maxima_[allowed.token / kScoreBlock];
+    maximum = std::max(maximum, allowed.score);
+  }
+  return candidates_.size() == wanted;
 }
 
 // A block with no allowed token keeps its scores, since its maximum keeps it from being opened.

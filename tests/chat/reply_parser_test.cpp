@@ -333,6 +333,7 @@ TEST(ReplyParser, WhatIsBeyondRepairComesBackAsText) {
 }
 
 TEST(ReplyParser, ACutOffCallIsNeverWhole) {
+  EXPECT_LINES(parse("So.\n\n<tool_call>\n<function=pu", {.end = ReplyEnd::cut_off}), "text: So.");
   EXPECT_LINES(
       parse("<tool_call>\n<function=put>\n<parameter=s>\nint main() {", {.end = ReplyEnd::cut_off}),
       R"(abandoned call put {"s": "int main() {)");
@@ -342,8 +343,10 @@ TEST(ReplyParser, ACutOffCallIsNeverWhole) {
   for (const auto& [text, end] : calls_and_ends) {
     for (size_t size = 1; size <= text.size(); ++size) {
       const Lines lines = parse_whole(text.substr(0, size), {.end = ReplyEnd::cut_off});
-      ASSERT_EQ(lines.size(), 1U);
-      EXPECT_EQ(lines[0].starts_with("call"), size >= text.find(end) + end.size()) << size;
+      ASSERT_LE(lines.size(), 1U);
+      const std::string line = lines.empty() ? "" : lines[0];
+      EXPECT_EQ(line.starts_with("text"), size < kCallOpen.size()) << size;
+      EXPECT_EQ(line.starts_with("call"), size >= text.find(end) + end.size()) << size;
     }
   }
 }

@@ -86,7 +86,7 @@ Term Grammar::pair(Term left, Term right) {
 
 Term Grammar::sequence(std::initializer_list<Term> parts) {
   Term term = Term::empty;
-  for (auto part = std::rbegin(parts); part != std::rend(parts); ++part) term = link(*part, term);
+  for (size_t i = parts.size(); i-- > 0;) term = link(parts.begin()[i], term);
   return term;
 }
 
