@@ -96,6 +96,7 @@ TEST_F(GovernorTest, CachesGiveWayToAHeapThatGrows) {
   cache(40);
   const std::string table(32 * kMiB, 'x');
   a_second_later();
+  EXPECT_GT(ledger.used(Use::process), table.size());
   EXPECT_LT(pages.size(), 30);
   EXPECT_LE(footprint_bytes(), ledger.ceiling());
 }
