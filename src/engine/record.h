@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <list>
 #include <mutex>
 #include <span>
@@ -41,7 +40,7 @@ template <class T>
 std::vector<T> take_values(std::string_view& note) {
   const std::string_view bytes = take_field(note);
   std::vector<T> values(bytes.size() / sizeof(T));
-  if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
   return values;
 }
 

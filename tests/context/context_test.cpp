@@ -234,7 +234,7 @@ TEST_P(ContextTest, AShortAppendIsOnePassHoweverManyMessagesItHas) {
 
 TEST_P(ContextTest, BranchesShareTheirPages) {
   Context context(model, ledger);
-  const Tokens trunk = extended({}, 8 * kPageTokens);
+  const Tokens trunk = extended({}, size_t{8} * kPageTokens);
   logits_after(context, trunk);
   const uint64_t page_bytes = ledger.used(Use::kv_pages) / 8;
   for (int branch = 0; branch < 5; ++branch) logits_after(context, extended(trunk, 10));
@@ -257,7 +257,7 @@ TEST_P(ContextTest, AtTheCeilingASubAgentGivesUpItsOwnStatesFirst) {
 
 TEST_P(ContextTest, ReadingAheadStopsWithinALayerAndKeepsItsProgress) {
   Context context(model, ledger);
-  const Tokens form = extended({}, 3 * backend->prefill_rows());
+  const Tokens form = extended({}, size_t{3} * backend->prefill_rows());
   EXPECT_FALSE(context.read_ahead(form, {}, after_passes(1)));
   EXPECT_EQ(context.usage().tokens, backend->prefill_rows());
   EXPECT_TRUE(context.read_ahead(form, {}, never));

@@ -53,6 +53,16 @@ def test_conversations_share_their_system_text(server):
     assert reused(server.chat([SYSTEM, user("Another task.")], **LETTERS)) >= len(system)
 
 
+def test_our_own_reply_is_still_known_after_a_restart(built, model, tmp_path):
+    history = [SYSTEM, user("Start. " * 100)]
+    with serve(built("tokspur"), model, "--cache-dir", tmp_path) as server:
+        first = server.chat(history, **LETTERS | {"max_tokens": 80})
+        server.process.terminate()
+        server.process.wait()
+    with serve(built("tokspur"), model, "--cache-dir", tmp_path) as server:
+        assert reused(server.chat(after_a_call(history, first), **LETTERS)) == length(first) + 79
+
+
 def test_a_full_cache_keeps_the_main_conversation_and_explains_what_it_lost(built, model):
     def fill(server, headers):
         """With other conversations, until many have been evicted."""
