@@ -9,7 +9,7 @@ from support.serving import ATTENTION_ONLY, HYBRID, reused, serve, user, write_s
 
 SYSTEM = {"role": "system", "content": "You follow these rules. " * 12}
 GENERATION_PROMPT = "<|im_start|>assistant\n<think>\n"
-CEILING = "24M"
+CEILING = "64M"
 # Six tokens of one letter, which the tokenizer would merge.
 LETTERS = {"logit_bias": {ord("a"): 100}, "max_tokens": 6}
 
