@@ -40,7 +40,9 @@ tool() {
   { printf '#!/bin/bash\nexec'; printf ' %q' "$zig" "$@"; printf ' "$@"\n'; } >"$sdk/$name"
   chmod +x "$sdk/$name"
 }
-tool c++ c++ -target aarch64-macos.14.0 -g0 -isystem "$sdk/include" -F "$sdk" -L "$sdk/lib"
+# Zig would turn on its sanitizer in the files that we do not optimise.
+tool c++ c++ -target aarch64-macos.14.0 -g0 -fno-sanitize=undefined \
+  -isystem "$sdk/include" -F "$sdk" -L "$sdk/lib"
 tool ar ar
 tool ranlib ranlib
 

@@ -22,8 +22,9 @@ uint64_t host_ceiling(const ModelOptions& options) {
 
 // A sixteenth of a separate GPU is left for its driver, which allocates as kernels first run.
 uint64_t gpu_ceiling(const ModelOptions& options, const Device& gpu) {
-  if (gpu.shares_host_memory()) return std::min(host_ceiling(options), gpu.memory_bytes());
-  const uint64_t usable = gpu.memory_bytes() / 16 * 15;
+  if (gpu.facts().shares_host_memory)
+    return std::min(host_ceiling(options), gpu.facts().memory_bytes);
+  const uint64_t usable = gpu.facts().memory_bytes / 16 * 15;
   return options.max_memory > 0 ? std::min(options.max_memory, usable) : usable;
 }
 
@@ -116,7 +117,7 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
                        std::unique_ptr<Device> gpu) {
   const auto start = std::chrono::steady_clock::now();
   // --max-memory is for the memory that holds the model.
-  const bool apart = gpu != nullptr && !gpu->shares_host_memory();
+  const bool apart = gpu != nullptr && !gpu->facts().shares_host_memory;
   ledger_ = apart ? &gpu_ledger_ : &host_ledger_;
   host_ledger_.set_ceiling(host_ceiling({}));
   ledger_->set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));

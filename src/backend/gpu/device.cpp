@@ -27,7 +27,8 @@ std::string_view kernel_hash() {
 
 double measure_copy_bandwidth(Device& device) {
   // Far larger than any cache, where the memory allows.
-  const size_t bytes = std::min<size_t>(size_t{1} << 30, device.memory_bytes() / 8) / 4096 * 4096;
+  const size_t bytes =
+      std::min<size_t>(size_t{1} << 30, device.facts().memory_bytes / 8) / 4096 * 4096;
   constexpr int kSamples = 5;
   constexpr int kCopies = 8;
   const Slice both = device.allocate(2 * bytes);

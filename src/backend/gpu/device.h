@@ -49,8 +49,6 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceFacts& facts() const = 0;
-  uint64_t memory_bytes() const { return facts().memory_bytes; }
-  bool shares_host_memory() const { return facts().shares_host_memory; }
 
   // Zeroed, and aligned to 64 bytes. Throws MemoryError.
   virtual Slice allocate(size_t bytes) = 0;

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "backend/check/random_tensors.h"
