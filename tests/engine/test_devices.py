@@ -58,6 +58,34 @@ def test_a_retry_a_stream_and_an_append(server):
     assert server.chat(HISTORY, **fields | {"seed": 2})["choices"] != first["choices"]
 
 
+@pytest.mark.parametrize("kv_bits", ["16", "8"])
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_an_edit_and_a_restart_give_a_cold_runs_bytes(
+    request, built, model, tmp_path, device, kv_bits
+):
+    request.getfixturevalue(device)  # skips without the device
+
+    def start(*flags):
+        return serve(built("tokspur"), model, "--kv-bits", kv_bits, *flags, device=device)
+
+    fields = {"max_tokens": 20, "seed": 1, "logprobs": True}
+    messages = [*HISTORY, {"role": "assistant", "content": "Yes. " * 30}]
+    first, edited = ([*messages, user(word * 30)] for word in ("One. ", "Two. "))
+    with start() as server:
+        cold = server.chat(edited, **fields)
+    length = cold["usage"]["prompt_tokens"]
+    with start("--cache-dir", tmp_path) as server:
+        server.chat(first, **fields)
+        warm = server.chat(edited, **fields)
+        assert reused(warm) >= length - len(server.tokenize(edited[-1]["content"])) - 32
+        server.process.terminate()
+        server.process.wait()
+    with start("--cache-dir", tmp_path) as server:
+        restored = server.chat(edited, **fields)
+        assert reused(restored) >= length - 32
+    assert cold["choices"] == warm["choices"] == restored["choices"]
+
+
 def test_ids_without_text_are_never_sampled(server):
     bias = {TOKENS_WITH_TEXT: 100, ord("A"): 50}
     reply = server.post("/v1/completions", prompt="a", max_tokens=3, logit_bias=bias)

@@ -59,6 +59,7 @@ void expect_any_chunking(const BackendUnderTest& subject, Backend& backend,
   if (is_full(subject)) chunkings.insert(chunkings.end(), {{1}, {63, 17, 33}});
   Ledger ledger;
   std::vector<std::unique_ptr<Backend>> twins;
+  twins.reserve(subject.twins.size());
   for (const BackendFactory& make : subject.twins) twins.push_back(make(ledger));
 
   for (const TrialCase& next : cases) {

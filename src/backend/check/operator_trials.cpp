@@ -349,6 +349,7 @@ std::vector<TrialCase> delta_net_cases(SuiteSize size) {
       {{2, 4, tiled}, {q5_k}},  {{2, 6, grouped}, {affine4}}, {{2, 6, tiled}, {bf16}},
   };
   std::vector<TrialCase> cases;
+  cases.reserve(specs.size());
   for (const auto& [shape, output] : specs) {
     cases.push_back(trial_case<DeltaNetTrial>(
         formatted("{} key heads, {} {} value heads", shape.key_heads, shape.value_heads,

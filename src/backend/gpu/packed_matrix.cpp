@@ -140,7 +140,8 @@ void pack_tile_row(const WeightFormat& format, std::span<const SourceRow> rows,
     if (format.factors == kNoFactors) {
       const size_t row_bytes = tensor.data.size() / tensor.rows;
       for_each_unit([&](uint32_t column, std::byte* tile, uint32_t unit) {
-        pack_bytes(format.bits, &tensor.data[rows[line].row * row_bytes + column / 8 * format.bits],
+        pack_bytes(format.bits,
+                   &tensor.data[rows[line].row * row_bytes + size_t{column} / 8 * format.bits],
                    tile, unit);
       });
     } else {
@@ -215,8 +216,10 @@ std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(Backend& backend, const Tens
   std::vector<MatrixPart> parts;
   if (share_format(gate, up)) {
     std::vector<SourceRow> rows;
-    for (uint32_t i = 0; i < 2 * gate.rows; ++i)
+    rows.reserve(size_t{2} * gate.rows);
+    for (uint32_t i = 0; i < 2 * gate.rows; ++i) {
       rows.push_back({i / 8 % 2 == 0 ? &gate : &up, i / kTileRows * 8 + i % 8});
+    }
     parts.push_back(pack_part(backend, rows, gate.rows));
   } else {
     parts = pack_stack(backend, std::array{gate, up});
