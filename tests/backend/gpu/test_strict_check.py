@@ -26,7 +26,7 @@ FAULTS = [
     ("statement", "const float4* p = x;", "without an address space"),
     ("statement", "float& r = sum;", "without an address space"),
     ("statement", "sum = *(const float*)x;", "without an address space"),
-    ("statement", "threadgroup const float4* p = x;", "address space"),
+    ("statement", "threadgroup const float4* p = x;", "cannot initialize"),
     ("statement", "a.columns = 1;", "read-only"),
     ("statement", "threadgroup float extra[4];", "local address space"),
     ("statement", "double d = sum;", "double"),
