@@ -66,8 +66,10 @@ class Backend {
   //
   // The rows of all parts, in order. Parts have the same columns, and may differ in type.
   virtual std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) = 0;
-  // For FeedForward alone. The two have one shape, which is the result's, and may differ in type.
-  virtual std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) = 0;
+  // For FeedForward alone: a gate and an up matrix or, for Experts, all gates and then all ups.
+  // They have one shape. The gates have one type, as have the ups. The result has the rows of the
+  // gates.
+  virtual std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) = 0;
 
   // What one layer takes of each KV page: a multiple of 64 bytes, in the back end's own layout.
   virtual size_t page_bytes(const AttentionShape& shape) const = 0;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "backend/buffer.h"
 
@@ -44,11 +45,29 @@ struct Projection {
   std::unique_ptr<Buffer> bias;          // [matrix->rows()], or null
 };
 
-// down * (silu(gate * N(x)) * (up * N(x))).
+// A mixture of experts. A row takes the `used` experts with the highest logits of the router (of
+// equal ones, the first), and weighs their outputs by the softmax of those logits.
+struct Experts {
+  static constexpr uint32_t kMaxCount = 512;
+  static constexpr uint32_t kMaxUsed = 16;
+
+  uint32_t count = 0;
+  uint32_t used = 0;
+  // [count][hidden]. Beside a shared expert it has one more row, whose sigmoid weighs that one.
+  std::unique_ptr<Matrix> router;
+  std::unique_ptr<Matrix> gate_up;  // [count * width][hidden], from Backend::load_gate_up
+  std::unique_ptr<Matrix> down;     // [count * hidden][width], of one type
+
+  uint32_t width() const { return down->columns(); }
+};
+
+// down * (silu(gate * N(x)) * (up * N(x))), or a weighted sum of such experts.
 struct FeedForward {
   Norm norm;
+  // With experts, these two are the shared expert, or null.
   std::unique_ptr<Matrix> gate_up;  // from Backend::load_gate_up
   std::unique_ptr<Matrix> down;
+  std::optional<Experts> experts;
 };
 
 inline constexpr uint32_t kPageTokens = 64;

@@ -1,6 +1,7 @@
 // A tensor as a file stores it, and the one form to which every quantised type unpacks.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -59,14 +60,16 @@ struct Tensor {
 //   weight = block_scales[b] * group_scales[g] * (codes[c] - zero)
 //          + block_offsets[b] * group_offsets[g]
 //
-// Where block == group there is one level of factors, and the group's factors are all 1.
+// Where block == group there is one level of factors, and the group's factors are all 1. A type
+// with a table has levels[codes[c]] in place of codes[c] - zero.
 struct CodeLayout {
   uint32_t bits = 0;  // codes are below 2^bits
   uint32_t zero = 0;
   uint32_t group = 0;
   uint32_t block = 0;
-  bool has_offsets = false;                  // if not, block_offsets are all 0
-  TensorType factor_type = TensorType::f16;  // holds block_scales and block_offsets exactly
+  bool has_offsets = false;                        // if not, block_offsets are all 0
+  TensorType factor_type = TensorType::f16;        // holds block_scales and block_offsets exactly
+  const std::array<int8_t, 16>* levels = nullptr;  // for 4-bit codes, without offsets
 
   bool operator==(const CodeLayout&) const = default;
 };

@@ -74,9 +74,9 @@ class WeightLoader {
                              .output = matrix({&stored.output, 1})};
     }
     layer.feed_forward.norm = norm(stored.feed_forward_gain);
-    layer.feed_forward.gate_up = repacked(
-        std::array{stored.gate, stored.up}, Role::other,
-        [&](std::span<const Tensor> two) { return backend_.load_gate_up(two[0], two[1]); });
+    layer.feed_forward.gate_up =
+        repacked(std::array{stored.gate, stored.up}, Role::other,
+                 [&](std::span<const Tensor> two) { return backend_.load_gate_up(two); });
     layer.feed_forward.down = matrix({&stored.down, 1});
     return layer;
   }

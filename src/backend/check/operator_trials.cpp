@@ -89,7 +89,7 @@ class FeedForwardTrial final : public Trial {
     const OwnedTensor gate = random_tensor(random, spec.gate, spec.inner, spec.hidden);
     const OwnedTensor up = random_tensor(random, spec.up, spec.inner, spec.hidden);
     layer_.norm = random_norm(backend, random, spec.hidden);
-    layer_.gate_up = backend.load_gate_up(gate.tensor, up.tensor);
+    layer_.gate_up = backend.load_gate_up(std::array{gate.tensor, up.tensor});
     layer_.down = random_matrix(backend, random, spec.down, spec.hidden, spec.inner);
     set_output(hidden_rows(random, rows, spec.hidden), spec.hidden);
   }

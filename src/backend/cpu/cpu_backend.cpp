@@ -60,9 +60,8 @@ class CpuBackend final : public HostBackend {
     return PackedMatrix::pack(*this, parts, rows, kernels_.lanes);
   }
 
-  std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) override {
-    TOKSPUR_ASSERT(gate.rows == up.rows);
-    return PackedMatrix::pack(*this, std::array{gate, up}, gate.rows, kernels_.lanes);
+  std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
+    return PackedMatrix::pack(*this, parts, parts.size() / 2 * parts.front().rows, kernels_.lanes);
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {

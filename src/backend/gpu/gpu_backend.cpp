@@ -118,8 +118,8 @@ class GpuBackend final : public Backend {
   std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
     return PackedMatrix::stack(*this, parts);
   }
-  std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) override {
-    return PackedMatrix::gate_up(*this, gate, up);
+  std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
+    return PackedMatrix::gate_up(*this, parts.front(), parts.back());
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {

@@ -31,9 +31,8 @@ class ReferenceBackend final : public HostBackend {
     return std::make_unique<StackedMatrix>(*this, parts, total_rows(parts));
   }
 
-  std::unique_ptr<Matrix> load_gate_up(const Tensor& gate, const Tensor& up) override {
-    TOKSPUR_ASSERT(gate.rows == up.rows);
-    return std::make_unique<StackedMatrix>(*this, std::array{gate, up}, gate.rows);
+  std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
+    return std::make_unique<StackedMatrix>(*this, parts, total_rows(parts) / 2);
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {

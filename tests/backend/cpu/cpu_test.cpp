@@ -122,7 +122,7 @@ TEST_P(CpuKernels, AFeedForwardOfFloatsIsExactToFloatRounding) {
   for (const float gain : {2.0F, 100.0F}) {
     const auto output = [&](Backend& backend) {
       const FeedForward layer{{uploaded(backend, std::vector<float>(64, gain)), 1e-6F},
-                              backend.load_gate_up(gate.tensor, up.tensor),
+                              backend.load_gate_up(std::array{gate.tensor, up.tensor}),
                               backend.load_matrix({&down.tensor, 1})};
       const std::unique_ptr<Buffer> rows = uploaded(backend, x);
       backend.feed_forward(layer, {rows->all().as<float>(), 7, 64}, Phase::prefill);
