@@ -161,6 +161,11 @@ void Model::logits(uint32_t first_row, std::span<float> out) {
   }
 }
 
+std::vector<Token> Model::propose(Sequence& /*sequence*/, Token /*next*/, uint32_t count) {
+  TOKSPUR_ASSERT(!verified_at_ && std::min(count, draft_facts_.most_tokens) == 0);
+  return {};
+}
+
 Sequence Model::blank_sequence(const Sequence& prefix, uint32_t length) {
   TOKSPUR_ASSERT(prefix.length_ < length);
   Sequence blank;

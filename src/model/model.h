@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "backend/backend.h"
@@ -35,6 +36,13 @@ struct ModelCosts {
   uint64_t attention_flops = 0;        // for each token and each position that it attends to
   uint64_t kv_bytes_per_token = 0;     // held, and read by each later decode step
   uint64_t recurrent_state_bytes = 0;  // held by a sequence, whatever its length
+};
+
+// The draft that was loaded with a model.
+struct DraftFacts {
+  std::string_view kind;     // "mtp", "model" or "dflash"; empty if there is none
+  uint32_t most_tokens = 0;  // in one proposal; 0 if there is none
+  bool at_once = false;      // whether a proposal costs the same at any length
 };
 
 // Used from the back end's thread. A pass takes one token or more, and throws RequestError for an
@@ -73,6 +81,12 @@ class Model {
   // predicts the token after tokens[i]. Waits for the back end.
   void logits(uint32_t first_row, std::span<float> out);
 
+  // The draft's guess at up to `count` tokens that follow `next`, which is the token after the
+  // sequence. Every pass keeps the draft in step. This appends nothing, may be called again after a
+  // MemoryError, and must not come between verify() and commit(). Waits for the back end, once.
+  std::vector<Token> propose(Sequence& sequence, Token next, uint32_t count);
+  const DraftFacts& draft() const { return draft_facts_; }
+
  private:
   struct Pass;
 
@@ -86,6 +100,7 @@ class Model {
   Backend& backend_;
   ModelConfig config_;
   Weights weights_;
+  DraftFacts draft_facts_;
   size_t page_bytes_;   // for all attention layers
   size_t state_bytes_;  // for all recurrent layers
 
