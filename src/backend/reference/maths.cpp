@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -36,6 +37,21 @@ uint32_t total_rows(std::span<const Tensor> parts) {
   return rows;
 }
 
+void softmax(Vector& scores) {
+  const double highest = *std::max_element(scores.begin(), scores.end());
+  for (double& score : scores) score = std::exp(score - highest);
+  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (double& score : scores) score /= total;
+}
+
+void add_rows(const std::vector<Vector>& terms, Rows x) {
+  TOKSPUR_ASSERT(x.count == terms.size());
+  for (uint32_t i = 0; i < x.count; ++i) {
+    TOKSPUR_ASSERT(x.width == terms[i].size());
+    for (uint32_t j = 0; j < x.width; ++j) x.row(i)[j] += static_cast<float>(terms[i][j]);
+  }
+}
+
 Vector normalized(const Norm& norm, Vector x) {
   if (norm.gain == nullptr) return x;
   double squares = 0;
@@ -49,44 +65,51 @@ StackedMatrix::StackedMatrix(Backend& backend, std::span<const Tensor> parts, ui
     : Matrix(rows, parts.front().columns, total_bytes(parts)),
       storage_(backend.allocate(bytes(), Use::weights)),
       parts_(parts.begin(), parts.end()) {
-  std::byte* next = storage_->all().address;
-  for (Tensor& part : parts_) {
+  std::vector<std::byte*> starts = {storage_->all().address};
+  for (const Tensor& part : parts) {
     TOKSPUR_ASSERT(part.columns == columns() && part.columns % 32 == 0);
-    for (auto* bytes : {&part.data, &part.affine.scales, &part.affine.biases}) {
+    starts.push_back(starts.back() + part.bytes());
+    ends_.push_back((ends_.empty() ? 0 : ends_.back()) + part.rows);
+  }
+  parallel_for(parts_.size(), [&](size_t i) {
+    std::byte* next = starts[i];
+    for (auto* bytes : {&parts_[i].data, &parts_[i].affine.scales, &parts_[i].affine.biases}) {
       std::copy(bytes->begin(), bytes->end(), next);
       *bytes = {next, bytes->size()};
       next += bytes->size();
     }
-  }
+  });
 }
 
 void StackedMatrix::read_row(uint32_t row, std::span<float> out) const {
-  size_t part = 0;
-  for (; row >= parts_.at(part).rows; ++part) row -= parts_[part].rows;
-  dequantize_row(parts_[part], row, out);
+  const size_t part = std::upper_bound(ends_.begin(), ends_.end(), row) - ends_.begin();
+  dequantize_row(parts_.at(part), row - (ends_[part] - parts_[part].rows), out);
+}
+
+std::vector<Vector> StackedMatrix::rows_times(uint32_t first, uint32_t count,
+                                              const std::vector<Vector>& inputs) const {
+  std::vector<Vector> outputs(inputs.size(), Vector(count));
+  std::vector<float> weights(columns());
+  for (uint32_t row = 0; row < count; ++row) {
+    read_row(first + row, weights);
+    for (size_t i = 0; i < inputs.size(); ++i) outputs[i][row] = dot(weights, inputs[i]);
+  }
+  return outputs;
 }
 
 std::vector<Vector> StackedMatrix::times(const std::vector<Vector>& inputs) const {
   constexpr uint32_t kRowsPerTask = 256;
-  const uint32_t rows = total_rows(parts_);
+  const uint32_t rows = ends_.back();
   std::vector<Vector> outputs(inputs.size(), Vector(rows));
   parallel_for(divide_up(rows, kRowsPerTask), [&](size_t task) {
-    std::vector<float> weights(columns());
     const auto first = static_cast<uint32_t>(task * kRowsPerTask);
-    for (uint32_t row = first; row < std::min(rows, first + kRowsPerTask); ++row) {
-      read_row(row, weights);
-      for (size_t i = 0; i < inputs.size(); ++i) outputs[i][row] = dot(weights, inputs[i]);
+    const std::vector<Vector> some =
+        rows_times(first, std::min(kRowsPerTask, rows - first), inputs);
+    for (size_t i = 0; i < some.size(); ++i) {
+      std::copy(some[i].begin(), some[i].end(), &outputs[i][first]);
     }
   });
   return outputs;
-}
-
-void StackedMatrix::add_product(const std::vector<Vector>& inputs, Rows x) const {
-  TOKSPUR_ASSERT(x.count == inputs.size() && x.width == rows());
-  const std::vector<Vector> products = times(inputs);
-  for (uint32_t i = 0; i < x.count; ++i) {
-    for (uint32_t j = 0; j < x.width; ++j) x.row(i)[j] += static_cast<float>(products[i][j]);
-  }
 }
 
 }  // namespace tokspur::reference

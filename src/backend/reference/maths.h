@@ -17,6 +17,11 @@ inline double silu(double x) { return x * sigmoid(x); }
 
 inline const float* floats_of(const Buffer& buffer) { return buffer.all().as<float>(); }
 
+void softmax(Vector& scores);
+
+// x[i] += terms[i].
+void add_rows(const std::vector<Vector>& terms, Rows x);
+
 // N(x), or x itself if the norm has no gain.
 Vector normalized(const Norm& norm, Vector x);
 
@@ -33,12 +38,16 @@ class StackedMatrix final : public Matrix {
   void read_row(uint32_t row, std::span<float> out) const;
   // The product with each input, over the rows of all parts.
   std::vector<Vector> times(const std::vector<Vector>& inputs) const;
+  // The same over some rows, on one thread.
+  std::vector<Vector> rows_times(uint32_t first, uint32_t count,
+                                 const std::vector<Vector>& inputs) const;
   // x[i] += this * inputs[i].
-  void add_product(const std::vector<Vector>& inputs, Rows x) const;
+  void add_product(const std::vector<Vector>& inputs, Rows x) const { add_rows(times(inputs), x); }
 
  private:
   std::unique_ptr<Buffer> storage_;
   std::vector<Tensor> parts_;
+  std::vector<uint32_t> ends_;  // the row after each part
 };
 
 uint32_t total_rows(std::span<const Tensor> parts);

@@ -38,13 +38,6 @@ void store_head(KvType type, const Vector& head, float* to) {
   }
 }
 
-void softmax(Vector& scores) {
-  const double highest = *std::max_element(scores.begin(), scores.end());
-  for (double& score : scores) score = std::exp(score - highest);
-  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
-  for (double& score : scores) score /= total;
-}
-
 // silu of the convolution over q, k and v, which then moves its history on by one input.
 Vector convolved(const DeltaNet& layer, const float* input, float* history) {
   constexpr size_t kPast = DeltaNetShape::kTaps - 1;

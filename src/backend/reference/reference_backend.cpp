@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backend/host_backend.h"
+#include "backend/reference/feed_forward.h"
 #include "backend/reference/maths.h"
 #include "backend/reference/mixers.h"
 #include "base/error.h"
@@ -84,14 +85,7 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void feed_forward(const FeedForward& layer, Rows x, Phase /*phase*/) override {
-    const size_t width = layer.gate_up->rows();
-    std::vector<Vector> inner =
-        StackedMatrix::from(*layer.gate_up).times(normalized_rows(layer.norm, x));
-    for (Vector& row : inner) {
-      for (size_t i = 0; i < width; ++i) row[i] = silu(row[i]) * row[width + i];
-      row.resize(width);
-    }
-    StackedMatrix::from(*layer.down).add_product(inner, x);
+    add_rows(feed_forward_outputs(layer, normalized_rows(layer.norm, x)), x);
   }
 
  private:

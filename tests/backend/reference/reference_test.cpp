@@ -8,7 +8,8 @@ namespace tokspur {
 namespace {
 
 BackendUnderTest reference() {
-  return {.name = "small", .make = make_reference_backend, .size = SuiteSize::small};
+  return {
+      .name = "small", .make = make_reference_backend, .size = SuiteSize::small, .experts = true};
 }
 
 INSTANTIATE_TEST_SUITE_P(Reference, OperatorSuite, testing::Values(reference()),
