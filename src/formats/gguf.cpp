@@ -119,9 +119,8 @@ void set_tensor_type(uint32_t id, TensorStore::Entry& entry) {
       "",        "",       "TQ1_0",   "TQ2_0", "",       "",      "",      "MXFP4"};
   const bool known = id < kNames.size() && !kNames[id].empty();
   entry.type_name = known ? std::string(kNames[id]) : formatted("number {}", id);
-  using enum TensorType;
-  for (const TensorType type : {f32, f16, bf16, q8_0, q4_0, q4_k, q5_k, q6_k}) {
-    if (entry.type_name == name_of(type)) entry.type = type;
+  for (uint8_t type = 0; type < kTensorTypes; ++type) {
+    if (entry.type_name == name_of(TensorType{type})) entry.type = TensorType{type};
   }
 }
 

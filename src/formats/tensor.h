@@ -21,10 +21,24 @@ enum class TensorType : uint8_t {
   q5_k,
   q6_k,
   affine4,  // MLX: 4-bit codes with a scale and a bias per `affine.group` values
+  affine3,
+  affine5,
+  affine6,
+  affine8,
+  q4_1,
+  q5_0,
+  q5_1,
+  q3_k,
+  iq4_nl,
+  iq4_xs,
+  iq3_s,
 };
+
+inline constexpr size_t kTensorTypes = static_cast<size_t>(TensorType::iq3_s) + 1;
 
 std::string_view name_of(TensorType type);
 bool is_quantized(TensorType type);
+bool is_affine(TensorType type);  // one of MLX's, whose factors lie apart from its codes
 
 // The unit in which a type is stored. A row is a whole number of them.
 struct StorageBlock {
@@ -52,7 +66,16 @@ struct Tensor {
 
   size_t row_bytes() const;  // of `data`
   size_t bytes() const { return data.size() + affine.scales.size() + affine.biases.size(); }
+
+  // A view of some of the rows, such as one expert's in a stack.
+  Tensor row_range(uint32_t first, uint32_t count) const;
 };
+
+// The levels of IQ4_NL and IQ4_XS, and those of IQ3_S.
+inline constexpr std::array<int8_t, 16> kIq4Levels = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                      1,    13,   25,  38,  53,  69,  89,  113};
+inline constexpr std::array<int8_t, 16> kOddLevels = {-15, -13, -11, -9, -7, -5, -3, -1,
+                                                      1,   3,   5,   7,  9,  11, 13, 15};
 
 // How a quantised type turns codes into weights. For column c, in block b = c / block and
 // group g = c / group:

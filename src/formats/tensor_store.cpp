@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
@@ -26,7 +27,8 @@ std::string shape_text(const std::vector<uint64_t>& shape) {
 void require_shape(const std::string& name, const TensorStore::Entry& entry,
                    const std::vector<uint64_t>& shape) {
   // GGUF drops leading axes of length 1.
-  if (entry.shape != shape && !(shape[0] == 1 && entry.shape == std::vector{shape[1]})) {
+  const bool dropped = shape[0] == 1 && entry.shape == std::vector(shape.begin() + 1, shape.end());
+  if (entry.shape != shape && !dropped) {
     refuse_tensor(name, entry,
                   formatted("has shape {}, where the configuration implies {}",
                             shape_text(entry.shape), shape_text(shape)));
@@ -35,12 +37,34 @@ void require_shape(const std::string& name, const TensorStore::Entry& entry,
 
 TensorType supported_type(const std::string& name, const TensorStore::Entry& entry) {
   if (!entry.type) {
-    refuse_tensor(name, entry,
-                  formatted("has the unsupported type {} (supported: F32, F16, BF16, GGUF's Q8_0, "
-                            "Q4_0, Q4_K, Q5_K and Q6_K, and MLX affine 4-bit)",
-                            entry.type_name));
+    refuse_tensor(
+        name, entry,
+        formatted("has the unsupported type {} (supported: F32, F16, BF16, GGUF's Q8_0, "
+                  "Q6_K, Q5_K, Q5_1, Q5_0, Q4_K, Q4_1, Q4_0, Q3_K, IQ4_XS, IQ4_NL and IQ3_S, "
+                  "and MLX affine)",
+                  entry.type_name));
   }
   return *entry.type;
+}
+
+// A folder may mix widths and group sizes, so each tensor's are taken from its own shapes.
+TensorType affine_type(const std::string& name, const TensorStore::Entry& codes,
+                       std::vector<uint64_t> shape) {
+  const uint64_t columns = shape.back();
+  const uint64_t row_bits = codes.shape.empty() ? 0 : 32 * codes.shape.back();
+  if (row_bits == 2 * columns) {
+    refuse_tensor(name, codes, "has the unsupported type MLX 2-bit (supported: 3, 4, 5, 6 and 8)");
+  }
+  using enum TensorType;
+  for (const TensorType type : {affine3, affine4, affine5, affine6, affine8}) {
+    if (columns % 32 != 0 || row_bits != columns / 4 * storage_block(type).bytes) continue;
+    shape.back() = codes.shape.back();
+    require_shape(name, codes, shape);
+    return type;
+  }
+  refuse_tensor(name, codes,
+                formatted("has shape {}, which is not {} in codes of 3, 4, 5, 6 or 8 bits",
+                          shape_text(codes.shape), shape_text(shape)));
 }
 
 }  // namespace
@@ -65,31 +89,42 @@ const TensorStore::Entry& TensorStore::at(const std::string& name) const {
 }
 
 Tensor TensorStore::matrix(const std::string& name, uint32_t rows, uint32_t columns) const {
-  const std::string module = name.substr(0, name.rfind('.'));
-  if (contains(module + ".scales")) return affine_matrix(module, rows, columns);
-  const Entry& entry = at(name);
-  const TensorType type = supported_type(name, entry);
-  require_shape(name, entry, {rows, columns});
-  return {name, type, rows, columns, entry.data};
+  return shaped(name, {rows, columns});
 }
 
-// A folder may mix widths and group sizes, so each tensor's are taken from its own shapes.
-Tensor TensorStore::affine_matrix(const std::string& module, uint32_t rows,
-                                  uint32_t columns) const {
-  const std::string name = module + ".weight";
-  const Entry& codes = at(name);
-  const Entry& scales = at(module + ".scales");
-  if (codes.type_name != "U32" || !contains(module + ".biases")) {
-    refuse_tensor(name, codes,
+Tensor TensorStore::stack(const std::string& name, uint32_t count, uint32_t rows,
+                          uint32_t columns) const {
+  if (uint64_t{count} * rows > std::numeric_limits<uint32_t>::max()) {
+    refuse_tensor(name, at(name), "would have more rows than are supported");
+  }
+  return shaped(name, {count, rows, columns});
+}
+
+Tensor TensorStore::shaped(const std::string& name, const std::vector<uint64_t>& shape) const {
+  const Entry& entry = at(name);
+  Tensor tensor = {.name = name,
+                   .rows = static_cast<uint32_t>(shape[0] * (shape.size() == 3 ? shape[1] : 1)),
+                   .columns = static_cast<uint32_t>(shape.back()),
+                   .data = entry.data};
+  const std::string module = name.substr(0, name.rfind('.'));
+  if (!contains(module + ".scales")) {
+    tensor.type = supported_type(name, entry);
+    require_shape(name, entry, shape);
+  } else if (entry.type_name == "U32" && contains(module + ".biases")) {
+    tensor.type = affine_type(name, entry, shape);
+    find_factors(module, shape, tensor);
+  } else {
+    refuse_tensor(name, entry,
                   "is quantised in an unsupported way: only MLX's affine mode is read");
   }
-  for (const uint64_t bits : {2, 3, 5, 6, 8}) {
-    if (codes.shape == std::vector<uint64_t>{rows, columns * bits / 32}) {
-      refuse_tensor(name, codes, formatted("has {}-bit codes: only 4-bit MLX is supported", bits));
-    }
-  }
-  require_shape(name, codes, {rows, columns / 8});
+  return tensor;
+}
 
+void TensorStore::find_factors(const std::string& module, std::vector<uint64_t> shape,
+                               Tensor& tensor) const {
+  const std::string& name = tensor.name;
+  const uint64_t columns = tensor.columns;
+  const Entry& scales = at(module + ".scales");
   const uint64_t groups = scales.shape.empty() ? 0 : scales.shape.back();
   const uint64_t group = groups == 0 || columns % groups != 0 ? 0 : columns / groups;
   if (group != 32 && group != 64 && group != 128) {
@@ -98,17 +133,16 @@ Tensor TensorStore::affine_matrix(const std::string& module, uint32_t rows,
                             shape_text(scales.shape)));
   }
   const Entry& biases = at(module + ".biases");
-  require_shape(module + ".scales", scales, {rows, groups});
-  require_shape(module + ".biases", biases, {rows, groups});
+  shape.back() = groups;
+  require_shape(module + ".scales", scales, shape);
+  require_shape(module + ".biases", biases, shape);
   if ((scales.type != TensorType::f16 && scales.type != TensorType::bf16) ||
       biases.type != scales.type) {
     refuse_tensor(name, scales,
                   formatted("has {} scales and {} biases: both must be F16, or both BF16",
                             scales.type_name, biases.type_name));
   }
-  const Tensor::Affine affine = {static_cast<uint32_t>(group), *scales.type, scales.data,
-                                 biases.data};
-  return {name, TensorType::affine4, rows, columns, codes.data, affine};
+  tensor.affine = {static_cast<uint32_t>(group), *scales.type, scales.data, biases.data};
 }
 
 std::vector<float> TensorStore::values(const std::string& name, uint32_t count) const {

@@ -40,6 +40,8 @@ class TensorStore {
 
   // A matrix that must have this shape. MLX's X.weight, X.scales and X.biases make one tensor.
   Tensor matrix(const std::string& name, uint32_t rows, uint32_t columns) const;
+  // Likewise for the shape [count, rows, columns], as one matrix of count * rows rows.
+  Tensor stack(const std::string& name, uint32_t count, uint32_t rows, uint32_t columns) const;
   // A small tensor of any shape, which must have `count` values, all finite.
   std::vector<float> values(const std::string& name, uint32_t count) const;
 
@@ -48,7 +50,8 @@ class TensorStore {
   void release(const Tensor& tensor) const;
 
  private:
-  Tensor affine_matrix(const std::string& module, uint32_t rows, uint32_t columns) const;
+  Tensor shaped(const std::string& name, const std::vector<uint64_t>& shape) const;
+  void find_factors(const std::string& module, std::vector<uint64_t> shape, Tensor& tensor) const;
 
   std::filesystem::path path_;
   std::deque<MappedFile> files_;

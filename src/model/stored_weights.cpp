@@ -83,7 +83,7 @@ class WeightFinder {
   Tensor matrix(TensorName name, uint32_t rows, uint32_t columns) {
     Tensor tensor = store_.matrix(full(name), rows, columns);
     used_.insert(tensor.name);
-    if (tensor.type == TensorType::affine4) {
+    if (is_affine(tensor.type)) {
       const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
       used_.insert({module + ".scales", module + ".biases"});
     }

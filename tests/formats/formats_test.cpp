@@ -6,6 +6,7 @@
 #include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "backend/check/random_tensors.h"
 #include "formats/gguf.h"
@@ -69,7 +70,7 @@ Tensor use_safetensors(const std::filesystem::path& folder, uint32_t columns = 6
 TEST(CodedRow, KeepsToItsLayout) {
   Random random(1);
   CodedRow row;
-  for (const TensorKind kind : all_tensor_kinds()) {
+  for (const TensorKind kind : readable_tensor_kinds()) {
     if (!is_quantized(kind.type)) continue;
     SCOPED_TRACE(kind.name());
     const OwnedTensor owned = random_tensor(random, kind, 2, 4096);
@@ -82,6 +83,35 @@ TEST(CodedRow, KeepsToItsLayout) {
               layout.has_offsets);
     EXPECT_EQ(row.group_scales == std::vector<int8_t>(row.group_scales.size(), 1),
               layout.block == layout.group);
+  }
+}
+
+TEST(Tensor, ARangeOfRowsHasTheirWeights) {
+  Random random(1);
+  for (const TensorKind kind : readable_tensor_kinds()) {
+    SCOPED_TRACE(kind.name());
+    const OwnedTensor owned = random_tensor(random, kind, 16, 256);
+    const std::vector<float> all = weights_of(owned.tensor);
+    EXPECT_NEAR(std::inner_product(all.begin(), all.end(), all.begin(), 0.0) / 16, 1, 0.6);
+    const Tensor part = owned.tensor.row_range(3, 2);
+    EXPECT_EQ(weights_of(part), std::vector(all.begin() + 768, all.begin() + 1280));
+    EXPECT_EQ(8 * part.bytes(), owned.tensor.bytes());
+  }
+}
+
+TEST(CodedRow, AffineCodesAreOneStreamOfBits) {
+  Random random(1);
+  CodedRow row;
+  for (const TensorKind kind : readable_tensor_kinds()) {
+    if (!is_affine(kind.type)) continue;
+    const OwnedTensor owned = random_tensor(random, kind, 1, 256);
+    const size_t bits = code_layout(owned.tensor).bits;
+    std::vector<uint8_t> want(256);
+    for (size_t i = 0; i < 256 * bits; ++i) {
+      want[i / bits] |= (std::to_integer<int>(owned.tensor.data[i / 8]) >> i % 8 & 1) << i % bits;
+    }
+    unpack_row(owned.tensor, 0, row);
+    EXPECT_EQ(row.codes, want) << kind.name();
   }
 }
 
@@ -134,11 +164,11 @@ TEST(Gguf, GivesMetadataByKind) {
 TEST(Gguf, AnUnsupportedTypeIsNamedOnlyWhenAskedFor) {
   const TemporaryFolder folder;
   GgufWriter writer = small_gguf();
-  writer.set_tensor("other", {1, 256}, 23, std::vector<std::byte>(136));
+  writer.set_tensor("other", {1, 256}, 10, std::vector<std::byte>(84));
   TensorStore store(folder.write("m.gguf", writer.file()));
   read_gguf(store.path(), store);
   EXPECT_EQ(store.matrix("w", 16, 32).type, TensorType::q4_0);
-  EXPECT_TRUE(refuses([&] { store.matrix("other", 1, 256); }, "m.gguf", "IQ4_XS"));
+  EXPECT_TRUE(refuses([&] { store.matrix("other", 1, 256); }, "m.gguf", "Q2_K"));
 }
 
 TEST(Gguf, EveryTruncationIsRefused) {
@@ -184,7 +214,29 @@ TEST(Safetensors, AffineWidthAndGroupFollowFromTheShapes) {
   const TemporaryFolder folder;
   folder.write("model.safetensors", safetensors_file(kAffineHeader, 72));
   EXPECT_EQ(use_safetensors(folder.path()).affine.group, 64U);
-  EXPECT_TRUE(refuses([&] { use_safetensors(folder.path(), 32); }, "model.safetensors", "8-bit"));
+  EXPECT_EQ(use_safetensors(folder.path(), 32).type, TensorType::affine8);
+  EXPECT_TRUE(refuses([&] { use_safetensors(folder.path(), 128); }, "model.safetensors", "2-bit"));
+  EXPECT_TRUE(refuses([&] { use_safetensors(folder.path(), 96); }, "model.safetensors", "[2, 96]"));
+}
+
+TEST(TensorStore, GivesAStackAsOneMatrix) {
+  const TemporaryFolder folder;
+  GgufWriter writer;
+  writer.set_tensor("w", {3, 2, 32}, 2, std::vector<std::byte>(size_t{6} * 18));
+  TensorStore gguf(folder.write("m.gguf", writer.file()));
+  read_gguf(gguf.path(), gguf);
+  EXPECT_EQ(gguf.stack("w", 3, 2, 32).rows, 6U);
+  EXPECT_TRUE(refuses([&] { gguf.stack("w", 2, 3, 32); }, "m.gguf", "[3, 2, 32]"));
+
+  folder.write("model.safetensors", safetensors_file(R"({
+    "w.weight":{"dtype":"U32","shape":[3,2,3],"data_offsets":[0,72]},
+    "w.scales":{"dtype":"F16","shape":[3,2,1],"data_offsets":[72,84]},
+    "w.biases":{"dtype":"F16","shape":[3,2,1],"data_offsets":[84,96]}})",
+                                                     96));
+  TensorStore mlx(folder.path());
+  read_safetensors(folder.path(), mlx);
+  EXPECT_EQ(mlx.stack("w.weight", 3, 2, 32).type, TensorType::affine3);
+  EXPECT_TRUE(refuses([&] { mlx.matrix("w.weight", 6, 32); }, "model.safetensors", "[3, 2, 3]"));
 }
 
 TEST(Safetensors, EveryTruncationIsRefused) {

@@ -24,6 +24,7 @@ from support.model_oracle import (
 gguf = pytest.importorskip("gguf")
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["Q4_1", "Q5_0", "Q5_1", "Q3_K", "IQ4_NL", "IQ4_XS", "IQ3_S"]
 PROMPT = "The quick brown fox jumps over 13 lazy dogs, and then {it} naps: 2 + 2 = 4; ZZZ, WHY NOT?"
 
 
@@ -121,8 +122,8 @@ def test_a_split_file_gives_the_same_logits(probe, installed, plain_gguf, tmp_pa
 
 
 def test_an_unsupported_type_is_named(probe, installed, plain_gguf, tmp_path):
-    run(installed("llama-quantize"), plain_gguf("qwen3"), tmp_path / "m.gguf", "Q5_0", 1)
-    assert re.search(r"m\.gguf: tensor 'blk.* type Q5_0", probe.refusal(tmp_path / "m.gguf"))
+    run(installed("llama-quantize"), plain_gguf("qwen3"), tmp_path / "m.gguf", "Q2_K", 1)
+    assert re.search(r"m\.gguf: tensor 'blk.* type Q2_K", probe.refusal(tmp_path / "m.gguf"))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

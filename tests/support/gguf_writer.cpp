@@ -1,6 +1,5 @@
 #include "support/gguf_writer.h"
 
-#include <array>
 #include <utility>
 
 #include "backend/check/random_tensors.h"
@@ -44,9 +43,12 @@ void GgufWriter::set_tensor(const std::string& name, std::vector<uint64_t> shape
 }
 
 void GgufWriter::set_tensor(const std::string& name, const Tensor& tensor) {
-  constexpr std::array<uint32_t, 8> kNumbers = {0, 1, 30, 8, 2, 12, 13, 14};
-  set_tensor(name, {tensor.rows, tensor.columns}, kNumbers.at(static_cast<size_t>(tensor.type)),
-             tensor.data);
+  using enum TensorType;
+  const std::map<TensorType, uint32_t> numbers = {
+      {f32, 0},   {f16, 1},     {q4_0, 2},   {q4_1, 3},    {q5_0, 6},
+      {q5_1, 7},  {q8_0, 8},    {q3_k, 11},  {q4_k, 12},   {q5_k, 13},
+      {q6_k, 14}, {iq4_nl, 20}, {iq3_s, 21}, {iq4_xs, 23}, {bf16, 30}};
+  set_tensor(name, {tensor.rows, tensor.columns}, numbers.at(tensor.type), tensor.data);
 }
 
 void GgufWriter::set_tensor(const std::string& name, const std::vector<float>& values) {

@@ -12,6 +12,8 @@
 namespace tokspur {
 namespace {
 
+constexpr int kLargestIq3Point = 338;
+
 void store_value(std::byte* to, TensorType type, float value) {
   const uint16_t half = type == TensorType::bf16 ? float_to_bf16(value) : float_to_f16(value);
   if (type == TensorType::f32) {
@@ -27,31 +29,70 @@ float random_scale(Random& random, float typical, Codes codes) {
   return typical * random.uniform(0.4F, 1.5F) * (random.below(2) == 0 ? 1.0F : -1.0F);
 }
 
-// Gives a block of random bytes its factors. The divisors are the deviations of what they scale.
-void set_factors(Random& random, TensorType type, float deviation, Codes codes, std::byte* block) {
-  const auto store = [&](size_t at, float value) {
-    store_value(block + at, TensorType::f16, value);
-  };
-  if (type == TensorType::q8_0) {
-    store(0, random_scale(random, deviation / 74, codes));
-  } else if (type == TensorType::q4_0) {
-    store(0, random_scale(random, deviation / 4.6F, codes));
-  } else if (type == TensorType::q6_k) {
-    store(208, random_scale(random, deviation / (74 * 18.5F), codes));
-  } else {
-    const float middle = type == TensorType::q4_k ? 7.5F : 15.5F;
-    const float scale = std::abs(random_scale(random, deviation / (34 * middle), codes));
-    store(0, scale);
-    store(2, scale * middle * random.uniform(0.9F, 1.1F));
+// Where a GGUF block keeps its factors, and the deviation of what its first one scales.
+struct BlockFactors {
+  size_t scale_at = 0;
+  float spread = 0;
+  size_t group_scales_at = 0;
+  size_t group_scale_bytes = 0;
+};
+
+BlockFactors block_factors(TensorType type) {
+  switch (type) {
+    case TensorType::q8_0:
+      return {0, 74};
+    case TensorType::q5_0:
+    case TensorType::q5_1:
+      return {0, 9.2F};
+    case TensorType::iq4_nl:
+      return {0, 68};
+    case TensorType::q3_k:
+      return {108, 18.5F * 2.35F, 96, 12};
+    case TensorType::q4_k:
+      return {0, 34 * 7.5F, 4, 12};
+    case TensorType::q5_k:
+      return {0, 34 * 15.5F, 4, 12};
+    case TensorType::q6_k:
+      return {208, 74 * 18.5F, 192, 16};
+    case TensorType::iq4_xs:
+      return {0, 18.5F * 68, 2, 6};
+    case TensorType::iq3_s:
+      return {0, 18.5F * 7.5F, 106, 4};
+    default:
+      return {0, 4.6F};
   }
+}
+
+// Gives a GGUF block of random bytes its factors.
+void set_factors(Random& random, const Tensor& tensor, float deviation, Codes codes,
+                 std::byte* block) {
+  const BlockFactors factors = block_factors(tensor.type);
+  const CodeLayout layout = code_layout(tensor);
+  float scale = random_scale(random, deviation / factors.spread, codes);
+  if (layout.has_offsets) {
+    const bool subtracted = layout.block != layout.group;
+    if (subtracted) scale = std::abs(scale);
+    const float middle = static_cast<float>((1 << layout.bits) - 1) / 2;
+    const float offset = scale * middle * random.uniform(0.9F, 1.1F);
+    store_value(block + 2, TensorType::f16, subtracted ? offset : -offset);
+  }
+  store_value(block + factors.scale_at, TensorType::f16, scale);
 }
 
 void set_extreme_codes(TensorType type, uint32_t row, std::byte* block) {
   const bool highest = row % 2 == 0;
   const int codes = type == TensorType::q8_0 ? (highest ? 0x7f : 0x80) : (highest ? 0xff : 0);
   std::memset(block, codes, storage_block(type).bytes);
-  if (type == TensorType::q4_k || type == TensorType::q5_k) std::memset(block + 4, 0xff, 12);
-  if (type == TensorType::q6_k) std::memset(block + 192, row % 4 < 2 ? 0x7f : 0x80, 16);
+  if (type == TensorType::iq3_s) {  // the grid's point with the largest sum, under either sign
+    std::memset(block + 2, kLargestIq3Point & 0xff, 64);
+    std::memset(block + 66, kLargestIq3Point > 0xff ? 0xff : 0, 8);
+    std::memset(block + 74, highest ? 0 : 0xff, 32);
+  }
+  int scales = 0xff;
+  if (type == TensorType::q6_k) scales = row % 4 < 2 ? 0x7f : 0x80;
+  if ((type == TensorType::q3_k || type == TensorType::iq4_xs) && row % 4 >= 2) scales = 0;
+  const BlockFactors factors = block_factors(type);
+  std::memset(block + factors.group_scales_at, scales, factors.group_scale_bytes);
 }
 
 void fill_quantized(Random& random, const Tensor& tensor, float deviation, Codes codes,
@@ -63,15 +104,14 @@ void fill_quantized(Random& random, const Tensor& tensor, float deviation, Codes
   for (size_t at = 0; at < tensor.data.size(); at += storage_block(tensor.type).bytes) {
     const auto row = static_cast<uint32_t>(at / tensor.row_bytes());
     if (codes == Codes::extreme) set_extreme_codes(tensor.type, row, data + at);
-    if (tensor.type != TensorType::affine4) {
-      set_factors(random, tensor.type, deviation, codes, data + at);
-    }
+    if (!is_affine(tensor.type)) set_factors(random, tensor, deviation, codes, data + at);
   }
+  const float finer = std::ldexp(1.0F, static_cast<int>(code_layout(tensor).bits) - 4);
   std::byte* scales = data + tensor.data.size();
   std::byte* biases = scales + tensor.affine.scales.size();
   for (size_t at = 0; at < tensor.affine.scales.size(); at += 2) {
     const float scale = random_scale(random, deviation / 4.6F, codes);
-    store_value(scales + at, tensor.affine.factor_type, scale);
+    store_value(scales + at, tensor.affine.factor_type, scale / finer);
     store_value(biases + at, tensor.affine.factor_type, -scale * random.uniform(6, 9));
   }
 }
@@ -104,12 +144,12 @@ std::vector<float> Random::normals(size_t count, float deviation) {
 }
 
 std::string TensorKind::name() const {
-  if (type != TensorType::affine4) return std::string(name_of(type));
-  return formatted("affine4/{}/{}", affine_group, name_of(affine_factors));
+  if (!is_affine(type)) return std::string(name_of(type));
+  return formatted("{}/{}/{}", name_of(type), affine_group, name_of(affine_factors));
 }
 
 bool TensorKind::fits(uint32_t columns) const {
-  return columns % (type == TensorType::affine4 ? affine_group : storage_block(type).values) == 0;
+  return columns % (is_affine(type) ? affine_group : storage_block(type).values) == 0;
 }
 
 std::vector<TensorKind> all_tensor_kinds() {
@@ -127,17 +167,27 @@ std::vector<TensorKind> all_tensor_kinds() {
           {affine4, 128, bf16}};
 }
 
+std::vector<TensorKind> readable_tensor_kinds() {
+  std::vector<TensorKind> kinds;
+  for (uint8_t number = 0; number < kTensorTypes; ++number) {
+    const TensorType type{number};
+    kinds.push_back({type});
+    if (is_affine(type)) kinds.insert(kinds.end(), {{type, 32, TensorType::f16}, {type, 128}});
+  }
+  return kinds;
+}
+
 OwnedTensor random_tensor(Random& random, TensorKind kind, uint32_t rows, uint32_t columns,
                           Codes codes) {
   TOKSPUR_ASSERT(kind.fits(columns));
   Tensor tensor{.name = kind.name(), .type = kind.type, .rows = rows, .columns = columns};
   const size_t count = size_t{rows} * columns;
   const size_t data_bytes = rows * tensor.row_bytes();
-  const size_t factor_bytes = kind.type == TensorType::affine4 ? 2 * count / kind.affine_group : 0;
+  const size_t factor_bytes = is_affine(kind.type) ? 2 * count / kind.affine_group : 0;
   auto storage = std::make_unique<std::byte[]>(1 + data_bytes + 2 * factor_bytes);
   std::byte* data = storage.get() + 1;
   tensor.data = {data, data_bytes};
-  if (kind.type == TensorType::affine4) {
+  if (is_affine(kind.type)) {
     tensor.affine = {kind.affine_group, kind.affine_factors,
                      std::span(data + data_bytes, factor_bytes),
                      std::span(data + data_bytes + factor_bytes, factor_bytes)};

@@ -1,0 +1,309 @@
+// The block layouts of the stored types, behind unpack_row() and dequantize_row().
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "formats/tensor.h"
+
+namespace tokspur {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "model files are little-endian");
+
+constexpr std::array<uint16_t, 512> kIq3Grid = {
+#include "formats/iq3_s_grid.inc"
+};
+
+float half_at(const void* address, TensorType type = TensorType::f16) {
+  uint16_t bits = 0;
+  std::memcpy(&bits, address, sizeof bits);
+  return type == TensorType::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
+}
+
+// Each of these turns one StorageBlock into codes. Constant trip counts and __restrict let the
+// compiler vectorise them.
+
+void q8_0_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  for (size_t i = 0; i < 32; ++i) codes[i] = block[2 + i] ^ 0x80;
+}
+
+// Q4_0, Q4_1 and IQ4_NL: 16 bytes, whose low halves are the first 16 codes.
+template <size_t kAt>
+void nibble_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  for (size_t i = 0; i < 16; ++i) {
+    codes[i] = block[kAt + i] & 15;
+    codes[16 + i] = block[kAt + i] >> 4;
+  }
+}
+
+// Eight bytes, of which byte i is 1 if bit i is set, and else 0.
+uint64_t spread_bits(uint8_t bits) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  return ((bits * kOnes & 0x8040201008040201) + 0x7f * kOnes) >> 7 & kOnes;
+}
+
+// Q5_0 and Q5_1: the 32 fifth bits, then the nibbles.
+template <size_t kAt>
+void q5_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  std::array<uint64_t, 4> eights;
+  nibble_codes<kAt + 4>(block, reinterpret_cast<uint8_t*>(eights.data()));
+  for (size_t i = 0; i < 4; ++i) eights[i] |= spread_bits(block[kAt + i]) << 4;
+  std::memcpy(codes, eights.data(), sizeof eights);
+}
+
+// MLX: one little-endian stream of bits, in which every kBits bytes hold eight codes.
+template <size_t kBits>
+void affine_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  if constexpr (kBits == 8) {
+    std::memcpy(codes, block, 32);
+  } else if constexpr (kBits == 4) {
+    for (size_t i = 0; i < 16; ++i) {
+      codes[2 * i] = block[i] & 15;
+      codes[2 * i + 1] = block[i] >> 4;
+    }
+  } else {
+    // Three times, the upper half of each run of codes moves to the middle of the run's bytes.
+    const auto halve = [](uint64_t runs, size_t kept, uint64_t starts, size_t middle) {
+      const uint64_t mask = ((uint64_t{1} << kept) - 1) * starts;
+      return (runs & mask) | (runs >> kept & mask) << middle;
+    };
+    for (size_t i = 0; i < 4; ++i) {
+      uint64_t eight = 0;
+      for (size_t j = 0; j < kBits; ++j) eight |= uint64_t{block[kBits * i + j]} << 8 * j;
+      eight = halve(eight, 4 * kBits, 1, 32);
+      eight = halve(eight, 2 * kBits, 0x100000001, 16);
+      eight = halve(eight, kBits, 0x1000100010001, 8);
+      std::memcpy(codes + 8 * i, &eight, sizeof eight);
+    }
+  }
+}
+
+void iq4_xs_codes(const uint8_t* block, uint8_t* codes) {
+  for (size_t group = 0; group < 8; ++group)
+    nibble_codes<8>(block + 16 * group, codes + 32 * group);
+}
+
+// Each four weights are a point of the grid, with signs. As an index into kOddLevels, magnitude m
+// is 8 + m / 2, and its negative has all four bits flipped.
+void iq3_s_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  const auto point = [&](size_t i) {
+    const uint64_t digits = kIq3Grid[block[2 + i] | (block[66 + i / 8] >> i % 8 & 1) << 8];
+    return (digits & 7) | (digits & 070) << 5 | (digits & 0700) << 10 | (digits & 07000) << 15;
+  };
+  for (size_t i = 0; i < 32; ++i) {
+    const uint64_t positive = point(2 * i) | point(2 * i + 1) << 32 | 0x0808080808080808;
+    const uint64_t eight = positive ^ 15 * spread_bits(block[74 + i]);
+    std::memcpy(codes + 8 * i, &eight, sizeof eight);
+  }
+}
+
+void q3_k_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  for (size_t run = 0; run < 8; ++run, codes += 32) {
+    const uint8_t* low = block + 32 + run / 4 * 32;
+    for (size_t i = 0; i < 32; ++i) {
+      codes[i] = (low[i] >> 2 * (run % 4) & 3) | (block[i] >> run & 1) << 2;
+    }
+  }
+}
+
+void k_nibbles(const uint8_t* __restrict nibbles, uint8_t* __restrict codes) {
+  for (size_t pair = 0; pair < 4; ++pair, nibbles += 32, codes += 64) {
+    for (size_t i = 0; i < 32; ++i) {
+      codes[i] = nibbles[i] & 15;
+      codes[32 + i] = nibbles[i] >> 4;
+    }
+  }
+}
+
+void q4_k_codes(const uint8_t* block, uint8_t* codes) { k_nibbles(block + 16, codes); }
+
+void q5_k_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  k_nibbles(block + 48, codes);
+  for (size_t group = 0; group < 8; ++group, codes += 32) {
+    const auto bit = static_cast<uint8_t>(1U << group);
+    for (size_t i = 0; i < 32; ++i) codes[i] |= (block[16 + i] & bit) != 0 ? 16 : 0;
+  }
+}
+
+void q6_k_codes(const uint8_t* __restrict block, uint8_t* __restrict codes) {
+  for (size_t half = 0; half < 2; ++half, codes += 128) {
+    const uint8_t* low = block + 64 * half;
+    const uint8_t* high = block + 128 + 32 * half;
+    for (size_t i = 0; i < 32; ++i) {
+      codes[i] = (low[i] & 15) | (high[i] << 4 & 48);
+      codes[32 + i] = (low[32 + i] & 15) | (high[i] << 2 & 48);
+      codes[64 + i] = low[i] >> 4 | (high[i] & 48);
+      codes[96 + i] = low[32 + i] >> 4 | (high[i] >> 2 & 48);
+    }
+  }
+}
+
+// Q4_K and Q5_K begin with two halves, then eight 6-bit scales and eight 6-bit offsets in 12 bytes.
+void k_factors(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block);
+  out.block_offsets[index] = -half_at(block + 2);
+  const uint8_t* packed = block + 4;
+  int8_t* scales = &out.group_scales[8 * index];
+  uint8_t* offsets = &out.group_offsets[8 * index];
+  for (size_t i = 0; i < 4; ++i) {
+    scales[i] = static_cast<int8_t>(packed[i] & 63);
+    offsets[i] = packed[4 + i] & 63;
+    scales[4 + i] = static_cast<int8_t>((packed[8 + i] & 15) | (packed[i] >> 2 & 48));
+    offsets[4 + i] = packed[8 + i] >> 4 | (packed[4 + i] >> 2 & 48);
+  }
+}
+
+void q6_k_factors(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block + 208);
+  std::memcpy(&out.group_scales[16 * index], block + 192, 16);
+}
+
+void leading_scale(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block);
+}
+
+void leading_scale_and_offset(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block);
+  out.block_offsets[index] = half_at(block + 2);
+}
+
+// Field `index` of those of kBits bits in a byte, from the low end.
+template <size_t kBits>
+int bit_field(uint8_t byte, size_t index) {
+  return byte >> kBits * index & ((1 << kBits) - 1);
+}
+
+void q3_k_factors(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block + 108);
+  for (size_t i = 0; i < 16; ++i) {
+    out.group_scales[16 * index + i] = static_cast<int8_t>(
+        bit_field<4>(block[96 + i % 8], i / 8) + 16 * bit_field<2>(block[104 + i % 4], i / 4) - 32);
+  }
+}
+
+void iq4_xs_factors(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block);
+  for (size_t i = 0; i < 8; ++i) {
+    out.group_scales[8 * index + i] = static_cast<int8_t>(
+        bit_field<4>(block[4 + i / 2], i % 2) + 16 * bit_field<2>(block[2 + i / 4], i % 4) - 32);
+  }
+}
+
+void iq3_s_factors(const uint8_t* block, size_t index, CodedRow& out) {
+  out.block_scales[index] = half_at(block);
+  for (size_t i = 0; i < 8; ++i) {
+    out.group_scales[8 * index + i] =
+        static_cast<int8_t>(1 + 2 * bit_field<4>(block[106 + i / 2], i % 2));
+  }
+}
+
+void no_factors(const uint8_t* /*block*/, size_t /*index*/, CodedRow& /*out*/) {}
+
+template <auto ReadCodes, auto ReadFactors>
+void unpack_blocks(const Tensor& tensor, uint32_t row, CodedRow& out) {
+  const StorageBlock storage = storage_block(tensor.type);
+  const auto* block = reinterpret_cast<const uint8_t*>(&tensor.data[row * tensor.row_bytes()]);
+  uint8_t* codes = out.codes.data();
+  const size_t blocks = tensor.columns / storage.values;
+  for (size_t i = 0; i < blocks; ++i, block += storage.bytes, codes += storage.values) {
+    ReadCodes(block, codes);
+    ReadFactors(block, i, out);
+  }
+}
+
+template <size_t kBits>
+void unpack_affine(const Tensor& tensor, uint32_t row, CodedRow& out) {
+  unpack_blocks<affine_codes<kBits>, no_factors>(tensor, row, out);
+  const Tensor::Affine& affine = tensor.affine;
+  const size_t groups = out.block_scales.size();
+  for (size_t i = 0; i < groups; ++i) {
+    out.block_scales[i] = half_at(&affine.scales[2 * (row * groups + i)], affine.factor_type);
+    out.block_offsets[i] = half_at(&affine.biases[2 * (row * groups + i)], affine.factor_type);
+  }
+}
+
+void apply_factors(const uint8_t* __restrict codes, int zero, float scale, float offset,
+                   float* __restrict out) {
+  for (size_t i = 0; i < 16; ++i) out[i] = scale * static_cast<float>(codes[i] - zero) + offset;
+}
+
+}  // namespace
+
+void unpack_row(const Tensor& quantized, uint32_t row, CodedRow& out) {
+  TOKSPUR_ASSERT(row < quantized.rows);
+  const CodeLayout layout = code_layout(quantized);
+  out.codes.resize(quantized.columns);
+  out.block_scales.resize(quantized.columns / layout.block);
+  out.block_offsets.assign(quantized.columns / layout.block, 0);
+  out.group_scales.assign(quantized.columns / layout.group, 1);
+  out.group_offsets.assign(quantized.columns / layout.group, 1);
+  switch (quantized.type) {
+    case TensorType::q8_0:
+      return unpack_blocks<q8_0_codes, leading_scale>(quantized, row, out);
+    case TensorType::q4_0:
+      return unpack_blocks<nibble_codes<2>, leading_scale>(quantized, row, out);
+    case TensorType::q4_k:
+      return unpack_blocks<q4_k_codes, k_factors>(quantized, row, out);
+    case TensorType::q5_k:
+      return unpack_blocks<q5_k_codes, k_factors>(quantized, row, out);
+    case TensorType::q6_k:
+      return unpack_blocks<q6_k_codes, q6_k_factors>(quantized, row, out);
+    case TensorType::q4_1:
+      return unpack_blocks<nibble_codes<4>, leading_scale_and_offset>(quantized, row, out);
+    case TensorType::q5_0:
+      return unpack_blocks<q5_codes<2>, leading_scale>(quantized, row, out);
+    case TensorType::q5_1:
+      return unpack_blocks<q5_codes<4>, leading_scale_and_offset>(quantized, row, out);
+    case TensorType::q3_k:
+      return unpack_blocks<q3_k_codes, q3_k_factors>(quantized, row, out);
+    case TensorType::iq4_nl:
+      return unpack_blocks<nibble_codes<2>, leading_scale>(quantized, row, out);
+    case TensorType::iq4_xs:
+      return unpack_blocks<iq4_xs_codes, iq4_xs_factors>(quantized, row, out);
+    case TensorType::iq3_s:
+      return unpack_blocks<iq3_s_codes, iq3_s_factors>(quantized, row, out);
+    case TensorType::affine3:
+      return unpack_affine<3>(quantized, row, out);
+    case TensorType::affine4:
+      return unpack_affine<4>(quantized, row, out);
+    case TensorType::affine5:
+      return unpack_affine<5>(quantized, row, out);
+    case TensorType::affine6:
+      return unpack_affine<6>(quantized, row, out);
+    default:
+      return unpack_affine<8>(quantized, row, out);
+  }
+}
+
+void dequantize_row(const Tensor& tensor, uint32_t row, std::span<float> out) {
+  TOKSPUR_ASSERT(row < tensor.rows && out.size() == tensor.columns);
+  const std::byte* stored = &tensor.data[row * tensor.row_bytes()];
+  if (tensor.type == TensorType::f32) {
+    std::memcpy(out.data(), stored, out.size_bytes());
+  } else if (tensor.type == TensorType::f16) {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = half_at(stored + 2 * i, TensorType::f16);
+  } else if (tensor.type == TensorType::bf16) {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = half_at(stored + 2 * i, TensorType::bf16);
+  } else {
+    thread_local CodedRow coded;
+    unpack_row(tensor, row, coded);
+    const CodeLayout layout = code_layout(tensor);
+    int zero = static_cast<int>(layout.zero);
+    if (layout.levels != nullptr) {
+      zero = 128;
+      for (uint8_t& code : coded.codes) code = static_cast<uint8_t>((*layout.levels)[code] + zero);
+    }
+    for (uint32_t column = 0; column < tensor.columns; column += 16) {  // the smallest group
+      const uint32_t block = column / layout.block;
+      const uint32_t group = column / layout.group;
+      apply_factors(&coded.codes[column], zero,
+                    coded.block_scales[block] * static_cast<float>(coded.group_scales[group]),
+                    coded.block_offsets[block] * static_cast<float>(coded.group_offsets[group]),
+                    &out[column]);
+    }
+  }
+}
+
+}  // namespace tokspur
