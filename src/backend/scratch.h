@@ -22,6 +22,8 @@ class Scratch {
     return {reserve(sizeof(float) * count * width).as<float>(), count, width};
   }
 
+  void release() { buffer_.reset(); }
+
  private:
   Backend& backend_;
   std::unique_ptr<Buffer> buffer_;

@@ -10,6 +10,7 @@
 
 #include "api/api.h"
 #include "backend/layers.h"
+#include "decode/speculation.h"
 #include "formats/quantize.h"
 #include "http/server.h"
 
@@ -28,6 +29,7 @@ struct ModelOptions {
   uint32_t context = 0;
   Quantize quantize = Quantize::none;
   uint64_t max_memory = 0;
+  Speculate speculate = Speculate::automatic;
   KvType kv_type = KvType::floats;
   std::string cache_dir;
   std::optional<uint64_t> cache_disk;  // 0 is none

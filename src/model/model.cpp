@@ -135,6 +135,8 @@ void Model::verify(Sequence& sequence, std::span<const Token> tokens,
 
 void Model::commit(Sequence& sequence, uint32_t accepted) {
   TOKSPUR_ASSERT(verified_at_ == sequence.length_ && accepted <= hidden_.count);
+  // The copy comes first, so that a refusal leaves the rows to be committed by another call.
+  if (accepted > 0 && sequence.state_.use_count() != 1) sequence.state_ = copy_of_state(sequence);
   verified_at_.reset();
   if (accepted == 0) return sequence.truncate(sequence.length_);
   advance(sequence, accepted, [&](const Buffer* state) {
@@ -151,14 +153,25 @@ void Model::commit(Sequence& sequence, uint32_t accepted) {
 
 void Model::logits(uint32_t first_row, std::span<float> out) {
   const size_t rows = out.size() / config_.vocabulary;
-  TOKSPUR_ASSERT(out.size() % config_.vocabulary == 0 && first_row + rows <= hidden_.count);
-  // Always the decode arithmetic, which serves any row count and reads the head's weights once.
+  TOKSPUR_ASSERT(out.size() % config_.vocabulary == 0);
   for (size_t done = 0; done < rows; done += kMaxDecodeRows) {
     const uint32_t count = std::min<size_t>(kMaxDecodeRows, rows - done);
-    const Rows logits = logit_scratch_.rows(count, config_.vocabulary);
-    backend_.project(weights_.head, hidden_.part(first_row + done, count), logits, Phase::decode);
-    backend_.download(&out[done * config_.vocabulary], logits.slice());
+    backend_.download(&out[done * config_.vocabulary], logit_rows(first_row + done, count).slice());
   }
+}
+
+Rows Model::logit_rows(uint32_t first_row, uint32_t count) {
+  TOKSPUR_ASSERT(count <= kMaxDecodeRows && first_row + count <= hidden_.count);
+  const Rows logits = logit_scratch_.rows(count, config_.vocabulary);
+  // Always the decode arithmetic, which serves any row count and reads the head's weights once.
+  backend_.project(weights_.head, hidden_.part(first_row, count), logits, Phase::decode);
+  return logits;
+}
+
+void Model::release_verification() {
+  verified_at_.reset();
+  verified_scratch_.release();
+  logit_scratch_.release();
 }
 
 std::vector<Token> Model::propose(Sequence& /*sequence*/, Token /*next*/, uint32_t count) {

@@ -80,6 +80,11 @@ class Model {
   // Fills `out`, [rows][vocabulary], for rows of the latest pass from `first_row` on. Row i
   // predicts the token after tokens[i]. Waits for the back end.
   void logits(uint32_t first_row, std::span<float> out);
+  // The same for up to kMaxDecodeRows rows, left in the back end's memory until the next call or
+  // pass. It does not wait.
+  Rows logit_rows(uint32_t first_row, uint32_t count);
+  // Frees what wide rounds have taken. Rows that await commit() are dropped.
+  void release_verification();
 
   // The draft's guess at up to `count` tokens that follow `next`, which is the token after the
   // sequence. Every pass keeps the draft in step. This appends nothing, may be called again after a

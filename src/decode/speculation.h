@@ -1,0 +1,22 @@
+// Which sources may propose tokens, and what they gave.
+#pragma once
+
+#include <cstdint>
+
+namespace tokspur {
+
+enum class Speculate : uint8_t { automatic, off, lookup, draft };
+
+struct SourceYield {
+  uint64_t rounds = 0;    // that verified its tokens
+  uint64_t proposed = 0;  // tokens that were verified
+  uint64_t accepted = 0;  // of those
+};
+
+struct Yields {
+  SourceYield lookup;
+  SourceYield draft;
+  uint64_t plain_rounds = 0;
+};
+
+}  // namespace tokspur
