@@ -83,6 +83,15 @@ TOKSPUR_INLINE DotOperand<kBits> dot_operand(Words quad) {
   }
 }
 
+TOKSPUR_INLINE DotOperand<8> look_up(const DotOperand<8>& levels, Words quad) {
+  DotOperand<8> planes;
+  UNROLL for (size_t i = 0; i < planes.size(); ++i) {
+    planes[i] =
+        bits_as<Words>(_mm256_shuffle_epi8(bits_as<__m256i>(levels[i]), bits_as<__m256i>(quad)));
+  }
+  return planes;
+}
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
 TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands,
                                                        const CodedCell* x) {

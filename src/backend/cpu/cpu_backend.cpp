@@ -19,15 +19,19 @@ std::span<const PackedPart> parts_of(const Matrix& matrix) {
   return static_cast<const PackedMatrix&>(matrix).parts();
 }
 
+// To how many bits the input of quantised weights is rounded.
+enum class InputBits : uint8_t { eight, sixteen };
+
 // Room for the input of a product with `matrix`.
-Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t tokens) {
+Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t tokens,
+                          InputBits bits = InputBits::eight) {
   Activations in{.tokens = tokens, .cells = matrix.columns() / kCellColumns};
   const size_t cells = size_t{tokens} * in.cells;
   size_t float_bytes = 0;
   size_t coded_bytes = 0;
   for (const PackedPart& part : parts_of(matrix)) {
-    if (part.quantized) {
-      coded_bytes = cells * sizeof(CodedCell);
+    if (part.quantized()) {
+      coded_bytes = cells * sizeof(CodedCell) * (bits == InputBits::sixteen ? 2 : 1);
     } else {
       float_bytes = cells * sizeof(FloatCell);
     }
@@ -35,6 +39,7 @@ Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t token
   const Slice memory = scratch.reserve(float_bytes + coded_bytes);
   if (float_bytes > 0) in.floats = memory.as<FloatCell>();
   if (coded_bytes > 0) in.coded = memory.part(float_bytes, coded_bytes).as<CodedCell>();
+  if (coded_bytes > 0 && bits == InputBits::sixteen) in.remainders = in.coded + cells;
   return in;
 }
 
@@ -119,6 +124,13 @@ class CpuBackend final : public HostBackend {
   }
 
   void feed_forward(const FeedForward& layer, Rows x, Phase /*phase*/) override {
+    if (layer.experts) return mix_experts(layer, *layer.experts, x);
+    add_product(*layer.down, gated(layer, x), x);
+  }
+
+ private:
+  // The input of a dense layer's last product.
+  Activations gated(const FeedForward& layer, Rows x) {
     const Activations in = normalized(layer.norm, x, *layer.gate_up);
     const Activations mixed = reserve_input(mixed_, *layer.down, x.count);
     const std::span<const PackedPart> parts = parts_of(*layer.gate_up);
@@ -126,12 +138,61 @@ class CpuBackend final : public HostBackend {
       kernels_.multiply_gated(parts[0], parts[1], task % mixed.cells, in, task / mixed.cells,
                               mixed);
     });
-    add_product(*layer.down, mixed, x);
+    return mixed;
   }
 
- private:
-  Activations normalized(const Norm& norm, Rows x, const Matrix& reader) {
-    const Activations in = reserve_input(normalized_, reader, x.count);
+  void mix_experts(const FeedForward& layer, const Experts& experts, Rows x) {
+    // A small error in a logit can change a token's experts, and the router is a small matrix.
+    const Rows logits = heads_.rows(x.count, experts.router->rows());
+    multiply(*experts.router, normalized(layer.norm, x, *experts.router, InputBits::sixteen),
+             {logits.address, logits.width});
+    routing_.route(experts, logits, kTileTokens, pool_);
+
+    const uint32_t routed = routing_.routed_slots();
+    const Rows outputs = partials_.rows(routed + x.count, x.width);
+    run_batches(layer.norm, experts, x, outputs.part(0, routed));
+    if (layer.gate_up != nullptr) {
+      multiply(*layer.down, gated(layer, x), {outputs.row(routed), outputs.width});
+    }
+    pool_.run(x.count, [&](uint32_t token) {
+      kernels_.add_choices(routing_.choices(token), outputs, x.row(token));
+    });
+  }
+
+  // Each batch is one tile of a dense layer, on its expert's rows of the stacked matrices.
+  void run_batches(const Norm& norm, const Experts& experts, Rows x, Rows outputs) {
+    const std::span<const PackedPart> gate_up = parts_of(*experts.gate_up);
+    const std::span<const PackedPart> down = parts_of(*experts.down);
+    TOKSPUR_ASSERT(gate_up.size() == 2 && down.size() == 1);
+    const Activations in = reserve_input(normalized_, *experts.gate_up, outputs.count);
+    const Activations mixed = reserve_input(mixed_, *experts.down, outputs.count);
+    const std::span<const ExpertBatch> batches = routing_.batches();
+    const auto for_batches = [&](uint32_t tasks_each, const auto& body) {
+      pool_.run(batches.size() * tasks_each,
+                [&](uint32_t task) { body(batches[task / tasks_each], task % tasks_each); });
+    };
+    for_batches(1, [&](const ExpertBatch& batch, uint32_t /*task*/) {
+      for (uint32_t i = 0; i < batch.slots; ++i) {
+        kernels_.normalize(norm, x.row(routing_.token_in(batch.first_slot + i)),
+                           in.part(batch.first_slot, batch.slots), i);
+      }
+    });
+    for_batches(mixed.cells, [&](const ExpertBatch& batch, uint32_t strip) {
+      kernels_.multiply_gated(gate_up[0].stacked(batch.expert, experts.width()),
+                              gate_up[1].stacked(batch.expert, experts.width()), strip,
+                              in.part(batch.first_slot, batch.slots), 0,
+                              mixed.part(batch.first_slot, batch.slots));
+    });
+    for_batches(x.width / kStripRows, [&](const ExpertBatch& batch, uint32_t strip) {
+      kernels_.multiply(down[0].stacked(batch.expert, x.width), strip,
+                        mixed.part(batch.first_slot, batch.slots), 0,
+                        {outputs.row(batch.first_slot), outputs.width});
+    });
+  }
+
+  Activations normalized(const Norm& norm, Rows x, const Matrix& reader,
+                         InputBits bits = InputBits::eight) {
+    const Activations in = reserve_input(normalized_, reader, x.count, bits);
     // Neighbouring tokens share cache lines, and so go to one thread.
     constexpr uint32_t kTaskTokens = 4;
     pool_.run(divide_up(x.count, kTaskTokens), [&](uint32_t task) {
@@ -195,8 +256,9 @@ class CpuBackend final : public HostBackend {
   InstructionSet instruction_set_;
   Scratch normalized_{*this};  // the input of a layer's first product
   Scratch mixed_{*this};       // and of its second
-  Scratch heads_{*this};       // rotated queries, or the convolution's output
-  Scratch partials_{*this};
+  Scratch heads_{*this};       // rotated queries, the convolution's output or a router's logits
+  Scratch partials_{*this};    // of attention, or the experts' outputs
+  Routing routing_;
 };
 
 }  // namespace

@@ -13,12 +13,14 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <type_traits>
 #include <utility>
 
 #include "backend/backend.h"
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/routing.h"
 #include "base/numbers.h"
 
 // Arrays of vectors stay in registers only if the loops over them are unrolled and inlined.
@@ -50,7 +52,14 @@ struct Activations {
   uint32_t cells = 0;
   CodedCell* coded = nullptr;
   FloatCell* floats = nullptr;
+  CodedCell* remainders = nullptr;  // what `coded` misses, for a product that needs 16 bits
 
+  // The room of `count` tokens, as an input of its own.
+  Activations part(uint32_t first, uint32_t count) const {
+    const size_t start = size_t{first} * cells;
+    return {count, cells, coded == nullptr ? nullptr : coded + start,
+            floats == nullptr ? nullptr : floats + start};
+  }
   uint32_t tiles() const { return divide_up(tokens, kTileTokens); }
   uint32_t tile_tokens(uint32_t tile) const {
     return std::min(kTileTokens, tokens - tile * kTileTokens);
@@ -133,6 +142,8 @@ struct Kernels {
                    const Destination& to);
   void (*multiply_gated)(const PackedPart& gate, const PackedPart& up, uint32_t strip,
                          const Activations& in, uint32_t tile, const Activations& out);
+  // x += the sum, in order, of each choice's weight times the row of `outputs` at its slot.
+  void (*add_choices)(std::span<const Choice> choices, Rows outputs, float* x);
 
   // Attention, in this order. Segment segments.first + i goes through slot 1 + i.
   void (*prepare_token)(const AttentionCall& call, uint32_t token);

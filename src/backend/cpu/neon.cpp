@@ -59,6 +59,10 @@ TOKSPUR_INLINE int8x16_t dot_operand(Words quad) {
   return bits_as<int8x16_t>(bits_as<uint8x16_t>(quad) - vdupq_n_u8(kZero));
 }
 
+TOKSPUR_INLINE int8x16_t look_up(int8x16_t levels, Words quad) {
+  return vqtbl1q_s8(levels, bits_as<uint8x16_t>(quad));
+}
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
 TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands,
                                                        const CodedCell* x) {

@@ -21,6 +21,11 @@ using Quads = std::array<uint32_t, kCellQuads>;
 Quads pack_quads(const Quads& quads, uint32_t bits) {
   if (bits == 8) return quads;
   Quads words{};
+  if (bits == 3) {
+    // Two quads make one of six bits.
+    for (size_t i = 0; i < kCellQuads; ++i) words[i / 2] |= quads[i] << (i % 2 * 3);
+    return pack_quads(words, 6);
+  }
   if (bits == 6) {
     // Every fourth quad is spread over the top two bits of the three before it.
     for (size_t i = 0; i < 6; ++i) {
@@ -89,23 +94,34 @@ void pack_float_row(const Tensor& tensor, uint32_t row, LaneWriter out) {
   }
 }
 
-void pack_part(const Tensor& tensor, const PackedPart& part, uint32_t lanes) {
+void pack_row(const Tensor& tensor, uint32_t row, const PackedPart& part, CodedRow& coded,
+              LaneWriter out) {
+  if (part.quantized()) {
+    unpack_row(tensor, row, coded);
+    pack_coded_row(coded, part.layout, out);
+  } else if (tensor.type == TensorType::f32) {
+    pack_float_row<uint32_t>(tensor, row, out);
+  } else {
+    pack_float_row<uint16_t>(tensor, row, out);
+  }
+}
+
+// Fills the part from the first of `tensors`, and returns the others.
+std::span<const Tensor> pack_part(std::span<const Tensor> tensors, const PackedPart& part,
+                                  uint32_t lanes) {
   constexpr uint32_t kTaskRows = 128;
+  std::vector<uint32_t> starts = {0};
+  while (starts.back() < part.rows)
+    starts.push_back(starts.back() + tensors[starts.size() - 1].rows);
   parallel_for(divide_up(part.rows, kTaskRows), [&](size_t task) {
     CodedRow coded;
     const auto first = static_cast<uint32_t>(task * kTaskRows);
     for (uint32_t row = first; row < std::min(first + kTaskRows, part.rows); ++row) {
-      const LaneWriter out(part, row, lanes);
-      if (part.quantized) {
-        unpack_row(tensor, row, coded);
-        pack_coded_row(coded, kCodeLayouts[part.format], out);
-      } else if (tensor.type == TensorType::f32) {
-        pack_float_row<uint32_t>(tensor, row, out);
-      } else {
-        pack_float_row<uint16_t>(tensor, row, out);
-      }
+      const size_t i = std::upper_bound(starts.begin(), starts.end(), row) - starts.begin() - 1;
+      pack_row(tensors[i], row - starts[i], part, coded, LaneWriter(part, row, lanes));
     }
   });
+  return tensors.subspan(starts.size() - 1);
 }
 
 size_t coded_row_bytes(const CodeLayout& layout, size_t columns) {
@@ -125,13 +141,18 @@ uint32_t format_index(const Formats& formats, const typename Formats::value_type
   return static_cast<uint32_t>(found - formats.begin());
 }
 
+CellFormat cell_format(const CodeLayout& layout) {
+  return {layout.bits, layout.zero, layout.block == layout.group ? 0 : kCellColumns / layout.group,
+          layout.has_offsets, layout.levels != nullptr};
+}
+
+// A part of the tensor's type, with no rows yet.
 PackedPart plan_part(const Tensor& tensor, uint32_t lanes) {
-  PackedPart part{.quantized = is_quantized(tensor.type),
-                  .rows = tensor.rows,
-                  .cells = tensor.columns / kCellColumns};
-  if (part.quantized) {
-    part.format = format_index(kCodeLayouts, code_layout(tensor), tensor);
-    part.panel_bytes = lanes * coded_row_bytes(kCodeLayouts[part.format], tensor.columns);
+  PackedPart part{.cells = tensor.columns / kCellColumns};
+  if (is_quantized(tensor.type)) {
+    part.layout = code_layout(tensor);
+    part.format = format_index(kCellFormats, cell_format(part.layout), tensor);
+    part.panel_bytes = lanes * coded_row_bytes(part.layout, tensor.columns);
   } else {
     part.format = format_index(kFloatTypes, tensor.type, tensor);
     part.panel_bytes = size_t{lanes} * tensor.columns * (tensor.type == TensorType::f32 ? 4 : 2);
@@ -145,18 +166,28 @@ std::unique_ptr<Matrix> PackedMatrix::pack(Backend& backend, std::span<const Ten
                                            uint32_t rows, uint32_t lanes) {
   TOKSPUR_ASSERT(!tensors.empty());
   std::vector<PackedPart> parts;
-  std::vector<size_t> starts;
-  size_t bytes = 0;
+  uint32_t planned_rows = 0;
   for (const Tensor& tensor : tensors) {
     TOKSPUR_ASSERT(tensor.columns == tensors[0].columns && tensor.columns % kCellColumns == 0);
-    parts.push_back(plan_part(tensor, lanes));
+    const PackedPart next = plan_part(tensor, lanes);
+    if (parts.empty() || planned_rows == rows || parts.back().format != next.format ||
+        parts.back().layout != next.layout) {
+      parts.push_back(next);
+    }
+    parts.back().rows += tensor.rows;
+    planned_rows += tensor.rows;
+  }
+  std::vector<size_t> starts;
+  size_t bytes = 0;
+  for (PackedPart& part : parts) {
+    part.stream_bytes = part.strips() * part.panel_bytes;
     starts.push_back(round_up(bytes, 64));
-    bytes = starts.back() + round_up(tensor.rows, kStripRows) / lanes * parts.back().panel_bytes;
+    bytes = starts.back() + kStripRows / lanes * part.stream_bytes;
   }
   std::unique_ptr<Buffer> buffer = backend.allocate(bytes, Use::weights);
   for (size_t i = 0; i < parts.size(); ++i) {
     parts[i].panels = buffer->all().address + starts[i];
-    pack_part(tensors[i], parts[i], lanes);
+    tensors = pack_part(tensors, parts[i], lanes);
   }
   return std::make_unique<PackedMatrix>(rows, std::move(parts), std::move(buffer));
 }

@@ -38,41 +38,64 @@ inline constexpr uint32_t kStripRows = kCellColumns;
 // A word with `byte` in each of its four bytes.
 constexpr uint32_t each_byte(uint32_t byte) { return byte * 0x01010101U; }
 
-// The layouts for which kernels are compiled.
-inline constexpr auto kCodeLayouts = std::to_array<CodeLayout>({
-    // bits, zero, group, block, has_offsets, factor_type
-    {8, 128, 32, 32, false, TensorType::f16},  // Q8_0
-    {4, 8, 32, 32, false, TensorType::f16},    // Q4_0
-    {4, 0, 32, 256, true, TensorType::f16},    // Q4_K
-    {5, 0, 32, 256, true, TensorType::f16},    // Q5_K
-    {6, 32, 16, 256, false, TensorType::f16},  // Q6_K
-    {4, 0, 32, 32, true, TensorType::f16},     // MLX affine, from here on
-    {4, 0, 64, 64, true, TensorType::f16},
-    {4, 0, 128, 128, true, TensorType::f16},
-    {4, 0, 32, 32, true, TensorType::bf16},
-    {4, 0, 64, 64, true, TensorType::bf16},
-    {4, 0, 128, 128, true, TensorType::bf16},
+// What a kernel is compiled for. It reads the rest of a CodeLayout from the part: the length of a
+// block with offsets, the type of its factors, and the table.
+struct CellFormat {
+  uint32_t bits = 0;
+  uint32_t zero = 0;
+  uint32_t groups = 0;  // in a cell, with factors of their own; 0 where block == group
+  bool has_offsets = false;
+  bool has_levels = false;
+
+  bool operator==(const CellFormat&) const = default;
+};
+
+inline constexpr auto kCellFormats = std::to_array<CellFormat>({
+    {.bits = 8, .zero = 128},                       // Q8_0
+    {.bits = 4, .zero = 8},                         // Q4_0
+    {.bits = 5, .zero = 16},                        // Q5_0
+    {.bits = 3, .zero = 4, .groups = 2},            // Q3_K
+    {.bits = 4, .groups = 1, .has_offsets = true},  // Q4_K
+    {.bits = 5, .groups = 1, .has_offsets = true},  // Q5_K
+    {.bits = 6, .zero = 32, .groups = 2},           // Q6_K
+    {.bits = 4, .has_levels = true},                // IQ4_NL
+    {.bits = 4, .groups = 1, .has_levels = true},   // IQ4_XS and IQ3_S
+    {.bits = 3, .has_offsets = true},               // MLX affine, from here on
+    {.bits = 4, .has_offsets = true},               // and Q4_1
+    {.bits = 5, .has_offsets = true},               // and Q5_1
+    {.bits = 6, .has_offsets = true},
+    {.bits = 8, .has_offsets = true},
 });
 inline constexpr std::array kFloatTypes = {TensorType::f32, TensorType::f16, TensorType::bf16};
 
-// One tensor's panels. The last strip is filled up with rows of zeros.
+// The panels of neighbouring tensors of one type. The last strip is filled up with rows of zeros.
 struct PackedPart {
-  bool quantized = false;
-  uint32_t format = 0;  // an index into kCodeLayouts if quantized, else into kFloatTypes
+  CodeLayout layout;    // of a quantised type
+  uint32_t format = 0;  // an index into kCellFormats if quantized(), else into kFloatTypes
   uint32_t rows = 0;
   uint32_t cells = 0;  // in a row
   size_t panel_bytes = 0;
+  size_t stream_bytes = 0;  // from one panel of a strip to the next
   std::byte* panels = nullptr;
 
+  bool quantized() const { return layout.bits > 0; }
   uint32_t strips() const { return divide_up(rows, kStripRows); }
   std::byte* panel(size_t strip, size_t place) const {
-    return panels + (place * strips() + strip) * panel_bytes;
+    return panels + place * stream_bytes + strip * panel_bytes;
+  }
+  // The `index`th of the matrices of `each_rows`, whole strips, that are stacked in this one.
+  PackedPart stacked(uint32_t index, uint32_t each_rows) const {
+    PackedPart one = *this;
+    one.rows = each_rows;
+    one.panels = panel(size_t{index} * one.strips(), 0);
+    return one;
   }
 };
 
 class PackedMatrix final : public Matrix {
  public:
-  // `rows` is what the matrix reports. Throws Error for a layout that has no kernel.
+  // `rows` is what the matrix reports; any further rows start a new part. Throws Error for a layout
+  // that has no kernel.
   static std::unique_ptr<Matrix> pack(Backend& backend, std::span<const Tensor> tensors,
                                       uint32_t rows, uint32_t lanes);
 

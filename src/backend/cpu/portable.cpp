@@ -61,6 +61,14 @@ TOKSPUR_INLINE DotOperand<kBits> dot_operand(Words quad) {
           bits_as<Shorts>((pairs >> 8) - uint16_t{kZero})};
 }
 
+inline DotOperand<8> look_up(const DotOperand<8>& levels, Words quad) {
+  const auto codes = bits_as<std::array<uint8_t, sizeof quad>>(quad);
+  DotOperand<8> found{};
+  for (size_t i = 0; i < codes.size(); ++i)
+    found[i % 2][i / 2] = levels[codes[i] % 2][codes[i] / 2];
+  return found;
+}
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
 std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands, const CodedCell* x) {
   std::array<Ints, kGroups * kTokens> totals{};

@@ -81,7 +81,7 @@ TEST_P(CpuKernels, ProductsOfWholeCodesAreExact) {
       x.push_back(step * (i == largest ? -127 : static_cast<float>(random_.below(255)) - 127));
     }
   }
-  for (const TensorKind kind : all_tensor_kinds()) {
+  for (const TensorKind kind : readable_tensor_kinds()) {
     EXPECT_LT(product_error(random_tensor(random_, kind, 43, 512).tensor, x), 1e-5) << kind.name();
   }
 }
@@ -132,10 +132,29 @@ TEST_P(CpuKernels, AFeedForwardOfFloatsIsExactToFloatRounding) {
   }
 }
 
+// The experts are of floats and all are used, so any error is that of their weights.
+TEST_P(CpuKernels, AQuantisedRouterReadsSixteenBitsOfItsInput) {
+  const OwnedTensor router = random_tensor(random_, {TensorType::affine8}, 4, 64);
+  const OwnedTensor gates = random_tensor(random_, {TensorType::f32}, 4 * 32, 64);
+  const OwnedTensor downs = random_tensor(random_, {TensorType::f32}, 4 * 64, 32);
+  const std::vector<float> x = random_.normals(size_t{35} * 64, 0.01F);
+  const auto output = [&](Backend& backend) {
+    const FeedForward layer{
+        .norm = {uploaded(backend, std::vector<float>(64, 1)), 1e-6F},
+        .experts = Experts{4, 4, backend.load_matrix({&router.tensor, 1}),
+                           backend.load_gate_up(std::array{gates.tensor, gates.tensor}),
+                           backend.load_matrix({&downs.tensor, 1})}};
+    const std::unique_ptr<Buffer> rows = uploaded(backend, x);
+    backend.feed_forward(layer, {rows->all().as<float>(), 35, 64}, Phase::prefill);
+    return downloaded(backend, rows->all());
+  };
+  EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 3e-4);
+}
+
 TEST_P(CpuKernels, ExtremeCodesDoNotSaturate) {
   std::vector<float> x(size_t{5} * 512, 1);
   std::fill_n(x.begin() + 512, 1024, -1);
-  for (const TensorKind kind : all_tensor_kinds()) {
+  for (const TensorKind kind : readable_tensor_kinds()) {
     if (!is_quantized(kind.type)) continue;
     const OwnedTensor weights = random_tensor(random_, kind, 16, 512, Codes::extreme);
     EXPECT_LT(product_error(weights.tensor, x), 1e-5) << kind.name();
@@ -177,11 +196,14 @@ TEST_P(CpuKernels, TheRecurrenceIsExactToFloatRounding) {
 }
 
 TEST_P(CpuKernels, PackedWeightsAreHardlyLargerThanInTheFile) {
-  for (const TensorKind kind : all_tensor_kinds()) {
+  for (const TensorKind kind : readable_tensor_kinds()) {
     const OwnedTensor weights = random_tensor(random_, kind, 32, 512);
     const Tensor& tensor = weights.tensor;
     const size_t stored = tensor.data.size() + 2 * tensor.affine.scales.size();
-    EXPECT_LE(backend_->load_matrix({&tensor, 1})->bytes(), stored * 103 / 100) << kind.name();
+    // Group scales take a byte each, and IQ3_S's points of a grid become 4-bit codes.
+    size_t percent = kind.type == TensorType::q3_k ? 104 : 103;
+    if (kind.type == TensorType::iq3_s) percent = 126;
+    EXPECT_LE(backend_->load_matrix({&tensor, 1})->bytes(), stored * percent / 100) << kind.name();
   }
 }
 

@@ -87,6 +87,15 @@ TOKSPUR_INLINE void store_cell(const CellValues& values, const Activations& out,
   }
 }
 
+// Codes what the cell's own codes have missed of its values.
+inline void store_remainder(CellValues values, const Activations& out, size_t index) {
+  const CodedCell& coded = out.coded[index];
+  UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
+    values[v] -= load_int8(&coded.codes[v * kLanes]) * coded.scale;
+  }
+  quantize(values, out.remainders[index]);
+}
+
 inline void normalize(const Norm& norm, const float* x, const Activations& out, uint32_t token) {
   const float factor = inverse_rms(x, size_t{out.cells} * kCellColumns, norm.epsilon);
   const float* gain = norm.gain->all().as<float>();
@@ -97,6 +106,17 @@ inline void normalize(const Norm& norm, const float* x, const Activations& out, 
       values[v] = load(x + i) * factor * load(gain + i);
     }
     store_cell(values, out, token, cell);
+    if (out.remainders != nullptr) store_remainder(values, out, out.index(token, cell));
+  }
+}
+
+inline void add_choices(std::span<const Choice> choices, Rows outputs, float* x) {
+  for (size_t i = 0; i < outputs.width; i += kLanes) {
+    Floats sum{};
+    for (const Choice& choice : choices) {
+      sum = multiply_add(load(outputs.row(choice.slot) + i), splat(choice.weight), sum);
+    }
+    store(x + i, load(x + i) + sum);
   }
 }
 

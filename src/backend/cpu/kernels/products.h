@@ -11,9 +11,6 @@ using PanelSums = std::array<Floats, kTileTokens>;
 using StripSums = std::array<PanelSums, kCellVectors>;
 
 template <class Panel>
-constexpr uint32_t kBlockPieces = Panel::kBlockColumns / Panel::kPieceColumns;
-
-template <class Panel>
 constexpr bool ends_cell(uint32_t piece) {
   return (piece + 1) * Panel::kPieceColumns % kCellColumns == 0;
 }
@@ -23,14 +20,15 @@ template <class Panel>
 void multiply_tile(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
                    StripSums& strip_sums) {
   const size_t tokens = in.tile_tokens(tile);
+  const uint32_t pieces = Panel::block_pieces(part);
   for (size_t place = 0; place < kCellVectors; ++place) {
     Floats* sums = strip_sums[place].data();
     std::fill_n(sums, tokens, Floats{});
     Panel panel;
-    panel.open(part.panel(strip, place));
+    panel.open(part, part.panel(strip, place));
     const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
     for (const auto* const end = x + tokens * in.cells; x != end;) {
-      for (uint32_t piece = 0; piece < kBlockPieces<Panel>; ++piece) {
+      for (uint32_t piece = 0; piece < pieces; ++piece) {
         panel.advance(piece);
         size_t t = 0;
         for (; t + kTokensAtOnce <= tokens; t += kTokensAtOnce) {
@@ -47,14 +45,15 @@ void multiply_tile(const PackedPart& part, uint32_t strip, const Activations& in
 template <class Panel>
 void multiply_token(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
                     StripSums& strip_sums) {
+  const uint32_t pieces = Panel::block_pieces(part);
   for (size_t first = 0; first < kCellVectors; first += kStreams) {
     std::array<Floats, kStreams> sums{};
     std::array<Panel, kStreams> panels;
     UNROLL for (size_t i = 0; i < kStreams; ++i)
-      panels[i].open(part.panel(strip, first + i));
+      panels[i].open(part, part.panel(strip, first + i));
     const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
     for (const auto* const end = x + in.cells; x != end;) {
-      for (uint32_t piece = 0; piece < kBlockPieces<Panel>; ++piece) {
+      for (uint32_t piece = 0; piece < pieces; ++piece) {
         UNROLL for (size_t i = 0; i < kStreams; ++i) {
           panels[i].advance(piece);
           panels[i].template add_products<1>(piece, x, &sums[i]);
@@ -70,9 +69,9 @@ void multiply_token(const PackedPart& part, uint32_t strip, const Activations& i
 template <class Panel>
 void read_panel_row(const PackedPart& part, uint32_t row, float* out) {
   Panel panel;
-  panel.open(part.panel(row / kStripRows, row % kStripRows / kLanes));
+  panel.open(part, part.panel(row / kStripRows, row % kStripRows / kLanes));
   for (uint32_t piece = 0; piece < part.cells * kCellColumns / Panel::kPieceColumns; ++piece) {
-    panel.advance(piece % kBlockPieces<Panel>);
+    panel.advance(piece % Panel::block_pieces(part));
     panel.write_lane(row % kLanes, out + size_t{piece} * Panel::kPieceColumns);
   }
 }
@@ -93,10 +92,10 @@ constexpr std::array<FormatKernels, sizeof...(kFormat)> format_table(
 
 inline const FormatKernels& format_of(const PackedPart& part) {
   static constexpr auto kCoded =
-      format_table<CodedPanel>(std::make_index_sequence<kCodeLayouts.size()>());
+      format_table<CodedPanel>(std::make_index_sequence<kCellFormats.size()>());
   static constexpr auto kFloat =
       format_table<FloatPanel>(std::make_index_sequence<kFloatTypes.size()>());
-  return part.quantized ? kCoded[part.format] : kFloat[part.format];
+  return part.quantized() ? kCoded[part.format] : kFloat[part.format];
 }
 
 inline void read_row(const PackedPart& part, uint32_t row, float* out) {
@@ -114,6 +113,13 @@ inline void multiply(const PackedPart& part, uint32_t strip, const Activations& 
                      const Destination& to) {
   StripSums sums;
   multiply_strip(part, strip, in, tile, sums);
+  if (in.remainders != nullptr && part.quantized()) {
+    StripSums rest;
+    multiply_strip(part, strip, {in.tokens, in.cells, in.remainders}, tile, rest);
+    for (size_t v = 0; v < kCellVectors; ++v) {
+      for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) sums[v][i] += rest[v][i];
+    }
+  }
   const uint32_t rows = std::min(kStripRows, part.rows - strip * kStripRows);
   const size_t first = size_t{strip} * kStripRows;
   for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {

@@ -6,6 +6,9 @@
 //   store_f16(to, floats)          rounds to nearest
 //   store_codes(ints, cell)        sets a CodedCell's codes, and its corrections if dot() uses them
 //   dot_operand<bits, zero>(quad)  a DotOperand<bits>: the form in which dot() reads the quad
+//   look_up(levels, quad)          the DotOperand<8> of a quad of 4-bit codes, from that of a
+//   vector
+//                                  that repeats their 16 levels
 //   dot<bits, zero, groups, tokens>(operands, cells)
 //                                  [group][token]: in each lane, the exact sum over that group's
 //                                  columns of (code - zero) * the activation's code
@@ -66,6 +69,7 @@ inline constexpr Kernels kTable = {.lanes = kLanes,
                                    .normalize = normalize,
                                    .multiply = multiply,
                                    .multiply_gated = multiply_gated,
+                                   .add_choices = add_choices,
                                    .prepare_token = prepare_token,
                                    .attend_segment = attend_segment,
                                    .merge_segments = merge_segments,

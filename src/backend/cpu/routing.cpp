@@ -1,0 +1,63 @@
+#include "backend/cpu/routing.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+namespace tokspur::cpu {
+namespace {
+
+// Keeps the best so far in order. Whatever the logits are, the choices are different experts.
+void choose_experts(std::span<const float> logits, std::span<Choice> best) {
+  for (uint32_t expert = 0; expert < logits.size(); ++expert) {
+    size_t place = std::min<size_t>(expert, best.size());
+    for (; place > 0 && logits[expert] > logits[best[place - 1].expert]; --place) {
+      if (place < best.size()) best[place] = best[place - 1];
+    }
+    if (place < best.size()) best[place].expert = expert;
+  }
+  float total = 0;
+  for (Choice& choice : best) {
+    choice.weight = std::exp(logits[choice.expert] - logits[best.front().expert]);
+    total += choice.weight;
+  }
+  for (Choice& choice : best) choice.weight /= total;
+}
+
+}  // namespace
+
+void Routing::route(const Experts& experts, Rows logits, uint32_t batch_slots, WorkerPool& pool) {
+  const bool shared = logits.width > experts.count;
+  token_choices_ = experts.used + (shared ? 1 : 0);
+  choices_.resize(size_t{logits.count} * token_choices_);
+  tokens_.resize(size_t{logits.count} * experts.used);
+  pool.run(logits.count, [&](uint32_t token) {
+    const float* row = logits.row(token);
+    Choice* own = &choices_[size_t{token} * token_choices_];
+    choose_experts({row, experts.count}, {own, experts.used});
+    if (!shared) return;
+    const float weight = 1 / (1 + std::exp(-row[experts.count]));
+    own[experts.used] = {experts.count, weight, routed_slots() + token};
+  });
+
+  // Each expert's load, and then its next free slot.
+  std::array<uint32_t, Experts::kMaxCount + 1> slots{};
+  for (const Choice& choice : choices_) ++slots[choice.expert];
+  batches_.clear();
+  for (uint32_t expert = 0, first = 0; expert < experts.count; ++expert) {
+    const uint32_t load = std::exchange(slots[expert], first);
+    for (uint32_t done = 0; done < load; done += batch_slots) {
+      batches_.push_back({expert, first + done, std::min(batch_slots, load - done)});
+    }
+    first += load;
+  }
+  for (uint32_t i = 0; i < choices_.size(); ++i) {
+    Choice& choice = choices_[i];
+    if (choice.expert == experts.count) continue;
+    choice.slot = slots[choice.expert]++;
+    tokens_[choice.slot] = i / token_choices_;
+  }
+}
+
+}  // namespace tokspur::cpu
