@@ -32,7 +32,7 @@ uint64_t gpu_ceiling(const ModelOptions& options, const Device& gpu) {
 // recurrent state with the copy that a pass makes.
 uint64_t working_bytes(const ModelConfig& config, const Backend& backend) {
   const uint64_t row =
-      uint64_t{config.hidden} + config.feed_forward +
+      uint64_t{config.hidden} + config.feed_forward_values() +
       std::max(config.attention.projected_width(), config.delta_net.projected_width());
   return sizeof(float) * (3 * row * backend.prefill_rows() + config.vocabulary) +
          2 * config.count(MixerKind::delta_net) * config.delta_net.state_bytes();

@@ -14,12 +14,20 @@ namespace tokspur {
 
 enum class MixerKind : uint8_t { attention, delta_net };
 
+struct ExpertsShape {
+  uint32_t count = 0;  // in every layer; none in a dense model
+  uint32_t used = 0;
+  uint32_t width = 0;
+};
+
 struct ModelConfig {
-  std::string family;       // "qwen3_5", "qwen3", "qwen2" or "llama", whatever the file format
+  // "qwen3_5", "qwen3_next", "qwen3", "qwen2" or "llama", in any format, with experts or without.
+  std::string family;
   uint32_t vocabulary = 0;  // logits in a row; a tokenizer may have fewer tokens
   uint32_t context = 0;     // the positions that the model was trained for
   uint32_t hidden = 0;
-  uint32_t feed_forward = 0;
+  uint32_t feed_forward = 0;  // beside experts, the width of the shared one, or 0
+  ExpertsShape experts;
   float epsilon = 0;
   bool tied_head = false;
   std::vector<MixerKind> mixers;  // one for each layer
@@ -29,6 +37,12 @@ struct ModelConfig {
   std::vector<float> frequencies;  // [attention.rotary_dim / 2] radians per position
   DeltaNetShape delta_net;
 
+  // The families that mix recurrent layers with gated attention.
+  bool is_hybrid() const { return family == "qwen3_5" || family == "qwen3_next"; }
+  // The values that one row has in flight in a feed-forward layer.
+  uint64_t feed_forward_values() const {
+    return feed_forward + experts.count + uint64_t{experts.used} * (experts.width + hidden);
+  }
   size_t count(MixerKind kind) const { return std::count(mixers.begin(), mixers.end(), kind); }
   // If so, a sequence cannot be truncated: it goes back only to a copy made earlier.
   bool is_recurrent() const { return count(MixerKind::delta_net) > 0; }

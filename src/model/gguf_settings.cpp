@@ -48,38 +48,44 @@ AttentionShape gguf_attention(const ArchitectureKeys& keys, const ModelConfig& c
   shape.rotary_dim = keys.size("rope.dimension_count", kMaxWidth, shape.head_dim);
   // The converter reorders the rows of Llama's queries and keys, and of no Qwen's.
   shape.pairs = config.family == "llama" ? RotaryPairs::adjacent : RotaryPairs::halves;
-  shape.gated = config.family == "qwen3_5";
+  shape.gated = config.is_hybrid();
   return shape;
 }
 
-DeltaNetShape gguf_delta_net(const ArchitectureKeys& keys) {
+DeltaNetShape gguf_delta_net(const ArchitectureKeys& keys, const ModelConfig& config) {
   keys.expect("ssm.state_size", DeltaNetShape::kHeadDim);
   keys.expect("ssm.conv_kernel", DeltaNetShape::kTaps);
   const uint32_t value_heads = keys.size("ssm.time_step_rank", kMaxHeads);
   keys.expect("ssm.inner_size", value_heads * DeltaNetShape::kHeadDim);
-  return {keys.size("ssm.group_count", kMaxHeads), value_heads, HeadOrder::tiled};
+  // The converter reorders the value heads of Qwen3.5, and not those of Qwen3-Next.
+  return {keys.size("ssm.group_count", kMaxHeads), value_heads,
+          config.family == "qwen3_5" ? HeadOrder::tiled : HeadOrder::grouped};
 }
 
-std::string gguf_family(const ArchitectureKeys& keys, std::string_view architecture) {
-  keys.require_dense("expert_count", keys.find("expert_count"));
-  if (architecture == "qwen35") return "qwen3_5";
-  if (architecture != "qwen3" && architecture != "qwen2" && architecture != "llama") {
-    keys.refuse(formatted("architecture {} is not supported, only qwen35, qwen3, qwen2 and llama",
-                          quoted_name(architecture)));
+void read_gguf_widths(const ArchitectureKeys& keys, bool experts, ModelConfig& config) {
+  if (!experts) {
+    keys.require_dense("expert_count", keys.find("expert_count"));
+    config.feed_forward = keys.size("feed_forward_length");
+    return;
   }
-  return std::string(architecture);
+  config.experts = {keys.size("expert_count", Experts::kMaxCount),
+                    keys.size("expert_used_count", Experts::kMaxUsed),
+                    keys.size("expert_feed_forward_length")};
+  if (config.is_hybrid()) config.feed_forward = keys.size("expert_shared_feed_forward_length");
 }
 
 ModelConfig gguf_config(const GgufMetadata& metadata, const TensorStore& store) {
-  const std::string_view architecture = metadata.string("general.architecture").value_or("");
-  const ArchitectureKeys keys(metadata, architecture);
-  ModelConfig config{.family = gguf_family(keys, architecture)};
-  const bool hybrid = config.family == "qwen3_5";
+  const std::string_view name = metadata.string("general.architecture").value_or("");
+  const ArchitectureKeys keys(metadata, name);
+  const Architecture& architecture =
+      keys.architecture("architecture", &Architecture::gguf_name, name);
+  ModelConfig config{.family = std::string(architecture.family)};
+  const bool hybrid = config.is_hybrid();
   config.vocabulary = keys.dimension("the embedding's row count",
                                      store.at("token_embd.weight").shape.front(), kMaxWidth);
   config.context = keys.size("context_length", kMaxContext);
   config.hidden = keys.size("embedding_length");
-  config.feed_forward = keys.size("feed_forward_length");
+  read_gguf_widths(keys, architecture.experts, config);
   const std::string_view epsilon = "attention.layer_norm_rms_epsilon";
   config.epsilon = keys.positive(keys.full(epsilon), keys.find(epsilon));
   config.tied_head = !store.contains("output.weight");
@@ -92,7 +98,7 @@ ModelConfig gguf_config(const GgufMetadata& metadata, const TensorStore& store) 
       interleaved_mixers(layers, hybrid ? keys.size("full_attention_interval", kMaxLayers, 4) : 1);
   config.attention = gguf_attention(keys, config);
   config.head_norms = hybrid || config.family == "qwen3";
-  if (hybrid) config.delta_net = gguf_delta_net(keys);
+  if (hybrid) config.delta_net = gguf_delta_net(keys, config);
   keys.complete(config, keys.positive(keys.full("rope.freq_base"),
                                       keys.find("rope.freq_base").value_or(10000)));
 

@@ -56,17 +56,37 @@ class JsonFields : public SettingsChecker {
   const nlohmann::json* object_;
 };
 
-std::string json_family(const JsonFields& top, const JsonFields& fields) {
-  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-    fields.require_dense(key, fields.number(key));
-  }
+const Architecture& json_architecture(const JsonFields& top) {
   std::string type = top.text("model_type").value_or("");
-  if (type == "qwen3_5_text") return "qwen3_5";
-  if (type != "qwen3_5" && type != "qwen3" && type != "qwen2" && type != "llama") {
-    top.refuse(formatted("model_type {} is not supported, only qwen3_5, qwen3, qwen2 and llama",
-                         quoted_name(type)));
+  if (type.starts_with("qwen3_5") && type.ends_with("_text")) type.erase(type.rfind('_'));
+  return top.architecture("model_type", &Architecture::model_type, type);
+}
+
+void refuse_other_routing(const JsonFields& fields, const ModelConfig& config) {
+  // Qwen3.5 has no such setting, and of the other two, only Qwen3-Next has it on by default.
+  if (!fields.flag("norm_topk_prob").value_or(config.is_hybrid())) {
+    fields.refuse("norm_topk_prob is false, and only experts whose weights sum to 1 are supported");
   }
-  return type;
+  fields.require("decoder_sparse_step", fields.number("decoder_sparse_step"), 1);
+  const nlohmann::json* dense = fields.find("mlp_only_layers");
+  if (dense != nullptr && !dense->empty()) {
+    fields.refuse("mlp_only_layers is not empty, and only experts in every layer are supported");
+  }
+}
+
+void read_json_widths(const JsonFields& fields, bool experts, ModelConfig& config) {
+  if (!experts) {
+    for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+      fields.require_dense(key, fields.number(key));
+    }
+    config.feed_forward = fields.size("intermediate_size");
+    return;
+  }
+  refuse_other_routing(fields, config);
+  config.experts = {
+      fields.size("num_experts", Experts::kMaxCount, fields.number("num_local_experts")),
+      fields.size("num_experts_per_tok", Experts::kMaxUsed), fields.size("moe_intermediate_size")};
+  if (config.is_hybrid()) config.feed_forward = fields.size("shared_expert_intermediate_size");
 }
 
 void refuse_other_layers(const JsonFields& top, const JsonFields& fields) {
@@ -139,13 +159,14 @@ void scale_frequencies(const JsonFields& rope, std::vector<float>& frequencies) 
 }
 
 ModelConfig json_config(const JsonFields& top, const JsonFields& fields) {
-  ModelConfig config{.family = json_family(top, fields)};
-  const bool hybrid = config.family == "qwen3_5";
+  const Architecture& architecture = json_architecture(top);
+  ModelConfig config{.family = std::string(architecture.family)};
+  const bool hybrid = config.is_hybrid();
   refuse_other_layers(top, fields);
   config.vocabulary = fields.size("vocab_size");
   config.context = fields.size("max_position_embeddings", kMaxContext);
   config.hidden = fields.size("hidden_size");
-  config.feed_forward = fields.size("intermediate_size");
+  read_json_widths(fields, architecture.experts, config);
   config.epsilon = fields.positive("rms_norm_eps", fields.number("rms_norm_eps").value_or(1e-6));
   config.tied_head =
       top.flag("tie_word_embeddings").value_or(fields.flag("tie_word_embeddings").value_or(false));

@@ -256,14 +256,23 @@ ModelCosts Model::costs() const {
       .kv_bytes_per_token = page_bytes_ / kPageTokens,
       .recurrent_state_bytes = state_bytes_,
   };
+  // `products` is 2 for a gate_up, whose rows are those of its gates.
+  const auto add = [&](const Matrix& matrix, uint32_t products = 1, uint32_t used = 1,
+                       uint32_t count = 1) {
+    costs.weight_bytes += matrix.bytes() * used / count;
+    costs.layer_flops += flops_of(matrix) * products * used / count;
+  };
   for (const Layer& layer : weights_.layers) {
-    const Matrix* output =
-        std::visit([](const auto& mixer) { return mixer.output.get(); }, layer.mixer);
-    const Matrix* gate_up = layer.feed_forward.gate_up.get();
-    const Matrix* down = layer.feed_forward.down.get();
-    for (const Matrix* matrix : {layer.input.matrix.get(), output, gate_up, down}) {
-      costs.weight_bytes += matrix->bytes();
-      costs.layer_flops += flops_of(*matrix) * (matrix == gate_up ? 2 : 1);
+    add(*layer.input.matrix);
+    std::visit([&](const auto& mixer) { add(*mixer.output); }, layer.mixer);
+    if (layer.feed_forward.gate_up != nullptr) {
+      add(*layer.feed_forward.gate_up, 2);
+      add(*layer.feed_forward.down);
+    }
+    if (const std::optional<Experts>& experts = layer.feed_forward.experts) {
+      add(*experts->router);
+      add(*experts->gate_up, 2, experts->used, experts->count);
+      add(*experts->down, 1, experts->used, experts->count);
     }
   }
   return costs;

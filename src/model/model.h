@@ -28,7 +28,8 @@ struct PrefillOptions {
   LayerObserver observer;
 };
 
-// What a model asks of the machine. A multiply and an add are two operations.
+// What a model asks of the machine. A multiply and an add are two operations. Of the experts, only
+// those that one token uses count.
 struct ModelCosts {
   uint64_t weight_bytes = 0;           // read by one decode step: the layers and the head
   uint64_t layer_flops = 0;            // of the layers' matrices, for each token

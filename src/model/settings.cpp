@@ -1,5 +1,6 @@
 #include "model/settings.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -37,8 +38,29 @@ void SettingsChecker::require(const std::string& key, std::optional<double> valu
 
 void SettingsChecker::require_dense(const std::string& key, std::optional<double> experts) const {
   if (experts > 0) {
-    refuse(formatted("mixture-of-experts models are not supported ({} is {})", key, *experts));
+    refuse(formatted("experts are not supported in this kind of model ({} is {})", key, *experts));
   }
+}
+
+const Architecture& SettingsChecker::architecture(const std::string& key,
+                                                  std::string_view Architecture::* column,
+                                                  std::string_view name) const {
+  static constexpr std::array<Architecture, 7> kArchitectures = {{
+      {"qwen3_5", "qwen35", "qwen3_5"},
+      {"qwen3_5_moe", "qwen35moe", "qwen3_5", true},
+      {"qwen3_next", "qwen3next", "qwen3_next", true},
+      {"qwen3", "qwen3", "qwen3"},
+      {"qwen3_moe", "qwen3moe", "qwen3", true},
+      {"qwen2", "qwen2", "qwen2"},
+      {"llama", "llama", "llama"},
+  }};
+  std::string names;
+  for (const Architecture& known : kArchitectures) {
+    if (known.*column == name) return known;
+    if (!names.empty()) names += &known == &kArchitectures.back() ? " and " : ", ";
+    names += known.*column;
+  }
+  refuse(formatted("{} {} is not supported, only {}", key, quoted_name(name), names));
 }
 
 void SettingsChecker::complete(ModelConfig& config, float theta) const {
@@ -46,6 +68,13 @@ void SettingsChecker::complete(ModelConfig& config, float theta) const {
   if (config.hidden % 32 != 0 || config.feed_forward % 32 != 0) {
     refuse(formatted("the hidden and feed-forward widths, {} and {}, must be multiples of 32",
                      config.hidden, config.feed_forward));
+  }
+  if (config.experts.width % 32 != 0) {
+    refuse(formatted("the experts' width, {}, must be a multiple of 32", config.experts.width));
+  }
+  if (config.experts.used > config.experts.count) {
+    refuse(formatted("a token cannot use {} of {} experts", config.experts.used,
+                     config.experts.count));
   }
   if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256) {
     refuse(formatted("attention heads of size {} are not supported, only 64, 128 and 256",

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "formats/gguf.h"
 #include "model/config.h"
@@ -20,6 +21,14 @@ struct Settings {
 Settings read_json_settings(const std::filesystem::path& folder);
 Settings read_gguf_settings(const GgufMetadata& metadata, const TensorStore& store);
 
+// A kind of model, by its name in each format.
+struct Architecture {
+  std::string_view model_type;  // in config.json
+  std::string_view gguf_name;
+  std::string_view family;
+  bool experts = false;
+};
+
 // What the two readers share: the checks of a file's settings, with errors that name the file.
 class SettingsChecker {
  public:
@@ -34,6 +43,9 @@ class SettingsChecker {
   // For a setting that the kernels are built around.
   void require(const std::string& key, std::optional<double> value, uint32_t supported) const;
   void require_dense(const std::string& key, std::optional<double> experts) const;
+  // The one that has `name` in `column`.
+  const Architecture& architecture(const std::string& key, std::string_view Architecture::* column,
+                                   std::string_view name) const;
 
   // Checks the shapes against each other and against the back ends' limits, then fills in the
   // frequencies for the rotary base `theta`.

@@ -21,6 +21,14 @@ constexpr TensorName kEmbedding = {"embed_tokens.weight", "token_embd.weight"};
 constexpr TensorName kQueryBias = {"self_attn.q_proj.bias", "attn_q.bias"};
 constexpr TensorName kConvolution = {"linear_attn.conv1d.weight", "ssm_conv1d.weight"};
 
+// Cuts a tensor into `count` equal pieces, and adds the same rows of each.
+void add_views(std::vector<Tensor>& parts, const Tensor& tensor, uint32_t count, uint32_t first,
+               uint32_t rows) {
+  for (uint32_t i = 0; i < count; ++i) {
+    parts.push_back(tensor.row_range(i * (tensor.rows / count) + first, rows));
+  }
+}
+
 class WeightFinder {
  public:
   WeightFinder(const TensorStore& store, const ModelConfig& config, FileFormat format)
@@ -31,7 +39,7 @@ class WeightFinder {
         if (store.contains(prefix + std::string(kEmbedding.safetensors))) model_prefix_ = prefix;
       }
     }
-    gains_lack_one_ = !gguf_ && config.family == "qwen3_5" && !has_mlx_convolutions();
+    gains_lack_one_ = !gguf_ && config.is_hybrid() && !has_mlx_convolutions();
   }
 
   StoredWeights find() {
@@ -46,14 +54,7 @@ class WeightFinder {
     }
     for (size_t i = 0; i < config_.mixers.size(); ++i) {
       prefix_ = layer_prefix(i);
-      StoredLayer& layer = weights.layers.emplace_back();
-      layer.input_gain = gain({"input_layernorm.weight", "attn_norm.weight"}, config_.hidden);
-      if (config_.mixers[i] == MixerKind::attention) {
-        find_attention(layer);
-      } else {
-        find_delta_net(layer);
-      }
-      find_feed_forward(layer);
+      weights.layers.push_back(find_layer(config_.mixers[i]));
       refuse_unused();
     }
     refuse_further_layer();
@@ -61,6 +62,24 @@ class WeightFinder {
   }
 
  private:
+  StoredLayer find_layer(MixerKind kind) {
+    StoredLayer layer;
+    layer.input_gain = gain({"input_layernorm.weight", "attn_norm.weight"}, config_.hidden);
+    if (kind == MixerKind::attention) {
+      find_attention(layer);
+    } else {
+      find_delta_net(layer);
+    }
+    const char* norm = config_.is_hybrid() ? "post_attention_norm.weight" : "ffn_norm.weight";
+    layer.feed_forward_gain = gain({"post_attention_layernorm.weight", norm}, config_.hidden);
+    if (config_.experts.count > 0) {
+      find_experts(layer);
+    } else {
+      find_dense(layer, "mlp", "");
+    }
+    return layer;
+  }
+
   std::string layer_prefix(size_t layer) const {
     return formatted("{}{}.{}.", model_prefix_, gguf_ ? "blk" : "layers", layer);
   }
@@ -69,7 +88,7 @@ class WeightFinder {
     return prefix_ + std::string(gguf_ ? name.gguf : name.safetensors);
   }
 
-  // Qwen3.5 stores its gains less one. MLX's converter adds the one, and the only sure sign of it
+  // A hybrid stores its gains less one. MLX's converter adds the one, and the only sure sign of it
   // is that it also moves the convolutions' taps off the last axis.
   bool has_mlx_convolutions() const {
     for (size_t i = 0; i < config_.mixers.size(); ++i) {
@@ -80,8 +99,13 @@ class WeightFinder {
     return false;
   }
 
+  bool has(TensorName name) const { return store_.contains(full(name)); }
+
   Tensor matrix(TensorName name, uint32_t rows, uint32_t columns) {
-    Tensor tensor = store_.matrix(full(name), rows, columns);
+    return noted(store_.matrix(full(name), rows, columns));
+  }
+
+  Tensor noted(Tensor tensor) {
     used_.insert(tensor.name);
     if (is_affine(tensor.type)) {
       const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
@@ -109,7 +133,7 @@ class WeightFinder {
         matrix({"self_attn.k_proj.weight", "attn_k.weight"}, kv_width, config_.hidden),
         matrix({"self_attn.v_proj.weight", "attn_v.weight"}, kv_width, config_.hidden),
     };
-    if (config_.family == "qwen2" || store_.contains(full(kQueryBias))) {
+    if (config_.family == "qwen2" || has(kQueryBias)) {
       for (const std::vector<float>& part :
            {values(kQueryBias, shape.keys_at()),
             values({"self_attn.k_proj.bias", "attn_k.bias"}, kv_width),
@@ -125,17 +149,45 @@ class WeightFinder {
                           shape.query_heads * shape.head_dim);
   }
 
+  // Qwen3-Next fuses these matrices. Its GGUF files have q, k, v and z apart, but for early ones.
+  void find_delta_net_input(std::vector<Tensor>& parts) {
+    constexpr TensorName kQkvz = {"linear_attn.in_proj_qkvz.weight", "ssm_in.weight"};
+    constexpr TensorName kBa = {"linear_attn.in_proj_ba.weight", "ssm_ba.weight"};
+    constexpr uint32_t kDim = DeltaNetShape::kHeadDim;
+    const DeltaNetShape& shape = config_.delta_net;
+    const uint32_t heads = shape.value_heads;
+    const uint32_t ratio = heads / shape.key_heads;
+    const auto add = [&](TensorName name, uint32_t rows) {
+      parts.push_back(matrix(name, rows, config_.hidden));
+    };
+    const bool may_fuse = config_.family == "qwen3_next";
+    if (may_fuse && has(kQkvz)) {  // q, k, v and z of each key head in turn
+      const Tensor fused = matrix(kQkvz, shape.a_at(), config_.hidden);
+      uint32_t first = 0;
+      for (const uint32_t rows : {kDim, kDim, ratio * kDim, ratio * kDim}) {
+        add_views(parts, fused, shape.key_heads, first, rows);
+        first += rows;
+      }
+    } else {
+      add({"linear_attn.in_proj_qkv.weight", "attn_qkv.weight"}, shape.channels());
+      add({"linear_attn.in_proj_z.weight", "attn_gate.weight"}, heads * kDim);
+    }
+    if (may_fuse && has(kBa)) {  // b and a likewise
+      const Tensor fused = matrix(kBa, 2 * heads, config_.hidden);
+      for (const uint32_t first : {ratio, 0U})
+        add_views(parts, fused, shape.key_heads, first, ratio);
+    } else {
+      add({"linear_attn.in_proj_a.weight", "ssm_alpha.weight"}, heads);
+      add({"linear_attn.in_proj_b.weight", "ssm_beta.weight"}, heads);
+    }
+  }
+
   void find_delta_net(StoredLayer& layer) {
     constexpr uint32_t kTaps = DeltaNetShape::kTaps;
     const uint32_t channels = config_.delta_net.channels();
     const uint32_t heads = config_.delta_net.value_heads;
     const uint32_t width = heads * DeltaNetShape::kHeadDim;
-    layer.input = {
-        matrix({"linear_attn.in_proj_qkv.weight", "attn_qkv.weight"}, channels, config_.hidden),
-        matrix({"linear_attn.in_proj_z.weight", "attn_gate.weight"}, width, config_.hidden),
-        matrix({"linear_attn.in_proj_a.weight", "ssm_alpha.weight"}, heads, config_.hidden),
-        matrix({"linear_attn.in_proj_b.weight", "ssm_beta.weight"}, heads, config_.hidden),
-    };
+    find_delta_net_input(layer.input);
     const std::vector<float> by_channel = values(kConvolution, channels * kTaps);
     layer.convolution.resize(by_channel.size());
     for (size_t i = 0; i < by_channel.size(); ++i) {
@@ -149,15 +201,68 @@ class WeightFinder {
     layer.output = matrix({"linear_attn.out_proj.weight", "ssm_out.weight"}, config_.hidden, width);
   }
 
-  void find_feed_forward(StoredLayer& layer) {
+  void find_dense(StoredLayer& layer, std::string_view module, std::string_view gguf_suffix) {
+    const auto part = [&](std::string_view role, uint32_t rows, uint32_t columns) {
+      return matrix({formatted("{}.{}_proj.weight", module, role),
+                     formatted("ffn_{}{}.weight", role, gguf_suffix)},
+                    rows, columns);
+    };
+    layer.gate_up = {part("gate", config_.feed_forward, config_.hidden),
+                     part("up", config_.feed_forward, config_.hidden)};
+    layer.down = {part("down", config_.hidden, config_.feed_forward)};
+  }
+
+  void find_experts(StoredLayer& layer) {
+    const uint32_t count = config_.experts.count;
+    const uint32_t width = config_.experts.width;
     const uint32_t hidden = config_.hidden;
-    const uint32_t inner = config_.feed_forward;
-    const char* norm =
-        config_.family == "qwen3_5" ? "post_attention_norm.weight" : "ffn_norm.weight";
-    layer.feed_forward_gain = gain({"post_attention_layernorm.weight", norm}, hidden);
-    layer.gate = matrix({"mlp.gate_proj.weight", "ffn_gate.weight"}, inner, hidden);
-    layer.up = matrix({"mlp.up_proj.weight", "ffn_up.weight"}, inner, hidden);
-    layer.down = matrix({"mlp.down_proj.weight", "ffn_down.weight"}, hidden, inner);
+    layer.router = {matrix({"mlp.gate.weight", "ffn_gate_inp.weight"}, count, hidden)};
+    if (config_.feed_forward > 0) {
+      layer.router.push_back(
+          matrix({"mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"}, 1, hidden));
+      find_dense(layer, "mlp.shared_expert", "_shexp");
+    }
+    if (const std::optional<Tensor> fused = expert_stack("gate_up", 2 * width, hidden)) {
+      for (const uint32_t first : {0U, width}) {
+        add_views(layer.expert_gate_up, *fused, count, first, width);
+      }
+    } else {
+      for (const char* role : {"gate", "up"})
+        add_experts(layer.expert_gate_up, role, width, hidden);
+    }
+    add_experts(layer.expert_down, "down", hidden, width);
+  }
+
+  // One tensor for all experts, under Hugging Face's name, MLX's or GGUF's.
+  std::optional<Tensor> expert_stack(std::string_view role, uint32_t rows, uint32_t columns) {
+    const std::string gguf = formatted("ffn_{}_exps.weight", role);
+    for (const std::string& name : {formatted("mlp.experts.{}_proj", role),
+                                    formatted("mlp.switch_mlp.{}_proj.weight", role)}) {
+      if (!has({name, gguf})) continue;
+      return noted(store_.stack(full({name, gguf}), config_.experts.count, rows, columns));
+    }
+    return std::nullopt;
+  }
+
+  void add_experts(std::vector<Tensor>& parts, std::string_view role, uint32_t rows,
+                   uint32_t columns) {
+    if (const std::optional<Tensor> stack = expert_stack(role, rows, columns)) {
+      return add_views(parts, *stack, config_.experts.count, 0, rows);
+    }
+    const size_t first = parts.size();
+    for (uint32_t i = 0; i < config_.experts.count; ++i) {
+      // GGUF has only stacks, so there this reports the one that is missing.
+      parts.push_back(matrix({formatted("mlp.experts.{}.{}_proj.weight", i, role),
+                              formatted("ffn_{}_exps.weight", role)},
+                             rows, columns));
+      const Tensor& part = parts.back();
+      if (part.type != parts[first].type || part.affine.group != parts[first].affine.group ||
+          part.affine.factor_type != parts[first].affine.factor_type) {
+        throw FileError(store_.at(part.name).file->path().string(),
+                        formatted("tensor {} differs in type from {}, which is not supported",
+                                  quoted_name(part.name), quoted_name(parts[first].name)));
+      }
+    }
   }
 
   // A bias or a scale that we passed over would give wrong text and no other sign.
@@ -174,7 +279,7 @@ class WeightFinder {
   // The block after the last may only be GGUF's layer for multi-token prediction.
   void refuse_further_layer() {
     prefix_ = layer_prefix(config_.mixers.size());
-    if (store_.contains(full({"input_layernorm.weight", "attn_norm.weight"})) &&
+    if (has({"input_layernorm.weight", "attn_norm.weight"}) &&
         !store_.contains(prefix_ + "nextn.eh_proj.weight")) {
       throw FileError(
           store_.path().string(),
@@ -193,12 +298,17 @@ class WeightFinder {
 
 }  // namespace
 
+uint64_t StoredLayer::bytes() const {
+  uint64_t total = output.bytes();
+  for (const auto* parts : {&input, &gate_up, &down, &router, &expert_gate_up, &expert_down}) {
+    for (const Tensor& part : *parts) total += part.bytes();
+  }
+  return total;
+}
+
 uint64_t StoredWeights::bytes() const {
   uint64_t total = embedding.bytes() + (head ? head->bytes() : 0);
-  for (const StoredLayer& layer : layers) {
-    for (const Tensor& part : layer.input) total += part.bytes();
-    total += layer.output.bytes() + layer.gate.bytes() + layer.up.bytes() + layer.down.bytes();
-  }
+  for (const StoredLayer& layer : layers) total += layer.bytes();
   return total;
 }
 

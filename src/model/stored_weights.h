@@ -28,9 +28,14 @@ struct StoredLayer {
   std::vector<float> output_gain;
 
   std::vector<float> feed_forward_gain;
-  Tensor gate;
-  Tensor up;
-  Tensor down;
+  std::vector<Tensor> gate_up;  // as Backend::load_gate_up takes them
+  std::vector<Tensor> down;
+
+  std::vector<Tensor> router;
+  std::vector<Tensor> expert_gate_up;  // a view of each expert's rows
+  std::vector<Tensor> expert_down;
+
+  uint64_t bytes() const;  // of the matrices
 };
 
 struct StoredWeights {

@@ -1,18 +1,19 @@
 #include "model/weights.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/format.h"
+#include "base/parallel.h"
 
 namespace tokspur {
 namespace {
 
-enum class Role : uint8_t { head, other };
+enum class Role : uint8_t { head, router, experts, other };
 
 Quantize rounding_of(const Tensor& tensor, Role role, Quantize asked) {
   if (asked == Quantize::none || is_quantized(tensor.type)) return Quantize::none;
+  if (role == Role::router) return Quantize::none;   // it is small, and an error changes experts
   return role == Role::head ? Quantize::q8 : asked;  // its errors go straight into the logits
 }
 
@@ -25,6 +26,15 @@ Hash hash_of_settings(const ModelConfig& config, const LoadOptions& options) {
                       a.head_dim, a.rotary_dim, static_cast<int>(a.pairs), a.gated,
                       static_cast<int>(a.kv_type), d.key_heads, d.value_heads,
                       static_cast<int>(d.order)));
+}
+
+Hash with_tensor(Hash hash, const Tensor& tensor) {
+  return hash
+      .then(formatted("{} {} {} {}", name_of(tensor.type), tensor.rows, tensor.columns,
+                      name_of(tensor.affine.factor_type)))
+      .then_in_parallel(tensor.data)
+      .then_in_parallel(tensor.affine.scales)
+      .then_in_parallel(tensor.affine.biases);
 }
 
 class WeightLoader {
@@ -73,11 +83,24 @@ class WeightLoader {
                              .output_norm = norm(stored.output_gain),
                              .output = matrix({&stored.output, 1})};
     }
-    layer.feed_forward.norm = norm(stored.feed_forward_gain);
-    layer.feed_forward.gate_up =
-        repacked(std::array{stored.gate, stored.up}, Role::other,
-                 [&](std::span<const Tensor> two) { return backend_.load_gate_up(two); });
-    layer.feed_forward.down = matrix({&stored.down, 1});
+    layer.feed_forward = feed_forward(stored);
+    return layer;
+  }
+
+  FeedForward feed_forward(const StoredLayer& stored) {
+    FeedForward layer{.norm = norm(stored.feed_forward_gain)};
+    if (!stored.gate_up.empty()) {
+      layer.gate_up = gate_up(stored.gate_up, Role::other);
+      layer.down = matrix(stored.down);
+    }
+    if (!stored.router.empty()) {
+      hash_ = hash_.then(formatted("{} experts", config_.experts.used));
+      layer.experts = Experts{.count = config_.experts.count,
+                              .used = config_.experts.used,
+                              .router = matrix(stored.router, Role::router),
+                              .gate_up = gate_up(stored.expert_gate_up, Role::experts),
+                              .down = matrix(stored.expert_down, Role::experts)};
+    }
     return layer;
   }
 
@@ -96,20 +119,33 @@ class WeightLoader {
                     [&](std::span<const Tensor> ready) { return backend_.load_matrix(ready); });
   }
 
+  std::unique_ptr<Matrix> gate_up(std::span<const Tensor> parts, Role role) {
+    return repacked(parts, role,
+                    [&](std::span<const Tensor> ready) { return backend_.load_gate_up(ready); });
+  }
+
   // Quantises the parts if that was asked for, hands them to `repack`, and lets their pages go.
   template <class Repack>
   std::unique_ptr<Matrix> repacked(std::span<const Tensor> parts, Role role, const Repack& repack) {
     const TensorStore& store = files_.store();
     std::vector<Tensor> ready(parts.begin(), parts.end());
-    std::vector<OwnedTensor> quantized;
-    for (Tensor& part : ready) {
-      const Quantize rounding = rounding_of(part, role, options_.quantize);
-      if (rounding == Quantize::none) continue;
-      quantized.push_back(
-          quantize(part, rounding, [&](std::span<const std::byte> read) { store.release(read); }));
-      part = quantized.back().tensor;
+    std::vector<OwnedTensor> quantized(parts.size());
+    const auto prepare = [&](size_t i, Hash hash) {
+      const Quantize rounding = rounding_of(parts[i], role, options_.quantize);
+      if (rounding != Quantize::none) {
+        quantized[i] = quantize(parts[i], rounding,
+                                [&](std::span<const std::byte> read) { store.release(read); });
+        ready[i] = quantized[i].tensor;
+      }
+      return with_tensor(hash, ready[i]);
+    };
+    if (role == Role::experts) {  // one is too small to keep all processors busy
+      std::vector<Hash> hashes(parts.size());
+      parallel_for(parts.size(), [&](size_t i) { hashes[i] = prepare(i, Hash()); });
+      hash_ = hash_.then(std::as_bytes(std::span(hashes)));
+    } else {
+      for (size_t i = 0; i < parts.size(); ++i) hash_ = prepare(i, hash_);
     }
-    for (const Tensor& part : ready) add_to_hash(part);
     std::unique_ptr<Matrix> matrix = repack(ready);
     for (const Tensor& part : parts) {
       store.release(part);
@@ -117,15 +153,6 @@ class WeightLoader {
     }
     if (options_.progress) options_.progress(done_bytes_, total_bytes_);
     return matrix;
-  }
-
-  void add_to_hash(const Tensor& tensor) {
-    hash_ = hash_
-                .then(formatted("{} {} {} {}", name_of(tensor.type), tensor.rows, tensor.columns,
-                                name_of(tensor.affine.factor_type)))
-                .then_in_parallel(tensor.data)
-                .then_in_parallel(tensor.affine.scales)
-                .then_in_parallel(tensor.affine.biases);
   }
 
   Backend& backend_;
@@ -162,8 +189,11 @@ LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize) {
   for (const StoredLayer& layer : stored.layers) {
     add(layer.input);
     add({&layer.output, 1});
-    add(std::array{layer.gate, layer.up});
-    add({&layer.down, 1});
+    add(layer.gate_up);
+    add(layer.down);
+    add(layer.router, Role::router);
+    add(layer.expert_gate_up);
+    add(layer.expert_down);
   }
   return estimate;
 }

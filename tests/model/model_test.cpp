@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <set>
 
 #include "backend/reference/reference_backend.h"
 #include "support/damage.h"
@@ -109,7 +110,7 @@ TEST_F(ModelTest, NamesWhatItCannotServe) {
     return refuses([&] { ModelFiles{path}; }, "m.gguf", cause);
   };
   const std::vector<std::tuple<std::string, uint32_t, std::string>> settings = {
-      {"expert_count", 256, "mixture-of-experts"},
+      {"expert_count", 256, "experts are not supported"},
       {"attention.sliding_window", 512, "sliding-window"},
       {"attention.key_length", 96, "heads of size 96"},
       {"attention.head_count", 0, "head_count is 0"},
@@ -137,7 +138,31 @@ TEST_F(ModelTest, NamesWhatItCannotServe) {
   EXPECT_TRUE(refused("not finite"));
 }
 
+TEST_F(ModelTest, NamesWhatItCannotServeOfExperts) {
+  const auto refused = [&](const std::function<void()>& change, const std::string& cause) {
+    writer_ = random_gguf_model("qwen35moe", 32);
+    change();
+    return refuses([&] { ModelFiles{write()}; }, "m.gguf", cause);
+  };
+  for (const auto& setting : std::vector<std::tuple<std::string, uint32_t, std::string>>{
+           {"expert_count", 1024, "from 1 to 512"},
+           {"expert_count", 5, "'blk.0.ffn_gate_inp.weight' has shape [6, 32]"},
+           {"expert_used_count", 7, "cannot use 7 of 6 experts"},
+           {"expert_used_count", 17, "from 1 to 16"},
+           {"expert_feed_forward_length", 48, "multiple of 32"},
+           {"expert_feed_forward_length", 64, "'blk.0.ffn_gate_exps.weight' has shape [6, 32, 32]"},
+       }) {
+    EXPECT_TRUE(refused([&] { writer_.set("qwen35moe." + get<0>(setting), get<1>(setting)); },
+                        get<2>(setting)));
+  }
+  EXPECT_TRUE(refused([&] { writer_.remove("blk.2.ffn_up_exps.weight"); },
+                      "'blk.2.ffn_up_exps.weight' is missing"));
+  EXPECT_TRUE(refused([&] { writer_.set_tensor("blk.1.exp_probs_b.bias", std::vector<float>(6)); },
+                      "'blk.1.exp_probs_b.bias' is not supported"));
+}
+
 TEST_F(ModelTest, ADamagedHeaderRunsOrIsRefused) {
+  writer_ = random_gguf_model("qwen35moe", 32);
   expect_read_or_refused(folder_, "m.gguf", writer_.file(), writer_.header().size(), 2000,
                          [&](const std::filesystem::path& path) {
                            Sequence sequence;
@@ -167,6 +192,54 @@ TEST_F(ModelTest, CostsCountEveryMatrixOnce) {
   EXPECT_EQ(costs.head_flops, 2 * 32 * kRandomVocabulary);
   EXPECT_EQ(costs.weight_bytes, files.weights().bytes());
   EXPECT_EQ(costs.kv_bytes_per_token, sizeof(float) * 2 * 2 * 64);
+}
+
+TEST_F(ModelTest, CostsCountOnlyTheExpertsInUse) {
+  const uint64_t dense = Model(*backend_, ModelFiles(write("dense.gguf"))).costs().layer_flops;
+  writer_ = random_gguf_model("qwen35moe", 32);  // whose shared expert is as wide
+  const ModelFiles files(write());
+  const ModelCosts costs = Model(*backend_, files).costs();
+  const uint64_t rows = kRandomExperts + 1 + kRandomUsedExperts * 3 * 32;
+  EXPECT_EQ(costs.layer_flops, dense + 2 * 32 * 4 * rows);
+  uint64_t idle = 0;
+  for (const StoredLayer& layer : files.weights().layers) {
+    idle += (kRandomExperts - kRandomUsedExperts) *
+            (layer.expert_gate_up.front().bytes() + layer.expert_gate_up.back().bytes() +
+             layer.expert_down.front().bytes());
+  }
+  EXPECT_EQ(costs.weight_bytes, files.weights().bytes() - idle);
+}
+
+TEST_F(ModelTest, TheEstimateOfExpertsIsWhatTheyTake) {
+  writer_ = random_gguf_model("qwen3moe", 64);
+  const ModelFiles files(write());
+  for (const Quantize quantize : {Quantize::none, Quantize::q4}) {
+    const Weights weights = load_weights(*backend_, files, {.quantize = quantize});
+    uint64_t bytes = weights.embedding->bytes();
+    for (const Layer& layer : weights.layers) {
+      const Experts& experts = layer.feed_forward.experts.value();
+      bytes += layer.input.matrix->bytes() + std::get<Attention>(layer.mixer).output->bytes() +
+               experts.router->bytes() + experts.gate_up->bytes() + experts.down->bytes();
+    }
+    EXPECT_EQ(estimate_load(files, quantize).weights, bytes);
+  }
+}
+
+TEST_F(ModelTest, TheFingerprintCoversEveryExpertAndTheirRouting) {
+  writer_ = random_gguf_model("qwen3moe", 32);
+  std::vector<float> values(kRandomExperts * 32 * 32);
+  std::set<std::string> seen;
+  const auto is_new = [&] {
+    writer_.set_tensor("blk.3.ffn_up_exps.weight", {kRandomExperts, 32, 32}, 0,
+                       std::as_bytes(std::span(values)));
+    return seen.insert(Model(*backend_, ModelFiles(write())).fingerprint().hex()).second;
+  };
+  EXPECT_TRUE(is_new());
+  EXPECT_FALSE(is_new());
+  values.back() = 1;
+  EXPECT_TRUE(is_new());
+  writer_.set("qwen3moe.expert_used_count", 3U);
+  EXPECT_TRUE(is_new());
 }
 
 TEST_F(ModelTest, AForkCopiesOnlyTheStateAndAPartlyFilledPage) {

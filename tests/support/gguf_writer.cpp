@@ -83,7 +83,9 @@ std::string GgufWriter::file() const {
 GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
   constexpr uint32_t kLayers = 4;
   constexpr uint32_t kHead = 64;
-  const bool hybrid = architecture == "qwen35";
+  constexpr uint32_t kExpertWidth = 32;
+  const bool hybrid = architecture.starts_with("qwen35");
+  const bool experts = architecture.ends_with("moe");
   const AttentionShape attention = {
       .query_heads = 2, .kv_heads = 1, .head_dim = kHead, .gated = hybrid};
   const DeltaNetShape delta = {.key_heads = 1, .value_heads = 2};
@@ -92,7 +94,7 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
   GgufWriter writer;
   writer.set("general.architecture", architecture);
   writer.set(architecture + ".attention.layer_norm_rms_epsilon", 1e-6F);
-  const std::map<std::string, uint32_t> sizes = {
+  std::map<std::string, uint32_t> sizes = {
       {"block_count", kLayers},
       {"context_length", 4096},
       {"embedding_length", hidden},
@@ -104,6 +106,12 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
       {"ssm.group_count", delta.key_heads},
       {"ssm.time_step_rank", delta.value_heads},
   };
+  if (experts) {
+    sizes.insert({{"expert_count", kRandomExperts},
+                  {"expert_used_count", kRandomUsedExperts},
+                  {"expert_feed_forward_length", kExpertWidth},
+                  {"expert_shared_feed_forward_length", hidden}});
+  }
   for (const auto& [key, size] : sizes) writer.set(architecture + "." + key, size);
 
   Random random(1);
@@ -115,6 +123,10 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
     } while (!kind.fits(columns));
     writer.set_tensor(prefix + name + ".weight", random_tensor(random, kind, rows, columns).tensor);
   };
+  const auto stack = [&](const std::string& name, uint32_t rows, uint32_t columns) {
+    matrix(name, kRandomExperts * rows, columns);
+    writer.reshape(prefix + name + ".weight", {kRandomExperts, rows, columns});
+  };
   const auto gain = [&](const std::string& name, uint32_t count) {
     writer.set_tensor(prefix + name + ".weight", random.uniforms(count, 0.5F, 1.5F));
   };
@@ -124,7 +136,15 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
     prefix = formatted("blk.{}.", layer);
     gain("attn_norm", hidden);
     gain(hybrid ? "post_attention_norm" : "ffn_norm", hidden);
-    for (const char* name : {"ffn_gate", "ffn_up", "ffn_down"}) matrix(name, hidden, hidden);
+    for (const std::string name : {"ffn_gate", "ffn_up", "ffn_down"}) {
+      if (!experts || hybrid) matrix(experts ? name + "_shexp" : name, hidden, hidden);
+    }
+    if (experts) {
+      matrix("ffn_gate_inp", kRandomExperts, hidden);
+      if (hybrid) matrix("ffn_gate_inp_shexp", 1, hidden);
+      for (const char* name : {"ffn_gate_exps", "ffn_up_exps"}) stack(name, kExpertWidth, hidden);
+      stack("ffn_down_exps", hidden, kExpertWidth);
+    }
     if (hybrid && layer % 2 == 0) {
       matrix("attn_qkv", delta.channels(), hidden);
       matrix("attn_gate", values, hidden);

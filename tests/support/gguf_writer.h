@@ -31,6 +31,9 @@ class GgufWriter {
                   std::span<const std::byte> data);
   void set_tensor(const std::string& name, const Tensor& tensor);
   void set_tensor(const std::string& name, const std::vector<float>& values);
+  void reshape(const std::string& name, const std::vector<uint64_t>& shape) {
+    tensors_.at(name).shape = shape;
+  }
   void remove(const std::string& key_or_tensor);
 
   std::string header() const;
@@ -48,9 +51,11 @@ class GgufWriter {
 };
 
 // Four layers of mixed tensor types, without a tokenizer. In "qwen35", every other one is
-// recurrent. The architecture may also be "qwen3" or "llama".
+// recurrent. The architecture may also be "qwen35moe", "qwen3", "qwen3moe" or "llama".
 GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden);
 
 inline constexpr uint32_t kRandomVocabulary = 101;
+inline constexpr uint32_t kRandomExperts = 6;
+inline constexpr uint32_t kRandomUsedExperts = 2;
 
 }  // namespace tokspur
