@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -29,10 +30,21 @@ BLOCKS = {
     "U32": (1, 4),
     "Q8_0": (32, 34),
     "Q4_0": (32, 18),
+    "Q4_1": (32, 20),
+    "Q5_0": (32, 22),
+    "Q5_1": (32, 24),
+    "Q3_K": (256, 110),
     "Q4_K": (256, 144),
     "Q5_K": (256, 176),
     "Q6_K": (256, 210),
+    "IQ3_S": (256, 110),
+    "IQ4_NL": (32, 18),
+    "IQ4_XS": (256, 136),
 }
+GGUF_NUMBERS = {"F32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q5_0": 6, "Q5_1": 7, "Q8_0": 8}
+GGUF_NUMBERS |= {"Q3_K": 11, "Q4_K": 12, "Q5_K": 13, "Q6_K": 14}
+GGUF_NUMBERS |= {"IQ4_NL": 20, "IQ3_S": 21, "IQ4_XS": 23, "BF16": 30}
+GGUF_ALIGNMENT = 32
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,32 @@ def tensor_of(name: str, type_: str, values: NDArray[Any]) -> Tensor:
     )
 
 
+def affine_tensors(
+    name: str, values: NDArray[Any], bits: int, group: int = MLX_GROUP, factor_type: str = "BF16"
+) -> tuple[list[Tensor], NDArray[Any]]:
+    """MLX's codes of 4 or 8 bits, scales and biases, and the weights that they stand for."""
+
+    def rounded(factors: NDArray[Any]) -> NDArray[np.float32]:
+        if factor_type == "F16":
+            return factors.astype(np.float16).astype(np.float32)
+        return (to_bfloat(factors).astype(np.uint32) << 16).view(np.float32)
+
+    rows, top = values.shape[:-1], 2**bits - 1
+    groups = values.reshape(*rows, -1, group)
+    biases = rounded(groups.min(axis=-1, keepdims=True))
+    scales = rounded((groups.max(axis=-1, keepdims=True) - biases) / top)
+    codes = np.clip(np.rint((groups - biases) / np.where(scales == 0, 1, scales)), 0, top)
+    fields = codes.astype(np.uint32).reshape(*rows, -1, 32 // bits)
+    words = np.bitwise_or.reduce(fields << np.arange(0, 32, bits, dtype=np.uint32), axis=-1)
+    module = name.removesuffix("weight")
+    tensors = [
+        tensor_of(name, "U32", words),
+        tensor_of(module + "scales", factor_type, scales[..., 0]),
+        tensor_of(module + "biases", factor_type, biases[..., 0]),
+    ]
+    return tensors, (scales * codes + biases).reshape(values.shape)
+
+
 def _append(path: Path, tensors: Sequence[Tensor], alignment: int) -> None:
     starts = [path.stat().st_size]
     for tensor in tensors:
@@ -79,7 +117,7 @@ def _append(path: Path, tensors: Sequence[Tensor], alignment: int) -> None:
 def gguf_settings(shape: Shape) -> dict[str, Any]:
     """The metadata whose keys follow the architecture's name."""
     settings: dict[str, Any] = {
-        "block_count": shape.layers,
+        "block_count": shape.layers + shape.mtp,
         "context_length": shape.context,
         "embedding_length": shape.hidden,
         "feed_forward_length": shape.feed_forward,
@@ -91,9 +129,19 @@ def gguf_settings(shape: Shape) -> dict[str, Any]:
         "rope.freq_base": shape.theta,
         "rope.dimension_count": shape.rotary_dim,
     }
+    if shape.mtp:
+        settings["nextn_predict_layers"] = 1
+    if shape.experts:
+        settings |= {
+            "expert_count": shape.experts,
+            "expert_used_count": shape.used_experts,
+            "expert_feed_forward_length": shape.expert_width,
+            "expert_shared_feed_forward_length": settings.pop("feed_forward_length"),
+        }
+    if shape.family == "qwen3_5":
+        settings["rope.dimension_sections"] = [11, 11, 10, 0]
     if shape.hybrid:
         settings |= {
-            "rope.dimension_sections": [11, 11, 10, 0],
             "full_attention_interval": ATTENTION_INTERVAL,
             "ssm.conv_kernel": DELTA_TAPS,
             "ssm.state_size": DELTA_HEAD_DIM,
@@ -104,48 +152,67 @@ def gguf_settings(shape: Shape) -> dict[str, Any]:
     return settings
 
 
+def _counted(text: str) -> bytes:
+    return struct.pack("<Q", len(encoded := text.encode())) + encoded
+
+
+def _gguf_value(value: object) -> bytes:
+    """Its type's number, then itself. Whole numbers are unsigned, and in an array signed."""
+    if isinstance(value, list):
+        if isinstance(value[0], str):
+            return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(map(_counted, value))
+        return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
+    if isinstance(value, str):
+        return struct.pack("<I", 8) + _counted(value)
+    number, code = {int: (4, "I"), float: (6, "f"), bool: (7, "?")}[type(value)]
+    return struct.pack(f"<I{code}", number, value)
+
+
 def write_gguf(
     path: Path, shape: Shape, tensors: Sequence[Tensor], changes: Mapping[str, Any] | None = None
 ) -> None:
     """`changes` replace or add to gguf_settings()."""
-    import gguf  # here, so that a machine without it can still write MLX folders
-
-    architecture = shape.family.replace("_", "")
-    writer = gguf.GGUFWriter(path, architecture)
-    adders = {
-        int: writer.add_uint32,
-        float: writer.add_float32,
-        str: writer.add_string,
-        list: writer.add_array,
-    }
-    for key, value in {**gguf_settings(shape), **(changes or {})}.items():
-        adders[type(value)](f"{architecture}.{key}", value)
-
+    architecture = shape.model_type.replace("_", "")
+    settings = {**gguf_settings(shape), **(changes or {})}
     vocabulary = Vocabulary(shape.vocabulary)
-    normal, control = int(gguf.TokenType.NORMAL), int(gguf.TokenType.CONTROL)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("qwen2")
-    writer.add_token_list(vocabulary.tokens)
-    writer.add_token_types([normal] * len(vocabulary.ordinary) + [control] * len(CONTROL_TOKENS))
-    writer.add_token_merges(vocabulary.merges)
-    writer.add_bos_token_id(len(vocabulary.ordinary))
-    writer.add_eos_token_id(vocabulary.end_of_turn)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(TEMPLATE)
-
+    normal, control = [1] * len(vocabulary.ordinary), [3] * len(CONTROL_TOKENS)
+    metadata = {
+        "general.architecture": architecture,
+        **{f"{architecture}.{key}": value for key, value in settings.items()},
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "qwen2",
+        "tokenizer.ggml.tokens": vocabulary.tokens,
+        "tokenizer.ggml.token_type": normal + control,
+        "tokenizer.ggml.merges": vocabulary.merges,
+        "tokenizer.ggml.bos_token_id": len(vocabulary.ordinary),
+        "tokenizer.ggml.eos_token_id": vocabulary.end_of_turn,
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.chat_template": TEMPLATE,
+    }
+    header = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(metadata))]
+    header += [_counted(key) + _gguf_value(value) for key, value in metadata.items()]
+    at = 0
     for tensor in tensors:
-        type_ = gguf.GGMLQuantizationType[tensor.type]
-        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, type_)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
-    _append(path, tensors, gguf.GGUF_DEFAULT_ALIGNMENT)
+        axes, number = tensor.shape[::-1], GGUF_NUMBERS[tensor.type]
+        record = struct.pack(f"<I{len(axes)}QIQ", len(axes), *axes, number, at)
+        header.append(_counted(tensor.name) + record)
+        at += tensor.size + -tensor.size % GGUF_ALIGNMENT
+    path.write_bytes(b"".join(header))
+    _append(path, tensors, GGUF_ALIGNMENT)
+
+
+def gguf_shape(weight: Weight) -> tuple[int, ...]:
+    """The converter stores the shared expert's gate as a vector."""
+    return weight.shape[1:] if "gate_inp_shexp" in weight.gguf_name else weight.shape
 
 
 def mlx_name(shape: Shape, weight: Weight) -> str:
-    name = weight.name if weight.name.startswith("lm_head") else f"model.{weight.name}"
-    return f"language_model.{name}" if shape.hybrid else name
+    name = weight.name if weight.name.startswith(("lm_head", "mtp")) else f"model.{weight.name}"
+    return f"language_model.{name}" if shape.family == "qwen3_5" else name
+
+
+def mlx_bits(weight: Weight) -> int:
+    return 8 if weight.is_router else 4
 
 
 def _write_safetensors(path: Path, tensors: Sequence[Tensor]) -> None:
@@ -183,7 +250,12 @@ def write_mlx(
     vocabulary = Vocabulary(shape.vocabulary)
     vocabulary.write_json(folder)
     config = shape.text_config() | {"eos_token_id": vocabulary.end_of_turn}
-    if shape.hybrid:
-        config = {"model_type": "qwen3_5", "text_config": config, "tie_word_embeddings": shape.tied}
+    if shape.family == "qwen3_5":
+        outer = {"model_type": shape.model_type, "tie_word_embeddings": shape.tied}
+        config = outer | {"text_config": config}
     config["quantization"] = {"group_size": group, "bits": 4, "mode": "affine"}
+    for weight in shape.weights():
+        if weight.is_router:
+            module = mlx_name(shape, weight).removesuffix(".weight")
+            config["quantization"][module] = {"group_size": group, "bits": mlx_bits(weight)}
     (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -1,15 +1,16 @@
 """Writes a model with random weights at a real model's shapes, directly in quantised form.
 
     python3 -m bench.random_model qwen3.5-0.8b q4_k_m model.gguf
-    python3 -m bench.random_model qwen3.8-27b mlx /dev/shm/model
+    python3 -m bench.random_model qwen3.8-27b ud_q4_k_m /dev/shm/model.gguf
 
-A dense model's speed does not depend on its weights' values. These keep every activation finite
-and of ordinary size, and the text that they give means nothing.
+The values keep every activation finite and of ordinary size, and spread different tokens evenly
+over the experts. The text that they give means nothing.
 """
 
 import argparse
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -21,6 +22,9 @@ from bench.model_files import (
     MLX_GROUP,
     Bytes,
     Tensor,
+    affine_tensors,
+    gguf_shape,
+    mlx_bits,
     mlx_name,
     tensor_of,
     to_bfloat,
@@ -28,12 +32,23 @@ from bench.model_files import (
     write_mlx,
 )
 from bench.shapes import PRESETS, Shape, Weight
+from bench.type_mixes import MIXES, gguf_types
 
-LAYOUTS = ["mlx", "q4_0", "q8_0", "q4_k_m"]
+LAYOUTS = ["mlx", *MIXES]
 POOL_VALUES = 1 << 24  # matrices are cut from this many random weights, at random offsets
 
 # The deviation of a block's weights when its bytes are random and its scale is 1.
-UNIT_DEVIATIONS = {"Q8_0": 74, "Q4_0": 4.6, "Q4_K": 255, "Q6_K": 1370}
+UNIT_DEVIATIONS = {"Q8_0": 74, "Q4_0": 4.6, "Q4_K": 255, "Q5_K": 526, "Q6_K": 1370}
+UNIT_DEVIATIONS |= {"Q3_K": 43, "IQ3_S": 140, "IQ4_NL": 68, "IQ4_XS": 1260}
+MIDDLE_CODES = {"Q4_K": 7.5, "Q5_K": 15.5}  # of the types with offsets
+
+# With logits this far apart, the last expert that a token takes weighs little. So when rounding
+# swaps it for the next, little changes.
+ROUTER_DEVIATION = 3.0
+# A deep model's embedding is about as large as all that its layers add. With a small one, the
+# model magnifies every rounding, and all tokens drift to one direction and so to the same experts.
+DEEP_LAYERS = 16
+DEEP_EMBEDDING_DEVIATION = 4.0
 
 
 def _scales(rng: np.random.Generator, count: int, typical: float) -> NDArray[np.float64]:
@@ -41,26 +56,26 @@ def _scales(rng: np.random.Generator, count: int, typical: float) -> NDArray[np.
 
 
 @functools.cache
-def _gguf_pool(type_: str, columns: int, values: int) -> Bytes:
-    """[block][byte], of weights with a deviation of about 1 / sqrt(columns)."""
+def _gguf_pool(type_: str, columns: int, deviation: float, values: int) -> Bytes:
+    """[block][byte]."""
     rng = np.random.default_rng(columns)
     count, size = values // BLOCKS[type_][0], BLOCKS[type_][1]
     blocks = rng.integers(0, 256, (count, size), np.uint8)
     halves = blocks.view(np.float16)
-    scales = _scales(rng, count, columns**-0.5 / UNIT_DEVIATIONS[type_])
-    if type_ == "Q4_K":
-        halves[:, 0], halves[:, 1] = abs(scales), 7.5 * abs(scales)
+    scales = _scales(rng, count, deviation / UNIT_DEVIATIONS[type_])
+    if type_ in MIDDLE_CODES:
+        halves[:, 0], halves[:, 1] = abs(scales), MIDDLE_CODES[type_] * abs(scales)
     else:
-        halves[:, -1 if type_ == "Q6_K" else 0] = scales
+        halves[:, -1 if type_ in ("Q3_K", "Q6_K") else 0] = scales
     return blocks
 
 
 @functools.cache
-def _mlx_pools(columns: int, values: int) -> tuple[Bytes, Bytes, Bytes]:
+def _mlx_pools(columns: int, deviation: float, values: int) -> tuple[Bytes, Bytes, Bytes]:
     """Codes, scales and biases, each as [group][byte]."""
     rng = np.random.default_rng(columns)
     count = values // MLX_GROUP
-    scales = _scales(rng, count, columns**-0.5 / UNIT_DEVIATIONS["Q4_0"])[:, None]
+    scales = _scales(rng, count, deviation / UNIT_DEVIATIONS["Q4_0"])[:, None]
     codes = rng.integers(0, 256, (count, MLX_GROUP // 2), np.uint8)
     return codes, to_bfloat(scales).view(np.uint8), to_bfloat(-7.5 * scales).view(np.uint8)
 
@@ -80,57 +95,61 @@ def _cut_from(pool: Bytes, seed: int) -> Callable[[Bytes], None]:
 
 
 def _pool_values(shape: Shape) -> int:
-    return min(POOL_VALUES, 4 * shape.hidden * shape.feed_forward)
+    widest = max(shape.feed_forward, shape.experts * shape.expert_width)
+    return min(POOL_VALUES, 4 * shape.hidden * widest)
 
 
-def _small_values(weight: Weight, seed: int) -> NDArray[np.float64]:
+def _deviation(shape: Shape, weight: Weight) -> float:
+    deep = shape.experts > 0 or shape.layers > DEEP_LAYERS
+    if "embed_tokens" in weight.name and deep and not shape.tied:
+        return DEEP_EMBEDDING_DEVIATION
+    routes = weight.name.endswith("mlp.gate.weight")
+    return (ROUTER_DEVIATION if routes else 1) * math.pow(weight.shape[-1], -0.5)
+
+
+def _plain_values(shape: Shape, weight: Weight, seed: int) -> NDArray[np.float64]:
     rng = np.random.default_rng(seed)
+    if weight.is_matrix:  # rows of one length, so that a router has no favourite
+        rows = rng.normal(0, 1, weight.shape)
+        return np.asarray(rows * _deviation(shape, weight) / rows.std(axis=-1, keepdims=True))
     if "norm" in weight.name:
         return rng.uniform(0.8, 1.2, weight.shape)
     if "A_log" in weight.name:
         return rng.uniform(-4, 0, weight.shape)
-    return rng.normal(0, 0.5, weight.shape)
-
-
-def gguf_type(shape: Shape, weight: Weight, layout: str) -> str:
-    """The type that llama-quantize gives a matrix whose columns are a multiple of 256."""
-    if layout == "q8_0":
-        return "Q8_0"
-    if weight.gguf_name == ("token_embd.weight" if shape.tied else "output.weight"):
-        return "Q6_K"
-    if layout == "q4_0":
-        return "Q4_0"
-    if weight.gguf_name.endswith(("attn_v.weight", "attn_qkv.weight", "ffn_down.weight")):
-        layer, eighth = int(weight.gguf_name.split(".")[1]), shape.layers // 8
-        if layer < eighth or layer >= 7 * shape.layers // 8 or (layer - eighth) % 3 == 2:
-            return "Q6_K"
-    return "Q4_K"
+    # On small values silu has no mean, which would add one direction to every token.
+    return rng.normal(0, 0.1 if "conv1d" in weight.name and shape.experts else 0.5, weight.shape)
 
 
 def _gguf_tensors(shape: Shape, layout: str) -> Iterator[Tensor]:
+    types = gguf_types(shape, layout)
     for seed, weight in enumerate(shape.weights()):
-        if weight.is_matrix:
-            type_ = gguf_type(shape, weight, layout)
-            pool = _gguf_pool(type_, weight.shape[1], _pool_values(shape))
-            yield Tensor(weight.gguf_name, type_, weight.shape, _cut_from(pool, seed))
-        else:
-            values = _small_values(weight, seed)
+        type_ = types[weight.gguf_name]
+        if type_ == "F32":
+            values = _plain_values(shape, weight, seed).reshape(gguf_shape(weight))
             stored = -np.exp(values) if "A_log" in weight.name else values
             yield tensor_of(weight.gguf_name, "F32", stored)
+        else:
+            deviation = _deviation(shape, weight)
+            pool = _gguf_pool(type_, weight.shape[-1], deviation, _pool_values(shape))
+            yield Tensor(weight.gguf_name, type_, weight.shape, _cut_from(pool, seed))
 
 
 def _mlx_tensors(shape: Shape) -> Iterator[Tensor]:
     for seed, weight in enumerate(shape.weights()):
         name = mlx_name(shape, weight)
-        if weight.is_matrix:
-            rows, columns = weight.shape
-            codes, scales, biases = _mlx_pools(columns, _pool_values(shape))
-            module, groups = name.removesuffix("weight"), (rows, columns // MLX_GROUP)
-            yield Tensor(name, "U32", (rows, columns // 8), _cut_from(codes, seed))
+        if weight.is_router:
+            values = _plain_values(shape, weight, seed)
+            yield from affine_tensors(name, values, mlx_bits(weight))[0]
+        elif weight.is_matrix:
+            *rows, columns = weight.shape
+            deviation = _deviation(shape, weight)
+            codes, scales, biases = _mlx_pools(columns, deviation, _pool_values(shape))
+            module, groups = name.removesuffix("weight"), (*rows, columns // MLX_GROUP)
+            yield Tensor(name, "U32", (*rows, columns // 8), _cut_from(codes, seed))
             yield Tensor(module + "scales", "BF16", groups, _cut_from(scales, seed))
             yield Tensor(module + "biases", "BF16", groups, _cut_from(biases, seed))
         else:
-            values = _small_values(weight, seed)
+            values = _plain_values(shape, weight, seed)
             yield tensor_of(name, "BF16", values[..., None] if "conv1d" in name else values)
 
 
@@ -138,6 +157,8 @@ def write_random_model(path: Path, shape: Shape, layout: str) -> None:
     if layout == "mlx":
         write_mlx(path, shape, _mlx_tensors(shape))
     else:
+        if layout == "ud_q4_k_m" and shape.family == "qwen3_5" and not shape.experts:
+            shape = dataclasses.replace(shape, mtp=True)  # as the published file has
         write_gguf(path, shape, list(_gguf_tensors(shape, layout)))
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from bench.random_model import write_random_model
-from support.model_oracle import SHAPES
+from support.model_oracle import SHAPES, edit_config
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def with_config(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"num_experts": 256}, "mixture-of-experts"),
+        ({"num_experts": 256}, "experts are not supported"),
         ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "'yarn'"),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "'linear'"),
         ({"use_sliding_window": True, "sliding_window": 128}, "sliding-window"),
@@ -57,8 +57,28 @@ def test_an_unsupported_kind_of_model_is_named(probe, with_config, change, cause
     assert cause in probe.refusal(with_config(with_config.original | change))
 
 
-def test_any_value_in_any_field_is_served_or_refused(probe, with_config):
-    config = with_config.original
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"norm_topk_prob": False}, "norm_topk_prob is false"),
+        ({"norm_topk_prob": None}, "norm_topk_prob is false"),
+        ({"decoder_sparse_step": 2}, "decoder_sparse_step is 2"),
+        ({"mlp_only_layers": [0]}, "mlp_only_layers is not empty"),
+        ({"num_experts": 1024}, "num_experts is 1024"),
+        ({"num_experts_per_tok": 9}, "cannot use 9 of 8 experts"),
+        ({"moe_intermediate_size": None}, "moe_intermediate_size is missing"),
+        ({"moe_intermediate_size": 128}, "switch_mlp.gate_proj.weight' has shape"),
+    ],
+)
+def test_unsupported_experts_are_named(probe, tmp_path, change, cause):
+    write_random_model(tmp_path, SHAPES["qwen3_moe"], "mlx")
+    edit_config(tmp_path, lambda config: config.update(change))
+    assert cause in probe.refusal(tmp_path)
+
+
+def test_any_value_in_any_field_is_served_or_refused(probe, tmp_path, with_config):
+    write_random_model(tmp_path, SHAPES["qwen3_5_moe"], "mlx")
+    config = json.loads((tmp_path / "config.json").read_text())
     for key in config["text_config"]:
         for value in (None, 0, 2**32, 0.5, "x", [1]):
             folder = with_config(config | {"text_config": config["text_config"] | {key: value}})
@@ -68,13 +88,15 @@ def test_any_value_in_any_field_is_served_or_refused(probe, with_config):
 
 
 def test_published_configurations(probe, shared_data, tmp_path):
-    """A dense model's gets as far as the weights, which are not here."""
+    """Each supported one gets as far as the weights, which are not here."""
     files = sorted((shared_data / "configs").glob("*.json"))
     assert files
     for file in files:
         shutil.copyfile(file, tmp_path / "config.json")
         message = probe.refusal(tmp_path)
-        if "num_experts" in file.read_text():
-            assert "mixture-of-experts" in message, file
+        if "Flash-Next" in file.name:
+            assert "'qwen4_exp' is not supported" in message
+        elif "NVFP4" in file.name:
+            assert "quantisation by" in message
         elif "DFlash" not in file.name:
             assert "holds no .safetensors" in message, file

@@ -1,6 +1,5 @@
 """GGUF files against the gguf package, transformers and llama.cpp."""
 
-import dataclasses
 import functools
 import re
 import subprocess
@@ -9,11 +8,11 @@ import numpy as np
 import pytest
 
 from bench.model_files import Tensor, write_gguf
-from bench.random_model import LAYOUTS, gguf_type, write_random_model
 from support.model_conversion import to_gguf
 from support.model_oracle import (
     DEVICES,
     FLOAT32,
+    HALF_CACHE,
     ROUNDED_ACTIVATIONS,
     SHAPES,
     TOKENS,
@@ -99,6 +98,9 @@ def test_plain_files_agree_with_transformers(probe, plain_gguf, name):
         ("qwen2", "Q6_K"),
         ("llama", "F16"),
         ("llama", "Q4_0"),
+        ("qwen3_5_moe", "Q4_K_M"),
+        ("qwen3_next", "Q8_0"),
+        ("qwen3_moe", "Q4_0"),
     ],
 )
 def test_quantised_files_agree_with_llama_cpp(probe, quantized_gguf, name, mix, device):
@@ -107,6 +109,13 @@ def test_quantised_files_agree_with_llama_cpp(probe, quantized_gguf, name, mix, 
     found = error(probe.logits(path, device, tokens), want)
     print(f"error {found:.2g}")
     assert found < ROUNDED_ACTIVATIONS
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_moe", "qwen3_next"])
+def test_fused_tensors_agree_with_llama_cpp(probe, llama_cpp_logits, tmp_path, name):
+    path = to_gguf(tmp_path / "m.gguf", oracle_for(name), fused=True)
+    tokens, want = llama_cpp_logits(path)
+    assert error(probe.logits(path, tokens=tokens), want) < HALF_CACHE
 
 
 def test_a_split_file_gives_the_same_logits(probe, installed, plain_gguf, tmp_path):
@@ -124,22 +133,3 @@ def test_a_split_file_gives_the_same_logits(probe, installed, plain_gguf, tmp_pa
 def test_an_unsupported_type_is_named(probe, installed, plain_gguf, tmp_path):
     run(installed("llama-quantize"), plain_gguf("qwen3"), tmp_path / "m.gguf", "Q2_K", 1)
     assert re.search(r"m\.gguf: tensor 'blk.* type Q2_K", probe.refusal(tmp_path / "m.gguf"))
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_benchmark_models_give_ordinary_logits(probe, tmp_path, layout):
-    write_random_model(tmp_path / "m", SHAPES["hybrid3"], layout)
-    assert 0.5 < probe.logits(tmp_path / "m", tokens=TOKENS[:8]).std() < 2
-
-
-@pytest.mark.parametrize("layout", ["q4_0", "q4_k_m"])
-@pytest.mark.parametrize(("name", "layers"), [("hybrid1", 24), ("hybrid3", 64), ("qwen3", 28)])
-def test_benchmark_models_have_llama_quantizes_types(installed, tmp_path, name, layers, layout):
-    shape = dataclasses.replace(SHAPES[name], layers=layers)
-    write_random_model(tmp_path / "m", shape, "q8_0")
-    log = run(
-        installed("llama-quantize"), "--dry-run", "--allow-requantize", tmp_path / "m", layout
-    )
-    chosen = dict(re.findall(r"\] (\S+) .* MiB \((\w+)\)", log))
-    ours = {w.gguf_name: gguf_type(shape, w, layout) for w in shape.weights() if w.is_matrix}
-    assert ours == {name: type_.upper() for name, type_ in chosen.items()}

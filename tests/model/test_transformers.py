@@ -50,7 +50,14 @@ def test_random_models(probe, tmp_path, name, device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("name", "group", "factor_type"),
-    [("hybrid3", 64, "BF16"), ("hybrid1", 128, "BF16"), ("qwen2", 32, "F16")],
+    [
+        ("hybrid3", 64, "BF16"),
+        ("hybrid1", 128, "BF16"),
+        ("qwen2", 32, "F16"),
+        ("qwen3_5_moe", 64, "BF16"),
+        ("qwen3_next", 32, "F16"),
+        ("qwen3_moe", 64, "BF16"),
+    ],
 )
 def test_mlx_folders(probe, tmp_path, name, group, factor_type, device):
     oracle = oracle_for(name)
@@ -60,11 +67,12 @@ def test_mlx_folders(probe, tmp_path, name, group, factor_type, device):
     )
 
 
-def test_a_model_saved_with_its_vision_tower(probe, tmp_path):
-    oracle = oracle_for("hybrid2")
+@pytest.mark.parametrize("name", ["hybrid2", "qwen3_5_moe"])
+def test_a_model_saved_with_its_vision_tower(probe, tmp_path, name):
+    oracle = oracle_for(name)
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
     config = AutoConfig.for_model(
-        "qwen3_5", text_config=oracle.shape.text_config(), vision_config=vision
+        oracle.shape.model_type, text_config=oracle.shape.text_config(), vision_config=vision
     )
     model = AutoModelForImageTextToText.from_config(config)
     weights = {name: torch.tensor(values) for name, values in oracle.weights.items()}
@@ -123,6 +131,17 @@ def a_and_b_swapped(shape, weights):
     return {name[:-16] + swap.get(name[-16:], name[-16:]): x for name, x in weights.items()}
 
 
+def fused_rows_taken_as_they_lie(*sizes):
+    """The parts one after the other, and not those of each of two key heads in turn."""
+
+    def plant(matrix):
+        parts = np.split(matrix, 2 * np.cumsum(sizes)[:-1])
+        heads = [part.reshape(2, -1, matrix.shape[1]) for part in parts]
+        return np.concatenate(heads, axis=1).reshape(matrix.shape)
+
+    return plant
+
+
 # Files from which a right engine computes what an engine with that fault would from right files.
 WEIGHT_FAULTS = {
     "tiled value heads, two to a key head": ("hybrid2", with_tiled_heads),
@@ -137,6 +156,23 @@ WEIGHT_FAULTS = {
     "adjacent rotary pairs": ("llama", with_adjacent_pairs),
     "no bias on keys": ("qwen2", changed("k_proj.bias", np.zeros_like)),
     "no gain on keys": ("qwen3", changed("k_norm", np.ones_like)),
+    "experts' gates and ups swapped": (
+        "qwen3_moe",
+        changed("gate_up", lambda x: np.roll(x, 64, 1)),
+    ),
+    "each expert with another's down": (
+        "qwen3_5_moe",
+        changed("experts.down", lambda x: np.roll(x, 1, 0)),
+    ),
+    "the lowest logits chosen": ("qwen3_next", changed("mlp.gate.", np.negative)),
+    "experts weighed alike": ("qwen3_moe", changed("mlp.gate.", lambda x: x / 16)),
+    "the shared expert's gate inverted": ("qwen3_5_moe", changed("expert_gate", np.negative)),
+    "no shared expert": ("qwen3_next", changed("shared_expert.down", np.zeros_like)),
+    "q, k, v and z not regrouped": (
+        "qwen3_next",
+        changed("qkvz", fused_rows_taken_as_they_lie(128, 128, 256, 256)),
+    ),
+    "b and a not regrouped": ("qwen3_next", changed("_ba", fused_rows_taken_as_they_lie(2, 2))),
 }
 ROTARY_FAULTS = {
     "no Llama 3 scaling": ("llama", {"rope_type": "default"}),
@@ -163,6 +199,12 @@ def test_a_fault_in_the_rotation_exceeds_every_tolerance(probe, tmp_path, fault)
     name, change = ROTARY_FAULTS[fault]
     oracle = oracle_for(name)
     edit_config(oracle.save(tmp_path), lambda config: config["rope_parameters"].update(change))
+    assert_stands_out(probe.logits(tmp_path, "cpu"), oracle.expected)
+
+
+def test_one_expert_too_few_exceeds_every_tolerance(probe, tmp_path):
+    oracle = oracle_for("qwen3_moe")
+    edit_config(oracle.save(tmp_path), lambda config: config.update(num_experts_per_tok=2))
     assert_stands_out(probe.logits(tmp_path, "cpu"), oracle.expected)
 
 

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from bench.model_files import mlx_name, tensor_of, to_bfloat, write_gguf, write_mlx
+from bench.model_files import (
+    affine_tensors,
+    gguf_shape,
+    mlx_bits,
+    mlx_name,
+    tensor_of,
+    write_gguf,
+    write_mlx,
+)
 from bench.shapes import DELTA_HEAD_DIM
 
 
@@ -39,56 +47,78 @@ def with_adjacent_pairs(shape, weights):
     return {name: paired(x) if name.endswith(moved) else x for name, x in weights.items()}
 
 
-def to_gguf(path, oracle):
+def with_stacks(weights):
+    """transformers fuses each expert's gate and up. MLX and GGUF have a stack of each."""
+    stacks = {}
+    for name, values in weights.items():
+        layer, _, role = name.partition("experts.")
+        roles = {"gate_up_proj": ["gate", "up"], "down_proj": ["down"]}.get(role)
+        if roles is None:
+            stacks[name] = values
+            continue
+        for part, stack in zip(roles, np.split(values, len(roles), axis=1), strict=True):
+            stacks[f"{layer}switch_mlp.{part}_proj.weight"] = stack
+    return stacks
+
+
+def without_stacks(weights):
+    fused = {name: values for name, values in weights.items() if "switch_mlp" not in name}
+    for layer in {name.partition("switch_mlp")[0] for name in weights if "switch_mlp" in name}:
+        gate, up, down = (
+            weights[f"{layer}switch_mlp.{role}_proj.weight"] for role in ("gate", "up", "down")
+        )
+        fused[f"{layer}experts.gate_up_proj"] = np.concatenate([gate, up], axis=1)
+        fused[f"{layer}experts.down_proj"] = down
+    return fused
+
+
+def split_qkvz(shape, fused):
+    """From q, k, v and z of each key head in turn, to all q, k and v, and all z."""
+    values = shape.value_heads // shape.key_heads * DELTA_HEAD_DIM
+    ends = np.cumsum([DELTA_HEAD_DIM, DELTA_HEAD_DIM, values])
+    parts = np.split(fused.reshape(shape.key_heads, -1, shape.hidden), ends, axis=1)
+    *qkv, z = (part.reshape(-1, shape.hidden) for part in parts)
+    return np.concatenate(qkv), z
+
+
+def to_gguf(path, oracle, weights=None, fused=False):
+    """If `fused`, gates and ups share a tensor, as do q, k, v and z in early Qwen3-Next files."""
     shape = oracle.shape
-    weights = with_whole_gains(shape, oracle.weights)
-    tensors = []
-    if shape.hybrid:
+    weights = with_stacks(with_whole_gains(shape, weights or oracle.weights))
+    stored = {}
+    if shape.family == "qwen3_5":
         weights = with_tiled_heads(shape, weights)
     if shape.family == "llama":
         weights = with_adjacent_pairs(shape, weights)
         unscaled = shape.theta ** -(np.arange(0, shape.head_dim, 2) / shape.head_dim)
-        divisors = unscaled / oracle.model.model.rotary_emb.inv_freq.numpy()
-        tensors.append(tensor_of("rope_freqs.weight", "F32", divisors))
+        stored["rope_freqs.weight"] = unscaled / oracle.model.model.rotary_emb.inv_freq.numpy()
     for weight in shape.weights():
-        values = weights[weight.name].reshape(weight.shape)
-        stored = -np.exp(values) if "A_log" in weight.name else values
-        tensors.append(tensor_of(weight.gguf_name, "F32", stored))
-    write_gguf(path, shape, tensors)
+        name, values = weight.gguf_name, weights[weight.name].reshape(gguf_shape(weight))
+        if "ssm_in" in name and not fused:
+            qkv, z = (name.replace("ssm_in", part) for part in ("attn_qkv", "attn_gate"))
+            stored[qkv], stored[z] = split_qkvz(shape, values)
+        elif "ffn_up_exps" in name and fused:
+            gates = stored.pop(name.replace("_up_", "_gate_"))
+            stored[name.replace("_up_", "_gate_up_")] = np.concatenate([gates, values], axis=1)
+        else:
+            stored[name] = -np.exp(values) if "A_log" in weight.name else values
+    write_gguf(path, shape, [tensor_of(name, "F32", values) for name, values in stored.items()])
     return path
-
-
-def affine_quantized(matrix, group, factor_type):
-    """The words, scales and biases of MLX's 4-bit form, and the weights that they stand for."""
-
-    def rounded(values):
-        if factor_type == "F16":
-            return values.astype(np.float16).astype(np.float32)
-        return (to_bfloat(values).astype(np.uint32) << 16).view(np.float32)
-
-    groups = matrix.reshape(len(matrix), -1, group)
-    biases = rounded(groups.min(axis=2, keepdims=True))
-    scales = rounded((groups.max(axis=2, keepdims=True) - biases) / 15)
-    codes = np.clip(np.rint((groups - biases) / scales), 0, 15)
-    nibbles = codes.astype(np.uint32).reshape(len(matrix), -1, 8)
-    words = np.bitwise_or.reduce(nibbles << np.arange(0, 32, 4, dtype=np.uint32), axis=2)
-    return words, scales[..., 0], biases[..., 0], (scales * codes + biases).reshape(matrix.shape)
 
 
 def to_mlx(folder, oracle, group, factor_type):
     """Returns the weights that the folder stands for. One matrix stays plain, as in mixed packs."""
     shape = oracle.shape
-    stored = with_whole_gains(shape, oracle.weights)
-    meant = dict(oracle.weights)
+    meant = with_stacks(oracle.weights)
+    stored = with_whole_gains(shape, meant)
     tensors = []
     for weight in shape.weights():
         name, values = mlx_name(shape, weight), stored[weight.name]
-        if weight.is_matrix and weight.name != "layers.1.mlp.up_proj.weight":
-            words, scales, biases, meant[weight.name] = affine_quantized(values, group, factor_type)
-            module = name.removesuffix("weight")
-            tensors.append(tensor_of(name, "U32", words))
-            tensors.append(tensor_of(module + "scales", factor_type, scales))
-            tensors.append(tensor_of(module + "biases", factor_type, biases))
+        plain = weight.gguf_name in ("blk.1.ffn_up.weight", "blk.1.ffn_up_exps.weight")
+        if weight.is_matrix and not plain:
+            bits = mlx_bits(weight)
+            parts, meant[weight.name] = affine_tensors(name, values, bits, group, factor_type)
+            tensors += parts
         else:
             values = values.swapaxes(1, 2) if "conv1d" in name else values
             tensors.append(tensor_of(name, factor_type, values))
@@ -96,4 +126,4 @@ def to_mlx(folder, oracle, group, factor_type):
     tensors.append(tensor_of("mtp.norm.weight", "F32", np.ones(shape.hidden)))
     tensors.append(tensor_of("vision_tower.blocks.0.norm1.weight", "F32", np.ones(3)))
     write_mlx(folder, shape, tensors, group, shard_bytes=1 << 20)
-    return meant
+    return without_stacks(meant)

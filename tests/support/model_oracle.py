@@ -1,5 +1,6 @@
 """Small random models of each family, run by transformers, and the engine's logits beside them."""
 
+import dataclasses
 import functools
 import json
 import subprocess
@@ -24,6 +25,11 @@ def hybrid(value_heads, tied):
     return Shape("qwen3_5", 256, 8, 4, 2, 256, 256, 512, tied, 1e4, 4096, 2, value_heads)
 
 
+def with_experts(shape, shared_width, **changes):
+    experts = {"experts": 8, "used_experts": 3, "expert_width": 64, "feed_forward": shared_width}
+    return dataclasses.replace(shape, layers=4, **experts, **changes)
+
+
 SHAPES = {
     "hybrid1": hybrid(2, tied=True),
     "hybrid2": hybrid(4, tied=False),
@@ -32,6 +38,12 @@ SHAPES = {
     "qwen2": Shape("qwen2", 256, 8, 4, 2, 64, 512, 512, False, 1e6, 4096),
     "llama": Shape("llama", 256, 8, 8, 2, 64, 256, 512, False, 5e5, 4096, epsilon=1e-5),
 }
+EXPERT_SHAPES = {
+    "qwen3_5_moe": with_experts(SHAPES["hybrid3"], 128),
+    "qwen3_next": with_experts(SHAPES["hybrid2"], 64, family="qwen3_next"),
+    "qwen3_moe": with_experts(SHAPES["qwen3"], 0, tied=False),
+}
+SHAPES |= EXPERT_SHAPES
 # The original context is so short that the tokens below reach all three ranges of frequency.
 LLAMA3_SCALING = {
     "rope_type": "llama3",
@@ -90,8 +102,30 @@ def random_values(name, shape, hybrid, rng):
         # Layers add less than the stream holds, as in trained models. Otherwise a random model is
         # chaotic, and magnifies each rounding until it hides a fault.
         writes = any(part in name for part in ("o_proj", "out_proj", "down_proj"))
-        values = rng.normal(0, (0.25 if writes else 1) * shape[1] ** -0.5, shape)
+        values = rng.normal(0, (0.25 if writes else 1) * shape[-1] ** -0.5, shape)
+    return in_16_bits(values)
+
+
+def in_16_bits(values):
     return torch.tensor(values).bfloat16().half().float().numpy()
+
+
+def route_clearly(weights, experts, rng):
+    """Keeps rounding from changing a token's experts. The first dimensions of each embedding hold
+    evenly spaced levels in a random order, no layer writes there, and each router reads mostly
+    those, in an order of its own."""
+    table = weights["embed_tokens.weight"]
+    levels = np.tile(np.linspace(-1.25, 1.25, experts), (len(table), 1))
+    table[:, :experts] = in_16_bits(rng.permuted(levels, axis=1))
+    for name, values in weights.items():
+        if any(part in name for part in ("o_proj", "out_proj", "down_proj")):
+            values[..., :experts, :] = 0
+        elif name.endswith("mlp.gate.weight"):
+            gains = weights[name.replace("mlp.gate", "post_attention_layernorm")]
+            gains[:experts] = np.rint(gains.mean())  # a gain of 1, however the family stores it
+            values /= 32
+            values[:, :experts] = rng.permutation(np.eye(experts))
+            values[:] = in_16_bits(values)
 
 
 class Oracle:
@@ -108,6 +142,8 @@ class Oracle:
             key.removeprefix("model."): random_values(key, value.shape, self.shape.hybrid, rng)
             for key, value in self.model.named_parameters()
         }
+        if self.shape.experts:
+            route_clearly(self.weights, self.shape.experts, rng)
 
     def state(self, weights=None, dtype=torch.float32):
         return {
@@ -125,9 +161,9 @@ class Oracle:
     def expected(self):
         return self.logits()
 
-    def save(self, folder, weights=None, dtype=torch.bfloat16):
+    def save(self, folder, weights=None, dtype=torch.bfloat16, **options):
         self.model.save_pretrained(
-            folder, state_dict=self.state(weights, dtype), max_shard_size="5MB"
+            folder, state_dict=self.state(weights, dtype), max_shard_size="5MB", **options
         )
         return folder
 
