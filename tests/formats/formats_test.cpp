@@ -70,7 +70,7 @@ Tensor use_safetensors(const std::filesystem::path& folder, uint32_t columns = 6
 TEST(CodedRow, KeepsToItsLayout) {
   Random random(1);
   CodedRow row;
-  for (const TensorKind kind : readable_tensor_kinds()) {
+  for (const TensorKind kind : all_tensor_kinds()) {
     if (!is_quantized(kind.type)) continue;
     SCOPED_TRACE(kind.name());
     const OwnedTensor owned = random_tensor(random, kind, 2, 4096);
@@ -88,7 +88,7 @@ TEST(CodedRow, KeepsToItsLayout) {
 
 TEST(Tensor, ARangeOfRowsHasTheirWeights) {
   Random random(1);
-  for (const TensorKind kind : readable_tensor_kinds()) {
+  for (const TensorKind kind : all_tensor_kinds()) {
     SCOPED_TRACE(kind.name());
     const OwnedTensor owned = random_tensor(random, kind, 16, 256);
     const std::vector<float> all = weights_of(owned.tensor);
@@ -102,7 +102,7 @@ TEST(Tensor, ARangeOfRowsHasTheirWeights) {
 TEST(CodedRow, AffineCodesAreOneStreamOfBits) {
   Random random(1);
   CodedRow row;
-  for (const TensorKind kind : readable_tensor_kinds()) {
+  for (const TensorKind kind : all_tensor_kinds()) {
     if (!is_affine(kind.type)) continue;
     const OwnedTensor owned = random_tensor(random, kind, 1, 256);
     const size_t bits = code_layout(owned.tensor).bits;

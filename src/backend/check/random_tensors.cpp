@@ -154,26 +154,9 @@ bool TensorKind::fits(uint32_t columns) const {
 
 std::vector<TensorKind> all_tensor_kinds() {
   using enum TensorType;
-  return {{f32},
-          {f16},
-          {bf16},
-          {q8_0},
-          {q4_0},
-          {q4_k},
-          {q5_k},
-          {q6_k},
-          {affine4},
-          {affine4, 32, f16},
-          {affine4, 128, bf16}};
-}
-
-std::vector<TensorKind> readable_tensor_kinds() {
-  std::vector<TensorKind> kinds;
-  for (uint8_t number = 0; number < kTensorTypes; ++number) {
-    const TensorType type{number};
-    kinds.push_back({type});
-    if (is_affine(type)) kinds.insert(kinds.end(), {{type, 32, TensorType::f16}, {type, 128}});
-  }
+  std::vector<TensorKind> kinds = {{affine3, 32},       {affine4, 32, f16}, {affine4, 128},
+                                   {affine5, 128, f16}, {affine6, 32, f16}, {affine8, 32}};
+  for (uint8_t number = 0; number < kTensorTypes; ++number) kinds.push_back({TensorType{number}});
   return kinds;
 }
 

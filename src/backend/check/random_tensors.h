@@ -36,8 +36,6 @@ struct TensorKind {
 };
 
 // Every TensorType, with every affine group size and both factor types.
-std::vector<TensorKind> readable_tensor_kinds();
-// Those that every back end serves.
 std::vector<TensorKind> all_tensor_kinds();
 
 enum class Codes : uint8_t {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 
+#include "backend/check/expert_trials.h"
 #include "backend/check/operator_trials.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
@@ -114,6 +115,7 @@ std::vector<CheckResult> self_check(Backend& backend, const Tolerances& toleranc
       check_embedding(backend),
       check_operator(backend, "projection", projection_cases(kSize), tolerances.project),
       check_operator(backend, "feed-forward", feed_forward_cases(kSize), tolerances.feed_forward),
+      check_operator(backend, "experts", expert_cases(kSize), tolerances.feed_forward),
       check_operator(backend, "attention", attention_cases(kSize), tolerances.attend),
       check_operator(backend, "Gated DeltaNet", delta_net_cases(kSize), tolerances.delta_net),
       check_commit(backend),

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/gpu/kernels/params.h"
+#include "backend/gpu/mixture.h"
 #include "backend/gpu/packed_matrix.h"
 #include "backend/gpu/products.h"
 #include "backend/scratch.h"
@@ -119,7 +120,7 @@ class GpuBackend final : public Backend {
     return PackedMatrix::stack(*this, parts);
   }
   std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
-    return PackedMatrix::gate_up(*this, parts.front(), parts.back());
+    return PackedMatrix::gate_up(*this, parts);
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {
@@ -130,9 +131,9 @@ class GpuBackend final : public Backend {
     const MatrixPart& part = packed(table).parts().front();
     const Slice ids = tokens_.reserve(tokens.size_bytes());
     upload(ids, tokens.data());
-    device_->run(formatted("embed_{}", part.format->name),
+    device_->run(formatted("embed_{}", part.coding.format->name),
                  {kEmbedThreads, divide_up(x.width / kUnitColumns, kEmbedThreads), x.count},
-                 EmbedArgs{x.width, part.steps, part.halves},
+                 EmbedArgs{part.arguments, x.width},
                  {address_of(part.buffer), ids.address, x.address});
   }
 
@@ -206,7 +207,9 @@ class GpuBackend final : public Backend {
   }
 
   void feed_forward(const FeedForward& layer, Rows x, Phase phase) override {
-    products_.add(*layer.down, products_.gate_up(layer, x, phase), x, phase);
+    if (layer.experts) return mixture_.add(layer, x, phase);
+    const Operand input = products_.normalize(layer.norm, x);
+    products_.add(*layer.down, products_.gate_up(*layer.gate_up, input, phase), x, phase);
   }
 
  private:
@@ -278,6 +281,7 @@ class GpuBackend final : public Backend {
   std::shared_ptr<Device> device_;
   Ledger& ledger_;
   Products products_{*this, *device_};
+  Mixture mixture_{*this, *device_, products_};
   Scratch tokens_{*this};
   // Both kinds of mixer use these three: for their prepared input, their sums, and the factors
   // that go with each head.

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 
-#include "backend/gpu/kernels/params.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
@@ -12,10 +11,11 @@
 namespace tokspur {
 namespace {
 
-#define DESCRIBE_FORMAT(name, bits, factors)         \
+#define DESCRIBE_FORMAT(name, bits, factors, table)  \
   WeightFormat{#name,                                \
                bits,                                 \
                factors,                              \
+               (table) != 0,                         \
                TileLayout<bits, factors>::groups_at, \
                TileLayout<bits, factors>::blocks_at, \
                TileLayout<bits, factors>::bytes},
@@ -27,33 +27,40 @@ constexpr size_t kStagingBytes = size_t{64} << 20;
 
 Factors factors_for(const CodeLayout& layout) {
   if (layout.block != layout.group) return layout.has_offsets ? kNestedAffine : kNestedScales;
-  if (!layout.has_offsets) return kScalePer32;
-  return layout.group == kUnitColumns ? kAffinePer32 : kAffinePer64;
+  // Q5_0 is rare, and its zero can be an offset.
+  return layout.has_offsets || layout.bits == 5 ? kAffine : kScalePer32;
 }
 
-const WeightFormat& format_for(const Tensor& tensor) {
+WeightCoding coding_of(const Tensor& tensor) {
+  WeightCoding coding{.halves = tensor.type == TensorType::f16};
   uint32_t bits = tensor.type == TensorType::f32 ? 32 : 16;
   Factors factors = kNoFactors;
   if (is_quantized(tensor.type)) {
     const CodeLayout layout = code_layout(tensor);
-    TOKSPUR_ASSERT(layout.zero == (layout.has_offsets ? 0 : 1U << (layout.bits - 1)));
+    TOKSPUR_ASSERT(layout.levels != nullptr ||
+                   layout.zero == (layout.has_offsets ? 0 : 1U << (layout.bits - 1)));
     bits = layout.bits;
     factors = factors_for(layout);
+    coding = {.halves = layout.factor_type == TensorType::f16,
+              .per_unit = factors == kAffine && layout.group == kUnitColumns,
+              .levels = layout.levels};
   }
-  const auto* format =
-      std::find_if(kWeightFormats.begin(), kWeightFormats.end(),
-                   [&](const auto& f) { return f.bits == bits && f.factors == factors; });
-  TOKSPUR_ASSERT(format != kWeightFormats.end());
-  return *format;
+  coding.format = std::find_if(kWeightFormats.begin(), kWeightFormats.end(), [&](const auto& f) {
+    return f.bits == bits && f.factors == factors && f.table == (coding.levels != nullptr);
+  });
+  TOKSPUR_ASSERT(coding.format != kWeightFormats.end());
+  return coding;
 }
 
-bool has_halves(const Tensor& tensor) {
-  return (is_quantized(tensor.type) ? code_layout(tensor).factor_type : tensor.type) ==
-         TensorType::f16;
-}
-
-bool share_format(const Tensor& a, const Tensor& b) {
-  return &format_for(a) == &format_for(b) && has_halves(a) == has_halves(b);
+WeightArgs weight_arguments(const WeightCoding& coding, uint32_t columns) {
+  WeightArgs arguments{divide_up(columns, kTileColumns), coding.halves, coding.per_unit};
+  for (uint32_t i = 0; coding.levels != nullptr && i < coding.levels->size(); ++i) {
+    const uint32_t level = float_to_bf16((*coding.levels)[i]);
+    arguments.levels.bfloats[i] = level;
+    arguments.levels.low_bytes[i / 4] |= (level & 0xff) << 8 * (i % 4);
+    arguments.levels.high_bytes[i / 4] |= (level >> 8) << 8 * (i % 4);
+  }
+  return arguments;
 }
 
 template <class T>
@@ -81,38 +88,56 @@ void pack_bytes(uint32_t bits, const void* codes, std::byte* tile, uint32_t unit
   }
 }
 
-void pack_codes(uint32_t bits, const uint8_t* codes, std::byte* tile, uint32_t unit) {
-  if (bits == 8) return pack_bytes(bits, codes, tile, unit);
-  std::array<uint64_t, 4> slices;
-  std::memcpy(slices.data(), codes, kUnitColumns);
-  for (uint32_t i = 0; i < 4; ++i) put(tile, 4 * unit + i, gather_pairs(slices[i], 0, 15, 4));
-  const uint32_t upper_bits = bits - 4;
-  if (upper_bits == 0) return;
-  std::array<uint32_t, 2> upper{};
+using UnitCodes = std::array<uint64_t, 4>;  // a byte for each column
+
+// The field of `bits` bits after `shift`, as Planes from the `first`th on.
+void pack_planes(const UnitCodes& codes, uint32_t shift, uint32_t bits, uint32_t first,
+                 std::byte* tile, uint32_t unit) {
+  std::array<uint32_t, 2> words{};
   for (uint32_t i = 0; i < 4; ++i) {
-    const uint32_t at = 4 * i * upper_bits;
-    upper[at / 16] |= gather_pairs(slices[i], 4, (1U << upper_bits) - 1, upper_bits) << at % 16;
+    const uint32_t at = 4 * i * bits;
+    words[at / 16] |= gather_pairs(codes[i], shift, (1U << bits) - 1, bits) << at % 16;
   }
-  for (uint32_t i = 0; i < upper_bits; ++i) put(tile, (4 + i) * kTileUnits + unit, upper[i]);
+  for (uint32_t i = 0; i < bits; ++i) put(tile, (first + i) * kTileUnits + unit, words[i]);
 }
 
-void pack_factors(const WeightFormat& format, const CodeLayout& layout, const CodedRow& row,
+void pack_codes(const WeightFormat& format, const uint8_t* codes, std::byte* tile, uint32_t unit) {
+  if (format.bits == 8) return pack_bytes(8, codes, tile, unit);
+  if (format.table) {
+    std::array<uint8_t, kUnitColumns / 2> pairs{};
+    for (size_t i = 0; i < pairs.size(); ++i) pairs[i] = codes[2 * i] | codes[2 * i + 1] << 4;
+    return put(tile, unit, pairs);
+  }
+  UnitCodes slices;
+  std::memcpy(slices.data(), codes, kUnitColumns);
+  const uint32_t lower = format.bits < 4 ? 2 : 4;
+  if (lower == 2) {
+    pack_planes(slices, 0, 2, 0, tile, unit);
+  } else {
+    for (uint32_t i = 0; i < 4; ++i) put(tile, 4 * unit + i, gather_pairs(slices[i], 0, 15, 4));
+  }
+  if (format.bits > lower) pack_planes(slices, lower, format.bits - lower, lower, tile, unit);
+}
+
+void pack_factors(const WeightCoding& coding, const CodeLayout& layout, const CodedRow& row,
                   uint32_t column, std::byte* tile, uint32_t unit) {
+  const WeightFormat& format = *coding.format;
   const uint32_t group = column / layout.group;
   const float scale = row.block_scales[column / layout.block];
   const float offset = row.block_offsets[column / layout.block];
   std::byte* groups = tile + format.groups_at;
   if (format.factors == kScalePer32) {
     put(groups, unit, float_to_f16(scale));
-  } else if (format.factors == kAffinePer32 || format.factors == kAffinePer64) {
-    const auto narrow = layout.factor_type == TensorType::f16 ? float_to_f16 : float_to_bf16;
-    put(groups, format.factors == kAffinePer64 ? unit / 2 : unit,
-        std::array{narrow(scale), narrow(offset)});
+  } else if (format.factors == kAffine) {
+    const auto narrow = coding.halves ? float_to_f16 : float_to_bf16;
+    put(groups, coding.per_unit ? unit : unit / 2,
+        std::array{narrow(scale), narrow(offset - static_cast<float>(layout.zero) * scale)});
   } else {
     const auto first = static_cast<uint8_t>(row.group_scales[group]);
-    const uint8_t second = format.factors == kNestedAffine
-                               ? row.group_offsets[group]
-                               : static_cast<uint8_t>(row.group_scales[group + 1]);
+    const uint8_t second =
+        format.factors == kNestedAffine
+            ? row.group_offsets[group]
+            : static_cast<uint8_t>(row.group_scales[(column + 16) / layout.group]);
     put(groups, unit, std::array{first, second});
     if (unit % 4 == 0)
       put(tile + format.blocks_at, unit / 4, std::array{float_to_f16(scale), float_to_f16(offset)});
@@ -125,15 +150,16 @@ struct SourceRow {
 };
 
 // One row of tiles, from at most 16 rows. What they do not cover is zero, and unpacks to zero.
-void pack_tile_row(const WeightFormat& format, std::span<const SourceRow> rows,
+void pack_tile_row(const WeightCoding& coding, std::span<const SourceRow> rows,
                    std::span<std::byte> tiles) {
+  const WeightFormat& format = *coding.format;
   std::memset(tiles.data(), 0, tiles.size());
   CodedRow coded;
   for (uint32_t line = 0; line < rows.size(); ++line) {
     const Tensor& tensor = *rows[line].tensor;
     const auto for_each_unit = [&](const auto& pack) {
       for (uint32_t column = 0; column < tensor.columns; column += kUnitColumns) {
-        pack(column, &tiles[size_t{column} / kTileColumns * format.tile_bytes],
+        pack(column, &tiles[size_t{column} / kTileColumns * coding.tile_bytes()],
              4 * line + column / kUnitColumns % 4);
       }
     };
@@ -148,8 +174,8 @@ void pack_tile_row(const WeightFormat& format, std::span<const SourceRow> rows,
       const CodeLayout layout = code_layout(tensor);
       unpack_row(tensor, rows[line].row, coded);
       for_each_unit([&](uint32_t column, std::byte* tile, uint32_t unit) {
-        pack_codes(format.bits, &coded.codes[column], tile, unit);
-        pack_factors(format, layout, coded, column, tile, unit);
+        pack_codes(format, &coded.codes[column], tile, unit);
+        pack_factors(coding, layout, coded, column, tile, unit);
       });
     }
   }
@@ -158,10 +184,10 @@ void pack_tile_row(const WeightFormat& format, std::span<const SourceRow> rows,
 MatrixPart pack_part(Backend& backend, std::span<const SourceRow> rows, uint32_t result_rows) {
   const Tensor& first = *rows.front().tensor;
   TOKSPUR_ASSERT(first.columns % kUnitColumns == 0);
-  MatrixPart part{&format_for(first), has_halves(first), result_rows,
-                  divide_up(static_cast<uint32_t>(rows.size()), kTileRows),
-                  divide_up(first.columns, kTileColumns)};
-  const size_t row_bytes = size_t{part.steps} * part.format->tile_bytes;
+  const WeightCoding coding = coding_of(first);
+  MatrixPart part{coding, weight_arguments(coding, first.columns), result_rows,
+                  divide_up(static_cast<uint32_t>(rows.size()), kTileRows)};
+  const size_t row_bytes = size_t{part.arguments.steps} * coding.tile_bytes();
   part.buffer = backend.allocate(part.tiles * row_bytes, Use::weights);
 
   const size_t batch = std::clamp<size_t>(kStagingBytes / row_bytes, 1, part.tiles);
@@ -170,7 +196,7 @@ MatrixPart pack_part(Backend& backend, std::span<const SourceRow> rows, uint32_t
     const size_t count = std::min(batch, part.tiles - done);
     parallel_for(count, [&](size_t i) {
       const std::span<const SourceRow> rest = rows.subspan((done + i) * kTileRows);
-      pack_tile_row(*part.format, rest.first(std::min<size_t>(rest.size(), kTileRows)),
+      pack_tile_row(coding, rest.first(std::min<size_t>(rest.size(), kTileRows)),
                     {&staging[i * row_bytes], row_bytes});
     });
     backend.upload(part.buffer->all().part(done * row_bytes, count * row_bytes), staging.get());
@@ -183,7 +209,7 @@ std::vector<MatrixPart> pack_stack(Backend& backend, std::span<const Tensor> ten
   std::vector<SourceRow> rows;
   for (size_t i = 0; i < tensors.size(); ++i) {
     for (uint32_t row = 0; row < tensors[i].rows; ++row) rows.push_back({&tensors[i], row});
-    if (i + 1 == tensors.size() || !share_format(tensors[i], tensors[i + 1])) {
+    if (i + 1 == tensors.size() || coding_of(tensors[i]) != coding_of(tensors[i + 1])) {
       parts.push_back(pack_part(backend, rows, static_cast<uint32_t>(rows.size())));
       rows.clear();
     }
@@ -210,21 +236,24 @@ std::unique_ptr<PackedMatrix> PackedMatrix::stack(Backend& backend,
                                         pack_stack(backend, tensors));
 }
 
-std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(Backend& backend, const Tensor& gate,
-                                                    const Tensor& up) {
-  TOKSPUR_ASSERT(gate.rows % kUnitColumns == 0);  // they are the columns of the down matrix
+std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(Backend& backend,
+                                                    std::span<const Tensor> tensors) {
+  const uint32_t count = tensors.size() / 2;
+  const uint32_t width = tensors.front().rows;
+  TOKSPUR_ASSERT(width % kUnitColumns == 0);  // they are the columns of the down matrix
   std::vector<MatrixPart> parts;
-  if (share_format(gate, up)) {
+  if (coding_of(tensors.front()) == coding_of(tensors.back())) {
     std::vector<SourceRow> rows;
-    rows.reserve(size_t{2} * gate.rows);
-    for (uint32_t i = 0; i < 2 * gate.rows; ++i) {
-      rows.push_back({i / 8 % 2 == 0 ? &gate : &up, i / kTileRows * 8 + i % 8});
+    rows.reserve(size_t{2} * count * width);
+    for (uint32_t i = 0; i < 2 * count * width; ++i) {
+      const uint32_t row = i / kTileRows * 8 + i % 8;
+      rows.push_back({&tensors[i / 8 % 2 * count + row / width], row % width});
     }
-    parts.push_back(pack_part(backend, rows, gate.rows));
+    parts.push_back(pack_part(backend, rows, count * width));
   } else {
-    parts = pack_stack(backend, std::array{gate, up});
+    parts = pack_stack(backend, tensors);
   }
-  return std::make_unique<PackedMatrix>(gate.rows, gate.columns, std::move(parts));
+  return std::make_unique<PackedMatrix>(count * width, tensors.front().columns, std::move(parts));
 }
 
 }  // namespace tokspur

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/gpu/kernels/params.h"
 
 namespace tokspur {
 
@@ -15,28 +16,38 @@ struct WeightFormat {
   std::string_view name;  // ends the names of its kernels
   uint32_t bits;
   uint32_t factors;  // a Factors
+  bool table;
   uint32_t groups_at;
   uint32_t blocks_at;
   uint32_t tile_bytes;
 };
 
-// Rows of one format, which one dispatch multiplies.
-struct MatrixPart {
+// All that rows must have in common to share a dispatch. WeightArgs says what the flags mean.
+struct WeightCoding {
   const WeightFormat* format = nullptr;
-  bool halves = false;  // whether its 16-bit floats are half, not bfloat
-  uint32_t rows = 0;    // of results: a gate and its up row count once
-  uint32_t tiles = 0;   // down
-  uint32_t steps = 0;   // tiles across
+  bool halves = false;
+  bool per_unit = false;
+  decltype(CodeLayout::levels) levels = nullptr;
+
+  uint32_t tile_bytes() const { return format->tile_bytes + (per_unit ? kPerUnitBytes : 0); }
+  bool operator==(const WeightCoding&) const = default;
+};
+
+// Rows of one coding, which one dispatch multiplies.
+struct MatrixPart {
+  WeightCoding coding;
+  WeightArgs arguments{};
+  uint32_t rows = 0;   // of results: a gate and its up row count once
+  uint32_t tiles = 0;  // down
   std::unique_ptr<Buffer> buffer;
 };
 
 class PackedMatrix final : public Matrix {
  public:
-  // Neighbouring tensors of one format share a part.
+  // Neighbouring tensors of one coding share a part.
   static std::unique_ptr<PackedMatrix> stack(Backend& backend, std::span<const Tensor> tensors);
-  // Of one format, they make one part whose tiles hold 8 rows of each. Otherwise, a part each.
-  static std::unique_ptr<PackedMatrix> gate_up(Backend& backend, const Tensor& gate,
-                                               const Tensor& up);
+  // Gates and ups of one coding make one part, whose tiles hold 8 rows of each. Otherwise, two.
+  static std::unique_ptr<PackedMatrix> gate_up(Backend& backend, std::span<const Tensor> tensors);
 
   PackedMatrix(uint32_t rows, uint32_t columns, std::vector<MatrixPart> parts);
 

@@ -33,7 +33,21 @@ ProductVariant prefill_variant(const MatrixPart& part, uint32_t tokens, uint32_t
           {32 * kPrefillSimds, across, divide_up(part.tiles, kPrefillSimds), true}};
 }
 
+// `tiles` are one expert's.
+ProductVariant routed_variant(uint32_t tiles, const Route& route, Phase phase) {
+  if (phase == Phase::decode) return {"decode8_", {32 * kDecodeSimds, tiles, route.block_count}};
+  return {"prefill_wide_",
+          {32 * kPrefillSimds, divide_up(tiles, kPrefillSimds * kPrefillWideTiles),
+           route.block_count, true}};
+}
+
 }  // namespace
+
+Operand OperandScratch::reserve(uint32_t tokens, uint32_t columns) {
+  const uint32_t steps = divide_up(columns, kTileColumns);
+  const size_t bytes = sizeof(uint16_t) * round_up(tokens, kOperandTokens) * steps * kTileColumns;
+  return {by_width_.try_emplace(columns, backend_).first->second.reserve(bytes), tokens, steps};
+}
 
 struct Products::Destination {
   Outcome outcome;
@@ -48,66 +62,75 @@ void Products::project(const Projection& projection, Rows x, Rows out, Phase pha
                  {bias != nullptr ? kStoreBiased : kStore, out, bias}, phase);
 }
 
-Operand Products::gate_up(const FeedForward& layer, Rows x, Phase phase) {
-  const Operand input = normalize(layer.norm, x);
-  const Operand hidden = mixed(x.count, layer.gate_up->rows());
-  const std::span<const MatrixPart> parts = packed(*layer.gate_up).parts();
-  if (parts.size() == 1) {
-    multiply(parts[0], input, {.outcome = kGateAndUp, .hidden = hidden}, phase);
+Operand Products::gate_up(const Matrix& matrix, const Operand& input, Phase phase,
+                          const Route& route) {
+  const uint32_t tokens = route.blocks != nullptr ? route.places : input.tokens;
+  const uint32_t width = matrix.rows() / route.experts;
+  const Operand hidden = mixed(tokens, width);
+  if (packed(matrix).parts().size() == 1) {
+    multiply(matrix, 0, input, {.outcome = kGateAndUp, .hidden = hidden}, phase, route);
   } else {
-    const Rows gates = gates_.rows(x.count, layer.gate_up->rows());
-    multiply(parts[0], input, {kStore, gates}, phase);
-    multiply(parts[1], input, {.outcome = kUpAfterGate, .out = gates, .hidden = hidden}, phase);
+    const Rows gates = gates_.rows(tokens, width);
+    multiply(matrix, 0, input, {kStore, gates}, phase, route);
+    multiply(matrix, 1, input, {.outcome = kUpAfterGate, .out = gates, .hidden = hidden}, phase,
+             route);
   }
   return hidden;
+}
+
+void Products::store(const Matrix& matrix, const Operand& input, Rows out, Phase phase,
+                     const Route& route) {
+  multiply_parts(matrix, input, {kStore, out}, phase, route);
 }
 
 void Products::add(const Matrix& matrix, const Operand& input, Rows x, Phase phase) {
   multiply_parts(matrix, input, {kAdd, x}, phase);
 }
 
-Operand Products::reserve(ScratchByWidth& scratch, uint32_t tokens, uint32_t columns) {
-  const uint32_t steps = divide_up(columns, kTileColumns);
-  const size_t bytes = sizeof(uint16_t) * round_up(tokens, kOperandTokens) * steps * kTileColumns;
-  return {scratch.try_emplace(columns, backend_).first->second.reserve(bytes), tokens, steps};
-}
-
 Operand Products::normalize(const Norm& norm, Rows x) {
-  const Operand operand = reserve(normalized_, x.count, x.width);
+  const Operand operand = normalized_.reserve(x.count, x.width);
   device_.run("normalize_rows", {kNormThreads, x.count},
               NormArgs{x.width, operand.steps, norm.epsilon},
               {x.address, norm.gain->all().address, operand.memory.address});
   return operand;
 }
 
-void Products::multiply(const MatrixPart& part, const Operand& input, const Destination& to,
-                        Phase phase) {
-  TOKSPUR_ASSERT(part.steps == input.steps);
+void Products::multiply(const Matrix& matrix, size_t part_index, const Operand& input,
+                        const Destination& to, Phase phase, const Route& route) {
+  const MatrixPart& part = packed(matrix).parts()[part_index];
+  TOKSPUR_ASSERT(part.arguments.steps == input.steps);
+  const Routing routing = route.reads_places ? kBlockPlaces : kBlockInputs;
   const ProductArgs arguments{
-      .tiles = part.tiles,
-      .steps = part.steps,
-      .rows = part.rows,
-      .halves = part.halves,
+      .weights = part.arguments,
+      .tiles = part.tiles / route.experts,
+      .rows = part.rows / route.experts,
       .tokens = input.tokens,
       .outcome = to.outcome,
       .out_stride = to.out.width,
       .aligned = reinterpret_cast<uintptr_t>(to.out.address) % 16 == 0 && to.out.width % 4 == 0,
-      .hidden_steps = to.hidden.steps};
-  ProductVariant variant = phase == Phase::decode
+      .hidden_steps = to.hidden.steps,
+      .routing = route.blocks != nullptr ? routing : kUnrouted,
+      .experts = route.experts};
+  ProductVariant variant = route.blocks != nullptr ? routed_variant(arguments.tiles, route, phase)
+                           : phase == Phase::decode
                                ? decode_variant(part, input.tokens)
                                : prefill_variant(part, input.tokens, device_.facts().cores);
-  device_.run(variant.kernel_prefix.append(part.format->name), variant.grid, arguments,
+  const void* shared = route.shared != nullptr
+                           ? packed(*route.shared).parts()[part_index].buffer->all().address
+                           : nullptr;
+  device_.run(variant.kernel_prefix.append(part.coding.format->name), variant.grid, arguments,
               {part.buffer->all().address, input.memory.address, to.bias, to.out.address,
-               to.hidden.memory.address});
+               to.hidden.memory.address, route.blocks, shared});
 }
 
 void Products::multiply_parts(const Matrix& matrix, const Operand& input, Destination to,
-                              Phase phase) {
-  TOKSPUR_ASSERT(to.out.width == matrix.rows() && to.out.count == input.tokens);
-  for (const MatrixPart& part : packed(matrix).parts()) {
-    multiply(part, input, to, phase);
-    to.out.address += part.rows;
-    if (to.bias != nullptr) to.bias += part.rows;
+                              Phase phase, const Route& route) {
+  TOKSPUR_ASSERT(to.out.width * route.experts == matrix.rows() && to.out.count == input.tokens);
+  const std::span<const MatrixPart> parts = packed(matrix).parts();
+  for (size_t i = 0; i < parts.size(); ++i) {
+    multiply(matrix, i, input, to, phase, route);
+    to.out.address += parts[i].rows;
+    if (to.bias != nullptr) to.bias += parts[i].rows;
   }
 }
 

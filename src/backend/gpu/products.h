@@ -17,34 +17,59 @@ struct Operand {
   uint32_t steps = 0;  // tiles across
 };
 
+// Each width has its own memory, so that its padding columns stay zero.
+class OperandScratch {
+ public:
+  explicit OperandScratch(Backend& backend) : backend_(backend) {}
+
+  Operand reserve(uint32_t tokens, uint32_t columns);
+
+ private:
+  Backend& backend_;
+  std::map<uint32_t, Scratch> by_width_;
+};
+
+// Sends each Block of tokens through its own expert of a stacked matrix. By default, nothing is
+// routed.
+struct Route {
+  const void* blocks = nullptr;
+  uint32_t block_count = 0;
+  uint32_t experts = 1;
+  uint32_t places = 0;             // rows of results
+  bool reads_places = false;       // rather than the blocks' inputs
+  const Matrix* shared = nullptr;  // the expert after the last, if blocks name it
+};
+
 class Products {
  public:
   Products(Backend& backend, Device& device)
-      : backend_(backend), device_(device), gates_(backend) {}
+      : device_(device), normalized_(backend), mixed_(backend), gates_(backend) {}
 
   // For a mixer to write its result to. It lasts until the next call of this or of gate_up().
-  Operand mixed(uint32_t tokens, uint32_t columns) { return reserve(mixed_, tokens, columns); }
+  Operand mixed(uint32_t tokens, uint32_t columns) { return mixed_.reserve(tokens, columns); }
+  // N(x). It lasts until the next call of this or of project().
+  Operand normalize(const Norm& norm, Rows x);
 
   void project(const Projection& projection, Rows x, Rows out, Phase phase);
-  // silu(gate * N(x)) * (up * N(x)).
-  Operand gate_up(const FeedForward& layer, Rows x, Phase phase);
+  // silu(gate * input) * (up * input).
+  Operand gate_up(const Matrix& matrix, const Operand& input, Phase phase, const Route& route = {});
+  // out = matrix * input.
+  void store(const Matrix& matrix, const Operand& input, Rows out, Phase phase,
+             const Route& route = {});
   // x += matrix * input.
   void add(const Matrix& matrix, const Operand& input, Rows x, Phase phase);
 
  private:
-  // Each width has its own memory, so that its padding columns stay zero.
-  using ScratchByWidth = std::map<uint32_t, Scratch>;
   struct Destination;
 
-  Operand reserve(ScratchByWidth& scratch, uint32_t tokens, uint32_t columns);
-  Operand normalize(const Norm& norm, Rows x);
-  void multiply(const MatrixPart& part, const Operand& input, const Destination& to, Phase phase);
-  void multiply_parts(const Matrix& matrix, const Operand& input, Destination to, Phase phase);
+  void multiply(const Matrix& matrix, size_t part_index, const Operand& input,
+                const Destination& to, Phase phase, const Route& route);
+  void multiply_parts(const Matrix& matrix, const Operand& input, Destination to, Phase phase,
+                      const Route& route = {});
 
-  Backend& backend_;
   Device& device_;
-  ScratchByWidth normalized_;
-  ScratchByWidth mixed_;
+  OperandScratch normalized_;
+  OperandScratch mixed_;
   Scratch gates_;
 };
 

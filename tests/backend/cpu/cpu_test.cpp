@@ -81,7 +81,7 @@ TEST_P(CpuKernels, ProductsOfWholeCodesAreExact) {
       x.push_back(step * (i == largest ? -127 : static_cast<float>(random_.below(255)) - 127));
     }
   }
-  for (const TensorKind kind : readable_tensor_kinds()) {
+  for (const TensorKind kind : all_tensor_kinds()) {
     EXPECT_LT(product_error(random_tensor(random_, kind, 43, 512).tensor, x), 1e-5) << kind.name();
   }
 }
@@ -154,7 +154,7 @@ TEST_P(CpuKernels, AQuantisedRouterReadsSixteenBitsOfItsInput) {
 TEST_P(CpuKernels, ExtremeCodesDoNotSaturate) {
   std::vector<float> x(size_t{5} * 512, 1);
   std::fill_n(x.begin() + 512, 1024, -1);
-  for (const TensorKind kind : readable_tensor_kinds()) {
+  for (const TensorKind kind : all_tensor_kinds()) {
     if (!is_quantized(kind.type)) continue;
     const OwnedTensor weights = random_tensor(random_, kind, 16, 512, Codes::extreme);
     EXPECT_LT(product_error(weights.tensor, x), 1e-5) << kind.name();
@@ -196,7 +196,7 @@ TEST_P(CpuKernels, TheRecurrenceIsExactToFloatRounding) {
 }
 
 TEST_P(CpuKernels, PackedWeightsAreHardlyLargerThanInTheFile) {
-  for (const TensorKind kind : readable_tensor_kinds()) {
+  for (const TensorKind kind : all_tensor_kinds()) {
     const OwnedTensor weights = random_tensor(random_, kind, 32, 512);
     const Tensor& tensor = weights.tensor;
     const size_t stored = tensor.data.size() + 2 * tensor.affine.scales.size();

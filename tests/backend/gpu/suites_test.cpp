@@ -14,7 +14,8 @@ BackendUnderTest on(const std::string& name, const std::function<std::unique_ptr
           .prefill = kGpuTolerances,
           .decode = kGpuTolerances,
           .phases_agree = false,
-          .size = size};
+          .size = size,
+          .experts = true};
 }
 
 BackendUnderTest emulated(const std::string& name, const emulator::Library& (*library)()) {

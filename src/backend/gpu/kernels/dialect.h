@@ -21,7 +21,9 @@ struct NothingShared {
 #define FN __device__ __forceinline__
 #include "../cuda/intrinsics.h"
 #else
+#ifndef FN
 #define FN inline __attribute__((always_inline))
+#endif
 
 FN uint and_or(uint value, uint mask, uint bits) { return (value & mask) | bits; }
 

@@ -5,20 +5,22 @@
 #include "arithmetic.h"
 #include "fragment.h"
 #include "operand.h"
+#include "levels.h"
 #include "weights.h"
 #include "embed.h"
 #include "norm.h"
 #include "product.h"
 #include "product_decode.h"
 #include "product_prefill.h"
+#include "experts.h"
 #include "kv_pages.h"
 #include "attention.h"
 #include "delta_net.h"
 // clang-format on
 
 // Wider codes keep as many bytes in flight with fewer steps.
-#define FORMAT_KERNELS(name, bits, factors)                                                       \
-  typedef Unit<bits, factors> name##_unit;                                                        \
+#define FORMAT_KERNELS(name, bits, factors, table)                                                \
+  typedef Unit<bits, factors, table> name##_unit;                                                 \
   KERNEL(embed_##name, EMBED_BUFFERS, Embed<name##_unit>)                                         \
   KERNEL(decode8_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 8, 1, (bits < 6 ? 3 : 2)>)   \
   KERNEL(decode16_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 16, 1, (bits < 6 ? 2 : 1)>) \
@@ -29,6 +31,11 @@
 WEIGHT_FORMATS(FORMAT_KERNELS)
 
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize)
+
+KERNEL(choose_experts, ROUTING_BUFFERS, ChooseExperts)
+KERNEL(group_by_expert, ROUTING_BUFFERS, GroupByExpert)
+KERNEL(gather_tokens, GATHER_BUFFERS, GatherTokens)
+KERNEL(mix_experts, MIX_BUFFERS, MixExperts)
 
 #define ATTENTION_KERNELS(dim)                                                             \
   KERNEL(prefill_attention_##dim, ATTENTION_BUFFERS, PrefillAttention<dim, BfloatRun>)     \

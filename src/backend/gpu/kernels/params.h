@@ -1,5 +1,5 @@
 // What the kernels and the host agree on: memory layouts, argument blocks and launch geometry.
-// Both compile this file, so it holds 32-bit scalars and enumerations only.
+// Both compile this file, so it holds only enumerations and structs of 32-bit scalars.
 #pragma once
 
 // Weights lie in tiles of 16 rows by 128 columns, a row of tiles after the other. A tile has 64
@@ -11,34 +11,54 @@ enum { kTileRows = 16, kTileColumns = 128, kUnitColumns = 32, kTileUnits = 64 };
 enum Factors {
   kNoFactors,     // the codes are floats
   kScalePer32,    // a half
-  kAffinePer32,   // a 16-bit scale and offset
-  kAffinePer64,   // the same, shared by two units
+  kAffine,        // a 16-bit scale and offset, for each unit or for each two
   kNestedAffine,  // byte multiples of the row's half scale and half offset
   kNestedScales,  // signed byte multiples of the row's half scale, one for each 16 columns
 };
 
-// X(name, bits of a code, factors)
-#define WEIGHT_FORMATS(X)        \
-  X(float32, 32, kNoFactors)     \
-  X(float16, 16, kNoFactors)     \
-  X(scaled4, 4, kScalePer32)     \
-  X(scaled8, 8, kScalePer32)     \
-  X(affine4, 4, kAffinePer64)    \
-  X(affine4g32, 4, kAffinePer32) \
-  X(nested4, 4, kNestedAffine)   \
-  X(nested5, 5, kNestedAffine)   \
-  X(nested6, 6, kNestedScales)
+// X(name, bits of a code, factors, whether codes stand for the entries of a table)
+#define WEIGHT_FORMATS(X)            \
+  X(float32, 32, kNoFactors, 0)      \
+  X(float16, 16, kNoFactors, 0)      \
+  X(scaled4, 4, kScalePer32, 0)      \
+  X(scaled8, 8, kScalePer32, 0)      \
+  X(affine3, 3, kAffine, 0)          \
+  X(affine4, 4, kAffine, 0)          \
+  X(affine5, 5, kAffine, 0)          \
+  X(affine6, 6, kAffine, 0)          \
+  X(affine8, 8, kAffine, 0)          \
+  X(nested3, 3, kNestedScales, 0)    \
+  X(nested4, 4, kNestedAffine, 0)    \
+  X(nested5, 5, kNestedAffine, 0)    \
+  X(nested6, 6, kNestedScales, 0)    \
+  X(scaled_table, 4, kScalePer32, 1) \
+  X(nested_table, 4, kNestedScales, 1)
 
-// Byte offsets within a tile.
+// Byte offsets within a tile. Affine factors for each unit add kPerUnitBytes to its end.
 template <int BITS, int FACTORS>
 struct TileLayout {
   enum {
-    group_bytes = FACTORS == kNoFactors ? 0 : (FACTORS == kAffinePer32 ? 16 : 8),  // of one row
+    group_bytes = FACTORS == kNoFactors ? 0 : 8,  // of one row
     block_bytes = FACTORS == kNestedAffine || FACTORS == kNestedScales ? 4 : 0,
     groups_at = kTileRows * kTileColumns / 8 * BITS,
     blocks_at = groups_at + kTileRows * group_bytes,
     bytes = blocks_at + kTileRows * block_bytes,
   };
+};
+enum { kPerUnitBytes = kTileRows * 8 };
+
+// A table of 16 values, in the forms that different GPUs look up fastest.
+struct Levels {
+  uint32_t bfloats[16];
+  uint32_t low_bytes[4], high_bytes[4];  // of those bfloats
+};
+
+// What differs between matrices of one format. Each choice here saves a set of kernels.
+struct WeightArgs {
+  uint32_t steps;     // tiles across
+  uint32_t halves;    // whether 16-bit weights and affine factors are half, not bfloat
+  uint32_t per_unit;  // whether each unit has its own affine factors
+  Levels levels;
 };
 
 // The input of a product is an operand (operand.h): bfloat rows, padded to whole tiles of columns
@@ -54,16 +74,26 @@ enum Outcome {
   kUpAfterGate,  // hidden = silu(out) * result
 };
 
+// Tokens that one expert multiplies. They stand at `input` in the gate's operand, and at `place`
+// from there on.
+struct Block {
+  uint32_t expert, tokens, input, place;
+};
+
+// Which tokens a threadgroup takes, if a table of blocks says so.
+enum Routing { kUnrouted, kBlockInputs, kBlockPlaces };
+
 struct ProductArgs {
-  uint32_t tiles;   // down the matrix
-  uint32_t steps;   // tiles across it
-  uint32_t rows;    // of results
-  uint32_t halves;  // whether 16-bit weights and affine factors are half, not bfloat
+  WeightArgs weights;
+  uint32_t tiles;  // down the matrix, or down one expert
+  uint32_t rows;   // of results, likewise
   uint32_t tokens;
   uint32_t outcome;
   uint32_t out_stride;
   uint32_t aligned;       // whether every row of `out` starts at a multiple of 16 bytes
   uint32_t hidden_steps;  // tiles across the operand `hidden`
+  uint32_t routing;
+  uint32_t experts;  // the one after the last is the shared expert
 };
 
 enum {
@@ -73,9 +103,20 @@ enum {
   kPrefillWideTiles = 2,  // tiles per simdgroup, where that still fills the GPU; else 1
 };
 
+struct RoutingArgs {
+  uint32_t tokens;
+  uint32_t experts, used;
+  uint32_t slots;  // of a token: `used`, and one more for a shared expert
+  uint32_t columns;
+  uint32_t ungrouped;     // whether each slot is a block by itself
+  uint32_t block_tokens;  // if not, the most that a block holds
+  uint32_t shared_place;  // of the first token's shared expert; the others follow
+};
+enum { kMaxExperts = 512, kChoiceSimds = 4, kGroupingThreads = 256, kMixThreads = 64 };
+
 struct EmbedArgs {
-  uint32_t columns, steps;
-  uint32_t halves;  // as for a product
+  WeightArgs weights;
+  uint32_t columns;
 };
 enum { kEmbedThreads = 64 };
 

@@ -6,7 +6,26 @@
   X(2, const uint4, operand) \
   X(3, const float, bias)    \
   X(4, float, out)           \
-  X(5, uint4, hidden)
+  X(5, uint4, hidden)        \
+  X(6, const Block, blocks)  \
+  X(7, const uint4, shared_weights)
+
+// Up to `most` tokens from `first` on, of a product that is not routed.
+FN Block plain_block(constant ProductArgs& a, uint first, uint most) {
+  return Block{0, min(a.tokens - first, most), first, first};
+}
+
+FN Block routed_block(constant ProductArgs& a, device const Block* block) {
+  return Block{block->expert, block->tokens,
+               a.routing == kBlockPlaces ? block->place : block->input, block->place};
+}
+
+template <class Format>
+FN device const uint4* expert_weights(constant ProductArgs& a, device const uint4* weights,
+                                      device const uint4* shared_weights, uint expert) {
+  if (expert == a.experts) return shared_weights;
+  return weights + ulong(expert * a.tiles * a.weights.steps) * Format::tile_chunks(a.weights);
+}
 
 // Results pass through threadgroup memory as [token][16 rows of a tile], so that they leave as
 // vectors whatever the lane layout. Keeps the first `tokens` columns of `sums`.
@@ -43,7 +62,7 @@ FN void emit_rows(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token
 // The results of one token for rows 4 * part on (`top`) and 8 + 4 * part on (`bottom`) of a tile.
 FN void emit(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token, uint tile, uint part,
              float4 top, float4 bottom) {
-  if (token >= a.tokens || tile >= a.tiles) return;
+  if (tile >= a.tiles) return;
   if (a.outcome == kGateAndUp) {
     store_operand_quad(hidden, a.hidden_steps, token, 8 * tile + 4 * part, silu(top) * bottom);
   } else {

@@ -1,6 +1,7 @@
 // weights * operand for many tokens, at the speed of the matrix units. A threadgroup takes 64
 // tokens (group_x), which it stages a step ahead. Each simdgroup unpacks TILES rows of tiles
 // straight into registers. Steps are summed in order, so that every variant gives the same bytes.
+// For experts, group_y is the block of tokens and group_x the tiles.
 #pragma once
 
 template <class Format, int TILES, int SIMDS>
@@ -21,33 +22,40 @@ struct PrefillProduct {
   }
 
   static FN void run(constant Args& a PRODUCT_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
-    const uint first_tile = (t.group_y * SIMDS + t.simd) * TILES, first_token = t.group_x * tokens;
-    operand += first_token / 8 * a.steps * kStepChunks;
+    const bool routed = a.routing != kUnrouted;
+    const uint first_tile = ((routed ? t.group_x : t.group_y) * SIMDS + t.simd) * TILES;
+    Block mine = plain_block(a, t.group_x * tokens, tokens);
+    if (routed) {
+      mine = routed_block(a, blocks + t.group_y);
+      if (mine.tokens == 0) return;
+      weights = expert_weights<Format>(a, weights, shared_weights, mine.expert);
+    }
+    operand += operand_chunk(a.weights.steps, mine.input, 0);
     uint row_starts[TILES];
     LaneTile<Format> next[TILES];
     UNROLL for (int i = 0; i < TILES; ++i) {
-      row_starts[i] = min(first_tile + i, a.tiles - 1) * a.steps;
-      next[i].load(weights + ulong(row_starts[i]) * Format::tile_chunks, t.lane);
+      row_starts[i] = min(first_tile + i, a.tiles - 1) * a.weights.steps;
+      next[i].load(a.weights, weights, row_starts[i], t.lane);
     }
-    stage_step(s.staged[0], operand, a.steps, 0, t.index);
+    stage_step(s.staged[0], operand, a.weights.steps, 0, t.index);
 
     Sums sums[TILES][across] = {};
-    for (uint step = 0; step < a.steps; ++step) {
+    for (uint step = 0; step < a.weights.steps; ++step) {
       finish_staging();
       threadgroup_barrier(mem_flags::mem_threadgroup);
       LaneTile<Format> current[TILES];
       UNROLL for (int i = 0; i < TILES; ++i)
         current[i] = next[i];
-      if (step + 1 < a.steps) {
-        stage_step(s.staged[(step + 1) % 2], operand, a.steps, step + 1, t.index);
+      if (step + 1 < a.weights.steps) {
+        stage_step(s.staged[(step + 1) % 2], operand, a.weights.steps, step + 1, t.index);
         UNROLL for (int i = 0; i < TILES; ++i) {
-          next[i].load(weights + ulong(row_starts[i] + step + 1) * Format::tile_chunks, t.lane);
+          next[i].load(a.weights, weights, row_starts[i] + step + 1, t.lane);
         }
       }
       UNROLL for (int slice = 0; slice < kSlices; ++slice) {
         Left w[TILES];
         UNROLL for (int i = 0; i < TILES; ++i)
-          w[i] = current[i].slice(slice, a.halves != 0);
+          w[i] = current[i].slice(a.weights, slice);
         UNROLL for (int n = 0; n < across; ++n) {
           threadgroup const uint4* block =
               s.staged[step % 2] + 2 * n * kStepChunks + slice * kBlockChunks;
@@ -66,8 +74,8 @@ struct PrefillProduct {
       UNROLL for (int n = 0; n < across; ++n)
         park_sums(parked + 16 * n * 4, sums[i][n], 16, t.lane);
       threadgroup_barrier(mem_flags::mem_threadgroup);
-      for (uint token = t.lane / 2, part = t.lane % 2; token < tokens; token += 16) {
-        emit(a PRODUCT_BUFFERS(ARGUMENT), first_token + token, first_tile + i, part,
+      for (uint token = t.lane / 2, part = t.lane % 2; token < mine.tokens; token += 16) {
+        emit(a PRODUCT_BUFFERS(ARGUMENT), mine.place + token, first_tile + i, part,
              parked[4 * token + part], parked[4 * token + 2 + part]);
       }
     }

@@ -2,36 +2,88 @@
 // multiply are written once, over Unit. packed_matrix.cpp writes what this file reads.
 #pragma once
 
-// 4, 5 or 6 bits. Columns 2p and 2p + 1 have their bits 16 apart in one word, so that a mask turns
-// them into two bfloats. The low four bits of pair p start at bit 4 * (p % 4) of word p / 4. The
-// upper bits follow in planes of one word per unit, filled from pair 0 on.
+// One or two bits of each of a unit's codes, in as many planes of one word per unit. Columns 2p and
+// 2p + 1 have their bits 16 apart, and a plane is filled from pair 0 on.
+template <int BITS>
+struct Planes {
+  uint words[2];
+
+  FN void load(device const uint* planes, uint unit) thread {
+    UNROLL for (int i = 0; i < BITS; ++i)
+      words[i] = load_once(planes + i * kTileUnits + unit);
+  }
+
+  // Sets the bits of a pair in `codes`, from bit `to` of each half on.
+  FN uint joined(uint codes, int pair, int to) const thread {
+    if (BITS == 0) return codes;
+    const int at = pair * BITS, bit = at % 16;
+    const uint word = words[at / 16];
+    const uint moved = bit < to ? word << ((to - bit) & 31) : word >> ((bit - to) & 31);
+    return and_or(moved, ((1u << BITS) - 1) * (0x00010001u << to), codes);
+  }
+};
+
+enum { kTwo128s = 0x43004300 };  // as bfloats, whose low bits then count in ones
+
+// 4, 5 or 6 bits. The low four bits of pair p start at bits 4 * (p % 4) and 16 higher, of word
+// p / 4, so that a mask turns them into two bfloats. The upper bits follow as Planes.
 template <int BITS>
 struct Codes {
-  enum { upper_bits = BITS - 4 };
   uint4 lower;
-  uint upper[2];
+  Planes<BITS - 4> upper;
 
   FN void load(device const uint4* tile, uint unit) thread {
     lower = load_once(tile + unit);
-    device const uint* planes = (device const uint*)(tile + kTileUnits);
-    UNROLL for (int i = 0; i < upper_bits; ++i)
-      upper[i] = load_once(planes + i * kTileUnits + unit);
+    upper.load((device const uint*)(tile + kTileUnits), unit);
   }
 
   // The weights scale * (code - 2^(BITS - 1)) + offset of columns 8 * slice on.
-  FN uint4 weights(int slice, float scale, float offset) const thread {
+  FN uint4 weights(int slice, float scale, float offset, constant Levels&) const thread {
     const Scaling scaling = make_scaling(scale, offset, float(1 << (BITS - 1)));
     uint4 out;
     UNROLL for (int i = 0; i < 4; ++i) {
-      uint pair = and_or(lower[slice] >> (4 * i), 0x000f000fu, 0x43004300u);
-      if (upper_bits > 0) {
-        const int at = (4 * slice + i) * upper_bits, bit = at % 16;
-        const uint moved =
-            bit < 4 ? upper[at / 16] << ((4 - bit) & 31) : upper[at / 16] >> ((bit - 4) & 31);
-        pair = and_or(moved, ((1u << upper_bits) - 1) * 0x00100010u, pair);
-      }
-      out[i] = scale_pair(pair, scaling);
+      const uint pair = and_or(lower[slice] >> (4 * i), 0x000f000fu, kTwo128s);
+      out[i] = scale_pair(upper.joined(pair, 4 * slice + i, 4), scaling);
     }
+    return out;
+  }
+};
+
+// The low two bits, then the third.
+template <>
+struct Codes<3> {
+  Planes<2> lower;
+  Planes<1> upper;
+
+  FN void load(device const uint4* tile, uint unit) thread {
+    lower.load((device const uint*)tile, unit);
+    upper.load((device const uint*)tile + 2 * kTileUnits, unit);
+  }
+
+  FN uint4 weights(int slice, float scale, float offset, constant Levels&) const thread {
+    const Scaling scaling = make_scaling(scale, offset, 4.0f);
+    uint4 out;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      const int pair = 4 * slice + i;
+      out[i] = scale_pair(upper.joined(lower.joined(kTwo128s, pair, 0), pair, 2), scaling);
+    }
+    return out;
+  }
+};
+
+// 4-bit entries of a table, in the order of their columns.
+enum { kTableCodes = 0 };
+template <>
+struct Codes<kTableCodes> {
+  uint4 entries;
+
+  FN void load(device const uint4* tile, uint unit) thread { entries = load_once(tile + unit); }
+
+  FN uint4 weights(int slice, float scale, float offset, constant Levels& levels) const thread {
+    const Scaling scaling = make_scaling(scale, offset, -128.0f);
+    uint4 out = look_up(levels, entries[slice]);
+    UNROLL for (int i = 0; i < 4; ++i)
+      out[i] = scale_pair(out[i], scaling);
     return out;
   }
 };
@@ -46,7 +98,7 @@ struct Codes<8> {
       planes[i] = load_once(tile + i * kTileUnits + unit);
   }
 
-  FN uint4 weights(int slice, float scale, float offset) const thread {
+  FN uint4 weights(int slice, float scale, float offset, constant Levels&) const thread {
     const uint4 plane = planes[slice / 2];
     return pack_eight(
         fma(four_centred_bytes(plane[slice % 2 * 2]), float4(scale), float4(offset)),
@@ -67,18 +119,21 @@ FN float4 widen(uint first, uint second, bool halves) {
 }
 
 // 32 columns of one row, as loaded.
-template <int BITS, int FACTORS>
+template <int BITS, int FACTORS, int TABLE>
 struct Unit {
   typedef TileLayout<BITS, FACTORS> Layout;
-  enum { tile_chunks = Layout::bytes / 16, middle = 1 << (BITS - 1) };
-  enum { affine = FACTORS == kAffinePer32 || FACTORS == kAffinePer64 };
-  Codes<BITS> codes;
+  enum { middle = 1 << (BITS - 1), affine = FACTORS == kAffine };
+  Codes<TABLE != 0 ? int(kTableCodes) : BITS> codes;
   uint group, block;
 
-  FN void load(device const uint4* tile, uint unit) thread {
+  static FN uint tile_chunks(constant WeightArgs& w) {
+    return Layout::bytes / 16 + (affine ? w.per_unit * (kPerUnitBytes / 16) : 0);
+  }
+
+  FN void load(constant WeightArgs& w, device const uint4* tile, uint unit) thread {
     codes.load(tile, unit);
     device const uint* groups = (device const uint*)tile + Layout::groups_at / 4;
-    group = affine ? load_once(groups + (FACTORS == kAffinePer64 ? unit / 2 : unit))
+    group = affine ? load_once(groups + (unit >> (1 - w.per_unit)))
                    : load_once((device const ushort*)groups + unit);
     if (Layout::block_bytes > 0)
       block = load_once((device const uint*)tile + Layout::blocks_at / 4 + unit / 4);
@@ -97,15 +152,15 @@ struct Unit {
   }
 
   // Columns 8 * slice on, rounded to bfloat.
-  FN uint4 weights(int slice, bool halves) const thread {
-    const float2 f = factors(slice, halves);
-    return codes.weights(slice, f.x, f.y);
+  FN uint4 weights(constant WeightArgs& w, int slice) const thread {
+    const float2 f = factors(slice, w.halves != 0);
+    return codes.weights(slice, f.x, f.y, w.levels);
   }
 
   // Columns 4 * quad on, not rounded.
-  FN float4 exact(int quad, bool halves) const thread {
-    const float2 f = factors(quad / 2, halves);
-    const uint4 centred = codes.weights(quad / 2, 1.0f, 0.0f);
+  FN float4 exact(constant WeightArgs& w, int quad) const thread {
+    const float2 f = factors(quad / 2, w.halves != 0);
+    const uint4 centred = codes.weights(quad / 2, 1.0f, 0.0f, w.levels);
     return fma(widen(centred[quad % 2 * 2], centred[quad % 2 * 2 + 1], false), float4(f.x),
                float4(f.y));
   }
@@ -113,24 +168,28 @@ struct Unit {
 
 // Floats of 16 or 32 bits, in planes of 16 bytes for each unit.
 template <int BITS>
-struct Unit<BITS, kNoFactors> {
-  enum { tile_chunks = TileLayout<BITS, kNoFactors>::bytes / 16, plane_count = BITS / 4 };
+struct Unit<BITS, kNoFactors, 0> {
+  enum { plane_count = BITS / 4 };
   uint4 planes[plane_count];
 
-  FN void load(device const uint4* tile, uint unit) thread {
+  static FN uint tile_chunks(constant WeightArgs&) {
+    return TileLayout<BITS, kNoFactors>::bytes / 16;
+  }
+
+  FN void load(constant WeightArgs&, device const uint4* tile, uint unit) thread {
     UNROLL for (int i = 0; i < plane_count; ++i)
       planes[i] = load_once(tile + i * kTileUnits + unit);
   }
 
-  FN uint4 weights(int slice, bool halves) const thread {
-    if (BITS == 16 && !halves) return planes[slice];
-    return pack_eight(exact(2 * slice, true), exact(2 * slice + 1, true));
+  FN uint4 weights(constant WeightArgs& w, int slice) const thread {
+    if (BITS == 16 && w.halves == 0) return planes[slice];
+    return pack_eight(exact(w, 2 * slice), exact(w, 2 * slice + 1));
   }
 
-  FN float4 exact(int quad, bool halves) const thread {
+  FN float4 exact(constant WeightArgs& w, int quad) const thread {
     const uint4 plane = planes[quad * BITS / 32];
     if (BITS == 32) return as_type<float4>(plane);
-    return widen(plane[quad % 2 * 2], plane[quad % 2 * 2 + 1], halves);
+    return widen(plane[quad % 2 * 2], plane[quad % 2 * 2 + 1], w.halves != 0);
   }
 };
 
@@ -139,12 +198,14 @@ template <class Format>
 struct LaneTile {
   Format top, bottom;
 
-  FN void load(device const uint4* tile, uint lane) thread {
+  // `index` counts the matrix's tiles.
+  FN void load(constant WeightArgs& w, device const uint4* weights, uint index, uint lane) thread {
+    device const uint4* tile = weights + ulong(index) * Format::tile_chunks(w);
     const uint unit = 4 * fragment_line(lane) + fragment_quarter(lane);
-    top.load(tile, unit);
-    bottom.load(tile, unit + kTileUnits / 2);
+    top.load(w, tile, unit);
+    bottom.load(w, tile, unit + kTileUnits / 2);
   }
-  FN Left slice(int index, bool halves) const thread {
-    return Left{top.weights(index, halves), bottom.weights(index, halves)};
+  FN Left slice(constant WeightArgs& w, int index) const thread {
+    return Left{top.weights(w, index), bottom.weights(w, index)};
   }
 };

@@ -15,7 +15,9 @@ Library& registered_kernels() {
   return kernels;
 }
 
-#define UNROLL  // forced unrolling makes this build several times slower
+// Forced unrolling and inlining make this build several times slower.
+#define UNROLL
+#define FN inline
 #define EMULATED_BUFFER(slot, T, name) \
   , static_cast<T*>(const_cast<void*>(dispatch.buffers[slot - 1]))
 #define BUFFER_ALIGNMENT(slot, T, name) alignof(T),

@@ -1,0 +1,157 @@
+// The routing around a mixture of experts' products. A token has a slot for each expert that it
+// uses and then, if there is one, for the shared expert. Each slot has a place: its row of results.
+#pragma once
+
+#define ROUTING_BUFFERS(X)  \
+  X(1, const float, logits) \
+  X(2, uint, choices)       \
+  X(3, float, shares)       \
+  X(4, uint, places)        \
+  X(5, Block, blocks)
+
+// Fills choices, shares and places, each [token][slot], and where `ungrouped` gives every slot a
+// block of its own. A simdgroup takes one token.
+struct ChooseExperts {
+  enum { threads = 32 * kChoiceSimds, each = kMaxExperts / 32 };
+  typedef RoutingArgs Args;
+  typedef NothingShared Shared;
+
+  static FN void run(constant Args& a ROUTING_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
+    const uint token = t.group_x * kChoiceSimds + t.simd;
+    if (token >= a.tokens) return;
+    logits += token * (a.experts + a.slots - a.used);
+    const float lowest = -3e38f;
+    float left[each];
+    UNROLL for (uint i = 0; i < each; ++i)
+      left[i] = 32 * i + t.lane < a.experts ? logits[32 * i + t.lane] : lowest;
+
+    // Lane s keeps slot s. Logits that are not numbers still give experts that exist.
+    uint expert = a.experts;
+    float logit = t.lane >= a.used && t.lane < a.slots ? logits[a.experts] : lowest;
+    for (uint slot = 0; slot < a.used; ++slot) {
+      float best = lowest;
+      uint at = 0;
+      UNROLL for (uint i = 0; i < each; ++i) {
+        at = left[i] > best ? 32 * i + t.lane : at;
+        best = max(best, left[i]);
+      }
+      const float highest = simd_max(best);
+      const uint first = uint(-simd_max(best == highest ? -float(at) : -float(kMaxExperts)));
+      UNROLL for (uint i = 0; i < each; ++i)
+        left[i] = 32 * i + t.lane == first ? lowest : left[i];
+      if (t.lane == slot) {
+        expert = min(first, a.experts - 1);
+        logit = highest;
+      }
+    }
+    const bool routed = t.lane < a.used;
+    const float peak = simd_max(routed ? logit : lowest);
+    const float weight = routed ? precise::exp(logit - peak) : 0.0f;
+    const float total = simd_sum(weight);
+    if (t.lane >= a.slots) return;
+
+    const uint at = token * a.slots + t.lane;
+    const uint place = (routed ? t.lane * a.tokens : a.shared_place) + token;
+    choices[at] = expert;
+    shares[at] = routed ? weight / total : sigmoid(logit);
+    places[at] = place;
+    if (a.ungrouped != 0) blocks[t.lane * a.tokens + token] = Block{expert, 1, token, place};
+  }
+};
+
+// Gives the slots that chose the expert group_x neighbouring places, and cuts them into blocks.
+// With `before` slots in earlier experts, it has the blocks from before / block_tokens + expert
+// on, and the places likewise in eights. That leaves gaps, but no expert waits for another.
+struct GroupByExpert {
+  enum { threads = kGroupingThreads };
+  typedef RoutingArgs Args;
+  struct Shared {
+    uint2 counts[threads];  // of the slots that a thread looked at: earlier experts', and ours
+  };
+
+  static FN void run(constant Args& a ROUTING_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+    const uint expert = t.group_x, all = a.tokens * a.slots;
+    uint before = 0, ours = 0;
+    for (uint at = t.index; at < all; at += threads) {
+      before += choices[at] < expert ? 1 : 0;
+      ours += choices[at] == expert ? 1 : 0;
+    }
+    s.counts[t.index] = uint2(before, ours);
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    uint rank = 0;
+    before = ours = 0;
+    for (uint i = 0; i < min(all, uint(threads)); ++i) {
+      const uint2 counts = s.counts[i];
+      before += counts.x;
+      ours += counts.y;
+      rank += i < t.index ? counts.y : 0;
+    }
+
+    const uint first_place = 8 * (before / 8 + expert);
+    for (uint at = t.index; at < all; at += threads) {
+      if (choices[at] == expert) places[at] = first_place + rank++;
+    }
+    const uint first_block = before / a.block_tokens + expert;
+    const uint count = (before + ours) / a.block_tokens + expert + 1 - first_block;
+    for (uint i = t.index; i < count; i += threads) {
+      const uint done = min(i * a.block_tokens, ours), place = first_place + done;
+      blocks[first_block + i] = Block{expert, min(ours - done, a.block_tokens), place, place};
+    }
+  }
+};
+
+#define GATHER_BUFFERS(X)    \
+  X(1, const uint, places)   \
+  X(2, const uint4, operand) \
+  X(3, uint4, gathered)
+
+// Copies the token group_x of an operand to the place of each expert that it uses.
+struct GatherTokens {
+  enum { threads = kGroupingThreads };
+  typedef RoutingArgs Args;
+  typedef NothingShared Shared;
+
+  static FN void run(constant Args& a GATHER_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
+    const uint steps = (a.columns + kTileColumns - 1) / kTileColumns;
+    for (uint column = 8 * t.index; column < a.columns; column += 8 * threads) {
+      const uint4 chunk = operand[operand_chunk(steps, t.group_x, column)];
+      for (uint slot = 0; slot < a.used; ++slot)
+        gathered[operand_chunk(steps, places[t.group_x * a.slots + slot], column)] = chunk;
+    }
+  }
+};
+
+#define MIX_BUFFERS(X)        \
+  X(1, const uint, places)    \
+  X(2, const float, shares)   \
+  X(3, const float4, results) \
+  X(4, float4, x)
+
+// x += the sum of share * result over the slots of the token group_y, in the order of the slots.
+struct MixExperts {
+  enum { threads = kMixThreads, batch = 12 };
+  typedef RoutingArgs Args;
+  typedef NothingShared Shared;
+
+  // A batch of loads is in flight at once, as in Normalize.
+  static FN void run(constant Args& a MIX_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
+    const uint quad = t.group_x * threads + t.index, quads = a.columns / 4;
+    if (quad >= quads) return;
+    x += t.group_y * quads + quad;
+    const float4 residual = *x;
+    float4 sum = 0.0f;
+    for (uint first = 0; first < a.slots; first += batch) {
+      float4 result[batch];
+      float share[batch];
+      UNROLL for (uint i = 0; i < batch; ++i) {
+        const uint at = t.group_y * a.slots + min(first + i, a.slots - 1);
+        result[i] = results[places[at] * quads + quad];
+        share[i] = shares[at];
+      }
+      UNROLL for (uint i = 0; i < batch; ++i) {
+        if (first + i < a.slots) sum = fma(result[i], float4(share[i]), sum);
+      }
+    }
+    *x = residual + sum;
+  }
+};
