@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/machine.h"
 
 namespace tokspur {
 namespace {
@@ -104,6 +105,7 @@ void WorkerPool::take_tasks(unsigned thread) {
 }
 
 void WorkerPool::work(unsigned thread) {
+  prefer_fast_cores();
   uint64_t jobs_seen = 0;
   while (true) {
     posted_.wait([&] { return jobs_posted_ != jobs_seen || stopping_; });

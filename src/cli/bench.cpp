@@ -4,6 +4,7 @@
 #include "api/json.h"
 #include "base/format.h"
 #include "base/system.h"
+#include "cli/device_status.h"
 #include "cli/loading.h"
 #include "cli/speed_trials.h"
 
@@ -13,6 +14,7 @@ namespace {
 struct BenchReport {
   std::string model;
   std::string backend;
+  std::string fallback;  // why the hardware's best tier is not the one measured, or empty
   uint64_t weight_bytes = 0;
   uint64_t peak_resident_bytes = 0;
   double bandwidth_limit = 0;             // bytes a second
@@ -40,6 +42,8 @@ std::string bench_table(const BenchReport& report) {
       report.operation_limit ? formatted(" and {:.0f} int8 GOP/s", *report.operation_limit / 1e9)
                              : "",
       formatted_bytes(report.peak_resident_bytes));
+  if (!report.fallback.empty())
+    text += formatted("FALLBACK: not this machine's best tier: {}\n\n", report.fallback);
   text +=
       "         tokens   depth    tok/s     (slowest-fastest)     GB/s  share     GOP/s  share  "
       "steps\n";
@@ -87,6 +91,8 @@ std::string bench_json(const BenchReport& report) {
       {"version", 1},
       {"model", report.model},
       {"device", report.backend},
+      {"fallback", report.fallback.empty() ? JsonText() : JsonText(report.fallback)},
+      {"machine", machine_status_json()},
       {"weight_bytes", report.weight_bytes},
       {"peak_resident_bytes", report.peak_resident_bytes},
       {"bandwidth_limit", report.bandwidth_limit},
@@ -99,13 +105,14 @@ std::string bench_json(const BenchReport& report) {
 }  // namespace
 
 int bench_command(const ModelOptions& model, const BenchOptions& options) {
-  std::unique_ptr<Device> gpu = open_device(model);
-  const ModelFiles files(fetch_model(model, gpu.get(), Revision::cached_if_any));
+  GpuChoice gpu = open_device(model);
+  const ModelFiles files(fetch_model(model, gpu.device.get(), Revision::cached_if_any));
   LoadedModel loaded(files, model, std::move(gpu));
   BenchReport report = {.model = files.name(),
                         .backend = loaded.model().backend().description(),
                         .weight_bytes = loaded.ledger().used(Use::weights),
                         .trials = run_trials(loaded.model(), loaded.context(), options)};
+  if (loaded.gpu_choice().is_fallback()) report.fallback = loaded.gpu_choice().refusals();
   report.peak_resident_bytes = peak_resident_bytes();  // before the limits' own buffers add to it
   if (loaded.gpu() != nullptr) {
     report.bandwidth_limit = measure_copy_bandwidth(*loaded.gpu());

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/format.h"
+#include "base/machine.h"
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/gpu_choice.h"
@@ -39,6 +40,11 @@ int doctor_command(std::string_view version) {
   report("system", formatted("{} {} {}, {} of memory", std::string_view(system.sysname),
                              std::string_view(system.release), std::string_view(system.machine),
                              formatted_bytes(machine_memory_bytes())));
+  const MachineReport machine = machine_report();
+  report("machine", formatted("{}, power mode {}, {} of swap in use",
+                              machine.chip.empty() ? "an unknown chip" : machine.chip,
+                              machine.power_mode.empty() ? "unknown" : machine.power_mode,
+                              formatted_bytes(machine.swap_used_bytes)));
 
   Ledger ledger;
   const std::unique_ptr<Backend> cpu = make_cpu_backend(ledger);
@@ -62,6 +68,7 @@ int doctor_command(std::string_view version) {
     report("", formatted("{} to use, copied at {:.0f} GB/s", formatted_bytes(gpu.memory_bytes),
                          measure_copy_bandwidth(*choice.device) / 1e9));
   }
+  if (choice.is_fallback()) report("FALLBACK", "this is not the machine's best tier; see above");
   return sound ? 0 : 1;
 }
 

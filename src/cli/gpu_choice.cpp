@@ -1,80 +1,40 @@
 #include "cli/gpu_choice.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cctype>
-#include <filesystem>
-#include <fstream>
-#include <optional>
 
 #include "backend/gpu/gpu_backend.h"
-#include "base/error.h"
 #include "base/format.h"
 #include "base/log.h"
-#include "base/system.h"
+#include "cli/kept_findings.h"
 
 namespace tokspur {
 namespace {
 
-// A file of two lines: what was checked, after the format's version, and then the verdict.
-class KeptVerdict {
- public:
-  KeptVerdict(std::string route, const DeviceFacts& facts)
-      : subject_(formatted("tokspur check 1; {}; {}; kernels {}", facts.name, facts.driver,
-                           kernel_hash())) {
-    std::replace(route.begin(), route.end(), ' ', '-');
-    if (const auto folder = user_cache_folder()) path_ = *folder / "checks" / route;
-  }
-
-  // The failure, which is empty for a pass; or nothing if this subject has no verdict.
-  std::optional<std::string> read() const {
-    std::ifstream file(path_);
-    std::string subject;
-    std::string verdict;
-    if (!std::getline(file, subject) || subject != subject_ || !std::getline(file, verdict))
-      return {};
-    if (verdict == kPassed) return "";
-    if (verdict.starts_with(kFailed)) return verdict.substr(kFailed.size());
-    return {};
-  }
-
-  // If it cannot be written, the next start only checks again.
-  void write(const std::string& failure) const {
-    if (path_.empty()) return;
-    std::error_code ignored;
-    std::filesystem::create_directories(path_.parent_path(), ignored);
-    const std::filesystem::path partial = formatted("{}.{}", path_.string(), getpid());
-    std::ofstream(partial) << subject_ << '\n'
-                           << (failure.empty() ? kPassed : kFailed) << failure << '\n';
-    std::filesystem::rename(partial, path_, ignored);
-  }
-
- private:
-  static constexpr std::string_view kPassed = "passed";
-  static constexpr std::string_view kFailed = "failed: ";
-
-  std::string subject_;
-  std::filesystem::path path_;
-};
-
 // Returns the wrong answer, if any. A GPU that fails outright may work the next time, so that is
 // thrown and not kept.
-std::string check_device(Device& device, Recheck recheck, RouteVerdict& verdict) {
-  const KeptVerdict kept(verdict.route, device.facts());
-  if (const auto failure = recheck == Recheck::if_changed ? kept.read() : std::nullopt) {
-    return failure->empty() ? "" : *failure + "; `tokspur doctor` checks again";
+std::string check_route(Device& device, Recheck recheck, RouteVerdict& verdict) {
+  const std::string passed = "passed";
+  const std::string failed = "failed: ";
+  const KeptFindings kept("checks", "tokspur check 1", verdict.route, device.facts());
+  if (const auto lines = kept.read(); recheck == Recheck::if_changed && !lines.empty()) {
+    if (lines[0] == passed) return "";
+    if (lines[0].starts_with(failed))
+      return lines[0].substr(failed.size()) + "; `tokspur doctor` checks again";
   }
   log_line(formatted("checking the kernels on {}", device.facts().name));
   Ledger ledger;
   verdict.checks =
       self_check(*make_gpu_backend(device, ledger), kGpuTolerances, device.facts().cores);
   std::string failure = first_failure(verdict.checks);
-  kept.write(failure);
+  kept.write({failure.empty() ? passed : failed + failure});
   return failure;
 }
 
 }  // namespace
+
+std::string GpuChoice::tier() const {
+  return verdicts.empty() || !verdicts.back().why_not.empty() ? "CPU" : verdicts.back().route;
+}
 
 std::string GpuChoice::refusals() const {
   std::string text;
@@ -85,16 +45,29 @@ std::string GpuChoice::refusals() const {
   return text;
 }
 
+std::string GpuChoice::reason() const {
+  if (verdicts.empty()) return "--device cpu";
+  const std::string text = refusals();
+  return text.empty() ? "it is the best tier, and its kernels passed their check" : text;
+}
+
+bool GpuChoice::is_fallback() const {
+  return std::any_of(verdicts.begin(), verdicts.end(), [](const RouteVerdict& verdict) {
+    return verdict.has_hardware && !verdict.why_not.empty();
+  });
+}
+
 GpuChoice choose_gpu(Recheck recheck) {
   GpuChoice choice;
   for (const GpuRoute& route : gpu_routes()) {
     RouteVerdict& verdict = choice.verdicts.emplace_back(RouteVerdict{route.name});
     try {
       std::unique_ptr<Device> device = route.open();
-      verdict.why_not = check_device(*device, recheck, verdict);
+      verdict.why_not = check_route(*device, recheck, verdict);
       if (verdict.why_not.empty()) choice.device = std::move(device);
     } catch (const Error& error) {
       verdict.why_not = error.what();
+      verdict.has_hardware = dynamic_cast<const NoSuchGpu*>(&error) == nullptr;
     }
     if (choice.device != nullptr) break;
   }

@@ -13,15 +13,23 @@ namespace tokspur {
 struct RouteVerdict {
   std::string route;
   std::string why_not;              // empty for the route that is used
+  bool has_hardware = true;         // whether the route is meant for this machine
   std::vector<CheckResult> checks;  // if they ran just now
 };
 
 struct GpuChoice {
-  std::unique_ptr<Device> device;      // null if no route works
-  std::vector<RouteVerdict> verdicts;  // of the routes that were tried, the best first
+  std::unique_ptr<Device> device;  // null if no route works
+  // Of the routes that were tried, the best first. None if the CPU was asked for.
+  std::vector<RouteVerdict> verdicts;
 
-  // "ROUTE: WHY NOT" for each route that is not used.
+  // The route that is used, or "CPU".
+  std::string tier() const;
+  // "no ROUTE: WHY NOT" for each route that is not used.
   std::string refusals() const;
+  // Why this tier, in any case.
+  std::string reason() const;
+  // Whether the hardware is capable of a better tier.
+  bool is_fallback() const;
 };
 
 // A check's verdict is kept in the user's cache folder, and holds until the GPU, its driver or our

@@ -6,7 +6,6 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
-#include "cli/gpu_choice.h"
 #include "hub/hub.h"
 #include "memory/governor.h"
 #include "memory/request_cost.h"
@@ -40,8 +39,8 @@ uint64_t working_bytes(const ModelConfig& config, const Backend& backend) {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const ModelOptions& options) {
-  if (options.device == DeviceChoice::cpu) return nullptr;
+GpuChoice open_device(const ModelOptions& options) {
+  if (options.device == DeviceChoice::cpu) return {};
   GpuChoice choice = choose_gpu(Recheck::if_changed);
   const std::string refusals = choice.refusals();
   if (choice.device == nullptr && options.device == DeviceChoice::gpu) {
@@ -51,7 +50,7 @@ std::unique_ptr<Device> open_device(const ModelOptions& options) {
     log_line(formatted("using {}: {}", choice.device ? choice.verdicts.back().route : "the CPU",
                        refusals));
   }
-  return std::move(choice.device);
+  return choice;
 }
 
 std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu,
@@ -87,26 +86,27 @@ CpuOptions cpu_options(const ModelOptions& options) {
   return options.threads > 0 ? CpuOptions{.threads = options.threads} : CpuOptions{};
 }
 
-LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options,
-                         std::unique_ptr<Device> gpu) {
+LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu)
+    : choice_(std::move(gpu)) {
   if (options.context > files.config().context) {
     throw Error(formatted("--context {} is more than the {} tokens that the model was trained for",
                           options.context, files.config().context));
   }
-  if (gpu != nullptr && options.device == DeviceChoice::automatic) {
+  if (choice_.device != nullptr && options.device == DeviceChoice::automatic) {
+    std::string& why_not = choice_.verdicts.back().why_not;
     try {
-      load(files, options, std::move(gpu));
+      load(files, options, std::move(choice_.device));
       return;
     } catch (const MemoryError& error) {
-      log_line(formatted("using the CPU, since the model does not fit the GPU: {}", error.what()));
+      why_not = formatted("the model does not fit the GPU: {}", error.what());
     } catch (const DeviceError& error) {
-      log_line(formatted("using the CPU, since the GPU failed: {}", error.what()));
+      why_not = formatted("the GPU failed: {}", error.what());
     }
+    log_line("using the CPU, since " + why_not);
     model_.reset();
-    gpu = nullptr;
   }
   try {
-    load(files, options, std::move(gpu));
+    load(files, options, std::move(choice_.device));
   } catch (const MemoryError& error) {
     throw MemoryError(formatted("{} does not fit: {}. See --max-memory, --context and --quantize",
                                 files.name(), error.what()));

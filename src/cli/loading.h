@@ -8,13 +8,14 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/gpu/gpu_backend.h"
 #include "cli/commands.h"
+#include "cli/gpu_choice.h"
 #include "cli/sizing.h"
 #include "model/model.h"
 
 namespace tokspur {
 
-// Null for the CPU. Says why when `auto` finds no GPU.
-std::unique_ptr<Device> open_device(const ModelOptions& options);
+// Its device is null for the CPU. Says why when `auto` finds no GPU.
+GpuChoice open_device(const ModelOptions& options);
 
 enum class Revision : uint8_t { cached_if_any, newest };
 
@@ -27,20 +28,22 @@ CpuOptions cpu_options(const ModelOptions& options);
 class LoadedModel {
  public:
   // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU.
-  LoadedModel(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);
+  LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu);
 
   Model& model() { return *model_; }
   uint32_t context() const { return context_; }
   // The back end's, which is the host's unless a GPU has memory of its own.
   const Ledger& ledger() const { return *ledger_; }
   Ledger& host_ledger() { return host_ledger_; }
-  Device* gpu() { return gpu_; }  // null on the CPU
+  Device* gpu() { return gpu_; }                           // null on the CPU
+  const GpuChoice& gpu_choice() const { return choice_; }  // less its device
   std::string device_description() const { return backend_->description(); }
 
  private:
   void load(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);
   ContextRoom room_for(const ModelConfig& config, const LoadOptions& options, uint64_t weights);
 
+  GpuChoice choice_;
   Ledger host_ledger_;
   Ledger gpu_ledger_;
   Ledger* ledger_ = &host_ledger_;

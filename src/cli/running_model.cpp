@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "cli/device_status.h"
 #include "cli/memory_status.h"
 #include "cli/sizing.h"
 
@@ -46,8 +47,8 @@ RunningModel::RunningModel(const ModelOptions& options, std::function<void(std::
 }
 
 void RunningModel::load(const ModelOptions& options) {
-  std::unique_ptr<Device> gpu = open_device(options);
-  const ModelFiles files(fetch_model(options, gpu.get(), Revision::cached_if_any));
+  GpuChoice gpu = open_device(options);
+  const ModelFiles files(fetch_model(options, gpu.device.get(), Revision::cached_if_any));
   served_ = describe_model(files);  // first, so that a bad tokenizer fails before the long load
   loaded_.emplace(files, options, std::move(gpu));
   served_->context = loaded_->context();
@@ -65,13 +66,12 @@ RunningModel::~RunningModel() {
 }
 
 std::vector<StatusSection> RunningModel::status() {
-  const JsonText device = JsonText::object({{"kind", loaded_->gpu() != nullptr ? "gpu" : "cpu"},
-                                            {"description", loaded_->device_description()}});
   const auto memory = [this] {
     return memory_status_json(loaded_->host_ledger(), loaded_->ledger(), governor_->pressure());
   };
   return {
-      {"device", [device] { return JsonText(device); }},
+      {"device", [device = device_status_json(*loaded_)] { return JsonText(device); }},
+      {"machine", machine_status_json},
       {"cache", [this] { return cache_status_json(source_->status()); }},
       {"memory", memory},
       {"disk", [this] { return disk_status_json(disk_.get()); }},

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include "base/format.h"
+#include "base/machine.h"
 #include "engine/turn_runner.h"
 
 namespace tokspur {
@@ -37,6 +38,7 @@ TurnUpdate TurnHandle::wait(std::chrono::milliseconds patience) {
 Engine::Engine(const ServedModel& model, TokenSource& source,
                std::function<void(std::string_view)> log)
     : model_(model), thread_([this, &source, log = std::move(log)] {
+        prefer_fast_cores();
         while (idle_until_work(source, log)) {
           if (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source, log);
         }

@@ -29,19 +29,24 @@ class BrokenDevice final : public Device {
   DeviceFacts facts_;
 };
 
+GpuChoice broken_gpu(uint64_t memory) {
+  return {std::make_unique<BrokenDevice>(memory), {{"a route"}}};
+}
+
 TEST(LoadedModel, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {
   const TemporaryFolder folder;
   const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
   for (const auto& [memory, reason] :
        {std::pair(1 << 10, "does not fit the GPU"), std::pair(1 << 30, "fell off the bus")}) {
     testing::internal::CaptureStderr();
-    LoadedModel loaded(files, {.threads = 1}, std::make_unique<BrokenDevice>(memory));
+    LoadedModel loaded(files, {.threads = 1}, broken_gpu(memory));
     EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr(reason));
     EXPECT_EQ(loaded.gpu(), nullptr);
+    EXPECT_EQ(loaded.gpu_choice().tier(), "CPU");
+    EXPECT_THAT(loaded.gpu_choice().reason(), HasSubstr(reason));
+    EXPECT_TRUE(loaded.gpu_choice().is_fallback());
     EXPECT_THAT(loaded.model().backend().description(), HasSubstr("CPU"));
-    EXPECT_THROW(
-        LoadedModel(files, {.device = DeviceChoice::gpu}, std::make_unique<BrokenDevice>(memory)),
-        Error);
+    EXPECT_THROW(LoadedModel(files, {.device = DeviceChoice::gpu}, broken_gpu(memory)), Error);
   }
 }
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backend/buffer.h"
+#include "base/error.h"
 
 namespace tokspur {
 
@@ -67,6 +68,12 @@ class Device {
     submit(
         {kernel, std::as_bytes(std::span(&arguments, 1)), {buffers.begin(), buffers.size()}, grid});
   }
+};
+
+// The machine lacks the kind of GPU that a route is for.
+class NoSuchGpu : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
 };
 
 // One way to drive this machine's GPU.

@@ -1,12 +1,11 @@
 // For a build with neither Metal nor CUDA.
 #include "backend/gpu/device.h"
-#include "base/error.h"
 
 namespace tokspur {
 
 std::vector<GpuRoute> gpu_routes() {
   return {{"CUDA", []() -> std::unique_ptr<Device> {
-             throw DeviceError("this executable was built without it");
+             throw NoSuchGpu("this executable was built without it");
            }}};
 }
 

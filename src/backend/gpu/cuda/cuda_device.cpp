@@ -23,7 +23,7 @@ class CudaDevice final : public Device {
   CudaDevice() {
     int driver = 0;
     if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-      throw DeviceError("no NVIDIA driver is installed");
+      throw NoSuchGpu("no NVIDIA driver is installed");
     }
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, 0), "starting");
@@ -31,7 +31,7 @@ class CudaDevice final : public Device {
               .driver = formatted("CUDA {}.{}", driver / 1000, driver % 1000 / 10),
               .cores = static_cast<uint32_t>(properties.multiProcessorCount)};
     if (properties.major < 8) {
-      throw DeviceError(
+      throw NoSuchGpu(
           formatted("{} has no bfloat16 matrix units (compute capability 8.0)", facts_.name));
     }
     // Only code that was compiled for Hopper or later waits for the dispatch before it.

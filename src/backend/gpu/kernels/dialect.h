@@ -3,6 +3,11 @@
 #include <metal_stdlib>
 using namespace metal;
 
+// Even safe maths may fuse a multiply and an add, in one variant of a kernel and not in another.
+#ifdef __METAL_VERSION__
+#pragma METAL fp contract(off)
+#endif
+
 #ifndef UNROLL
 #define UNROLL _Pragma("unroll")
 #endif

@@ -13,8 +13,10 @@ FN Right load_right(Pointer block, uint lane, uint last) {
 }
 
 FN void multiply(thread Sums& sums, Left left, Right first, Right second) {
+  // The lane layout may depend on all of this, so it is a descriptor that MLX ships. Relaxed
+  // precision shortens only float operands.
   constexpr auto shape = mpp::tensor_ops::matmul2d_descriptor(
-      16, 16, 32, false, true, false,
+      16, 16, 32, false, true, true,
       mpp::tensor_ops::matmul2d_descriptor::mode::multiply_accumulate);
   mpp::tensor_ops::matmul2d<shape, execution_simdgroup> op;
   auto a = op.get_left_input_cooperative_tensor<bfloat, bfloat, float>();

@@ -29,16 +29,17 @@ bool system_is_at_least(int major, int minor) {
   const size_t digits = std::min(text.find_first_of("0123456789"), text.size());
   std::pair<int, int> found;
   std::sscanf(text.c_str() + digits, "%d.%d", &found.first, &found.second);
-  return found >= std::pair(major, minor);
+  // To a program that was linked with an older SDK, every macOS from 26 on may call itself 16.
+  return found.first == 16 || found >= std::pair(major, minor);
 }
 
 Owned<MTL::Device> gpu_for(Tier tier) {
   auto gpu = NS::TransferPtr(MTL::CreateSystemDefaultDevice());
-  if (!gpu) throw DeviceError("Metal offers no GPU");
-  if (!gpu->supportsFamily(MTL::GPUFamilyApple7)) throw DeviceError("it needs an M1 or later");
+  if (!gpu) throw NoSuchGpu("Metal offers no GPU");
+  if (!gpu->supportsFamily(MTL::GPUFamilyApple7)) throw NoSuchGpu("it needs an M1 or later");
   if (!system_is_at_least(15, 0)) throw DeviceError("it needs macOS 15 or later");
   if (tier == Tier::tensor_operations) {
-    if (!gpu->supportsFamily(MTL::GPUFamilyApple10)) throw DeviceError("it needs an M5 or later");
+    if (!gpu->supportsFamily(MTL::GPUFamilyApple10)) throw NoSuchGpu("it needs an M5 or later");
     if (!system_is_at_least(26, 4)) throw DeviceError("it needs macOS 26.4 or later");
   }
   return gpu;

@@ -31,7 +31,7 @@ struct matmul2d_descriptor {
 };
 constexpr bool matmul2d_descriptor(int m, int n, int k, bool transpose_left, bool transpose_right,
                                    bool relaxed, matmul2d_descriptor::mode mode) {
-  return m == 16 && n == 16 && k == 32 && !transpose_left && transpose_right && !relaxed &&
+  return m == 16 && n == 16 && k == 32 && !transpose_left && transpose_right && relaxed &&
          mode == decltype(mode)::multiply_accumulate;
 }
 
