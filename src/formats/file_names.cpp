@@ -7,27 +7,45 @@
 #include "base/format.h"
 
 namespace tokspur {
+namespace {
+
+std::vector<std::filesystem::path> visible_entries(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> entries;
+  try {
+    for (const std::filesystem::path& entry : std::filesystem::directory_iterator(folder)) {
+      // macOS leaves a ._NAME beside each file that it copies to another kind of disk.
+      if (!entry.filename().string().starts_with('.')) entries.push_back(entry);
+    }
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw FileError(folder.string(), error.code().message());
+  }
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+}  // namespace
 
 bool is_present(const std::filesystem::path& path) {
   std::error_code absent;
   return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
 }
 
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::is_directory(path, absent);
+}
+
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder,
                                             std::string_view extension) {
-  std::vector<std::filesystem::path> files;
-  try {
-    for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
-      // macOS leaves a ._NAME beside each file that it copies to another kind of disk.
-      if (file.extension() == extension && !file.filename().string().starts_with('.')) {
-        files.push_back(file);
-      }
-    }
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw FileError(folder.string(), error.code().message());
-  }
-  std::sort(files.begin(), files.end());
+  std::vector<std::filesystem::path> files = visible_entries(folder);
+  std::erase_if(files, [&](const auto& file) { return file.extension() != extension; });
   return files;
+}
+
+std::vector<std::filesystem::path> folders_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> folders = visible_entries(folder);
+  std::erase_if(folders, [](const auto& entry) { return !is_folder(entry); });
+  return folders;
 }
 
 std::optional<ShardName> ShardName::of(const std::filesystem::path& path) {

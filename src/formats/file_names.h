@@ -13,9 +13,13 @@ namespace tokspur {
 // True for a dangling link too, so that opening it names the fault.
 bool is_present(const std::filesystem::path& path);
 
+bool is_folder(const std::filesystem::path& path);
+
 // The folder's files with that extension, but for hidden ones, in order of name. Throws FileError.
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder,
                                             std::string_view extension);
+// Likewise its folders.
+std::vector<std::filesystem::path> folders_in(const std::filesystem::path& folder);
 
 // A name of the form STEM-00002-of-00003.EXTENSION.
 struct ShardName {

@@ -32,6 +32,12 @@ enum class ValueType : uint32_t {
 };
 constexpr std::array<uint8_t, 13> kValueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
+class CutShort : public FileError {
+ public:
+  explicit CutShort(const std::filesystem::path& path)
+      : FileError(path.string(), "the file is cut short, or its header is damaged") {}
+};
+
 // Reads on through bytes of a file, and never past their end.
 class Cursor {
  public:
@@ -45,7 +51,7 @@ class Cursor {
   }
 
   std::span<const std::byte> take(uint64_t count, size_t each = 1) {
-    if (count > rest_.size() / each) refuse("the file is cut short, or its header is damaged");
+    if (count > rest_.size() / each) throw CutShort(path_);
     return std::exchange(rest_, rest_.subspan(count * each)).first(count * each);
   }
 
@@ -130,8 +136,8 @@ struct TensorRecord {
   uint64_t offset = 0;  // from the start of the data
 };
 
-TensorRecord read_record(Cursor& cursor, const MappedFile& file) {
-  TensorRecord record{.name = std::string(cursor.string()), .entry = {.file = &file}};
+TensorRecord read_record(Cursor& cursor) {
+  TensorRecord record{.name = std::string(cursor.string())};
   const auto axes = cursor.read<uint32_t>();
   if (axes < 1 || axes > 4) {
     cursor.refuse(
@@ -168,11 +174,15 @@ void locate_data(std::vector<TensorRecord>& records, std::span<const std::byte> 
   }
 }
 
-GgufMetadata read_gguf_file(const std::filesystem::path& path, TensorStore& store) {
-  const MappedFile& file = store.add_file(path);
-  Cursor cursor(path, file.bytes());
-  if (!file.text().starts_with("GGUF")) cursor.refuse("not a GGUF file");
-  cursor.take(4);
+struct GgufHeader {
+  std::map<std::string, GgufMetadata::Value> values;
+  std::vector<TensorRecord> records;
+};
+
+GgufHeader read_header(Cursor& cursor) {
+  if (cursor.rest().size() < 4 || std::memcmp(cursor.take(4).data(), "GGUF", 4) != 0) {
+    cursor.refuse("not a GGUF file");
+  }
   const auto version = cursor.read<uint32_t>();
   if (version == 3U << 24) cursor.refuse("big-endian GGUF is not supported");
   if (version != 2 && version != 3) {
@@ -181,19 +191,26 @@ GgufMetadata read_gguf_file(const std::filesystem::path& path, TensorStore& stor
   const auto tensor_count = cursor.read<uint64_t>();
   const auto key_count = cursor.read<uint64_t>();
 
-  std::map<std::string, GgufMetadata::Value> values;
+  GgufHeader header;
   for (uint64_t i = 0; i < key_count; ++i) {
     const std::string key(cursor.string());
-    if (!values.emplace(key, read_value(cursor, key)).second) {
+    if (!header.values.emplace(key, read_value(cursor, key)).second) {
       cursor.refuse(formatted("damaged header: key {} occurs twice", quoted_name(key)));
     }
   }
+  while (header.records.size() < tensor_count) header.records.push_back(read_record(cursor));
+  return header;
+}
+
+GgufMetadata read_gguf_file(const std::filesystem::path& path, TensorStore& store) {
+  const MappedFile& file = store.add_file(path);
+  Cursor cursor(path, file.bytes());
+  auto [values, records] = read_header(cursor);
   GgufMetadata metadata(path, std::move(values));
   const auto alignment = static_cast<uint64_t>(metadata.integer("general.alignment").value_or(32));
   if (!std::has_single_bit(alignment)) cursor.refuse("general.alignment is not a power of two");
 
-  std::vector<TensorRecord> records;
-  while (records.size() < tensor_count) records.push_back(read_record(cursor, file));
+  for (TensorRecord& record : records) record.entry.file = &file;
   const size_t size = file.bytes().size();
   const size_t data_at = std::min(size, round_up(size - cursor.rest().size(), alignment));
   locate_data(records, file.bytes().subspan(data_at), alignment, cursor);
@@ -259,6 +276,17 @@ std::vector<int64_t> GgufMetadata::integers(const std::string& key) const {
     next = *read;
   }
   return integers;
+}
+
+bool lacks_gguf_header(std::string_view start) {
+  const std::filesystem::path unnamed;
+  Cursor cursor(unnamed, std::as_bytes(std::span(start)));
+  try {
+    read_header(cursor);
+    return false;
+  } catch (const FileError& error) {
+    return dynamic_cast<const CutShort*>(&error) != nullptr;
+  }
 }
 
 GgufMetadata read_gguf(const std::filesystem::path& path, TensorStore& store) {

@@ -48,4 +48,7 @@ class GgufMetadata {
 // Adds the file's tensors to `store`. Given any shard, it reads all those beside it.
 GgufMetadata read_gguf(const std::filesystem::path& path, TensorStore& store);
 
+// Whether a file's first bytes are sound, but end before its header does.
+bool lacks_gguf_header(std::string_view start);
+
 }  // namespace tokspur

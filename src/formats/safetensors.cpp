@@ -116,6 +116,13 @@ std::set<fs::path> shards_to_read(const fs::path& folder) {
 
 }  // namespace
 
+bool lacks_safetensors_header(std::string_view start) {
+  uint64_t header_bytes = 0;
+  if (start.size() <= sizeof header_bytes) return true;
+  std::memcpy(&header_bytes, start.data(), sizeof header_bytes);
+  return start[sizeof header_bytes] == '{' && header_bytes > start.size() - sizeof header_bytes;
+}
+
 void read_safetensors(const fs::path& folder, TensorStore& store) {
   const std::set<fs::path> shards = shards_to_read(folder);
   if (shards.empty()) throw FileError(folder.string(), "it holds no .safetensors or .gguf file");

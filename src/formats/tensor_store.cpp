@@ -153,7 +153,8 @@ std::vector<float> TensorStore::values(const std::string& name, uint32_t count) 
                   formatted("has shape {}, where the configuration implies {} values",
                             shape_text(entry.shape), count));
   }
-  std::vector<float> values(count);
+  std::vector<float> values(count, 1);
+  if (contents_ == Contents::headers) return values;
   dequantize_row({name, type, 1, count, entry.data}, 0, values);
   release(entry.data);
   if (!std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); })) {

@@ -15,6 +15,11 @@
 
 namespace tokspur {
 
+enum class Contents : uint8_t {
+  whole,
+  headers,  // the files have their true sizes, but no weights yet: TensorStore::values() gives ones
+};
+
 // Every error is a FileError. A tensor of an unsupported type is one only when it is asked for.
 class TensorStore {
  public:
@@ -27,7 +32,8 @@ class TensorStore {
   };
 
   // `path` stands for the whole model in errors.
-  explicit TensorStore(std::filesystem::path path) : path_(std::move(path)) {}
+  explicit TensorStore(std::filesystem::path path, Contents contents = Contents::whole)
+      : path_(std::move(path)), contents_(contents) {}
 
   // For the readers, who check that an entry's data has the size that its type and shape imply.
   const MappedFile& add_file(const std::filesystem::path& path);
@@ -54,6 +60,7 @@ class TensorStore {
   void find_factors(const std::string& module, std::vector<uint64_t> shape, Tensor& tensor) const;
 
   std::filesystem::path path_;
+  Contents contents_;
   std::deque<MappedFile> files_;
   std::map<std::string, Entry> entries_;
 };

@@ -1,5 +1,5 @@
 find_package(CURL 7.85 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-tokspur_library(hub tokspur_base)
+tokspur_library(hub tokspur_formats)
 target_link_libraries(tokspur_hub PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)

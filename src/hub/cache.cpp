@@ -16,12 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string contents_or_nothing(const fs::path& path) {
-  std::ostringstream contents;
-  contents << std::ifstream(path).rdbuf();
-  return contents.str();
-}
-
 // A name beside `path`, from which a rename replaces it in one step.
 fs::path temporary_beside(const fs::path& path) {
   fs::create_directories(path.parent_path());
@@ -36,6 +30,12 @@ void replace_contents(const fs::path& path, const std::string& contents) {
 
 }  // namespace
 
+std::string contents_or_nothing(const fs::path& path) {
+  std::ostringstream contents;
+  contents << std::ifstream(path).rdbuf();
+  return contents.str();
+}
+
 uint64_t bytes_on_disk(const fs::path& path) {
   std::error_code absent;
   const uint64_t size = fs::file_size(path, absent);
@@ -45,6 +45,30 @@ uint64_t bytes_on_disk(const fs::path& path) {
 bool has_right_size(const fs::path& path, const RepositoryFile& file) {
   std::error_code absent;
   return fs::file_size(path, absent) == file.size;
+}
+
+Listing files_present(const fs::path& folder) {
+  Listing files;
+  std::error_code absent;
+  for (const auto& entry : fs::recursive_directory_iterator(folder, absent)) {
+    if (!entry.is_regular_file(absent)) continue;
+    files.push_back(
+        {entry.path().lexically_relative(folder).string(), bytes_on_disk(entry.path())});
+  }
+  return files;
+}
+
+std::vector<std::string> cached_repositories(const fs::path& root) {
+  constexpr std::string_view kPrefix = "models--";
+  std::vector<std::string> repositories;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(root, absent)) {
+    std::string name = entry.path().filename().string();
+    const size_t dashes = name.find("--", kPrefix.size());
+    if (!name.starts_with(kPrefix) || dashes == std::string::npos) continue;
+    repositories.push_back(name.replace(dashes, 2, "/").substr(kPrefix.size()));
+  }
+  return repositories;
 }
 
 RepositoryCache::RepositoryCache(const fs::path& root, const std::string& repository) {
@@ -91,20 +115,9 @@ std::optional<Listing> RepositoryCache::listing(const std::string& commit) const
   return parse_cached_listing(contents_or_nothing(folder_ / "trees" / (commit + ".json")));
 }
 
-Listing RepositoryCache::files_present(const std::string& commit) const {
-  const fs::path folder = snapshot(commit);
-  Listing files;
-  std::error_code absent;
-  for (const auto& entry : fs::recursive_directory_iterator(folder, absent)) {
-    if (!entry.is_regular_file(absent)) continue;
-    files.push_back(
-        {entry.path().lexically_relative(folder).string(), bytes_on_disk(entry.path())});
-  }
-  return files;
-}
-
 void RepositoryCache::make_room(uint64_t bytes) const {
   fs::create_directories(folder_ / "blobs");
+  fs::create_directories(folder_ / "snapshots");  // or other clients call the cache corrupt
   fs::create_directories(locks_);
   std::error_code unknown;
   const fs::space_info space = fs::space(folder_ / "blobs", unknown);

@@ -20,9 +20,14 @@
 
 namespace tokspur {
 
+std::string contents_or_nothing(const std::filesystem::path& path);
 // Zero if there is no such file.
 uint64_t bytes_on_disk(const std::filesystem::path& path);
 bool has_right_size(const std::filesystem::path& path, const RepositoryFile& file);
+// What a folder holds, without checksums.
+Listing files_present(const std::filesystem::path& folder);
+// OWNER/REPO for each folder in the cache.
+std::vector<std::string> cached_repositories(const std::filesystem::path& root);
 
 // Reading treats whatever is damaged as absent. Writing throws FileError or filesystem_error.
 class RepositoryCache {
@@ -38,8 +43,6 @@ class RepositoryCache {
   // Those that have a snapshot: main's first, then the newest.
   std::vector<std::string> commits() const;
   std::optional<Listing> listing(const std::string& commit) const;
-  // What a snapshot holds, without checksums.
-  Listing files_present(const std::string& commit) const;
 
   // Creates the folders, and throws if the disk has not the room.
   void make_room(uint64_t bytes) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
+#include "hub/stand_in.h"
 
 namespace tokspur {
 namespace {
@@ -18,6 +20,18 @@ namespace {
 namespace fs = std::filesystem;
 
 enum class CacheUse : uint8_t { trust, refresh };
+
+fs::path path_in(const fs::path& folder, const Selection& selection) {
+  return selection.gguf.empty() ? folder : folder / selection.gguf;
+}
+
+// The stand-in's folder means nothing to the user, so the repository takes its place.
+std::string with_replaced(std::string text, const std::string& from, const std::string& to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
 
 class ModelFetch {
  public:
@@ -33,15 +47,15 @@ class ModelFetch {
   fs::path run(CacheUse use) {
     if (use == CacheUse::trust || settings_.offline) {
       const std::string commit = cache_.main_commit();
-      if (const auto path = cached(commit, cache_.listing(commit).value_or(Listing{})))
-        return *path;
+      const Listing listing = cache_.listing(commit).value_or(Listing{});
+      if (const auto path = whole_in(cache_.snapshot(commit), listing)) return *path;
+      if (const auto path = in_lm_studio()) return *path;
     }
     const std::optional<fs::path> fallback = any_cached();
     if (settings_.offline) {
       if (fallback) return *fallback;
-      throw HubError(formatted("{}{}{} is not in {}, and HF_HUB_OFFLINE forbids downloading it",
-                               name_.repository, name_.quant.empty() ? "" : ":", name_.quant,
-                               settings_.cache.string()));
+      throw HubError(formatted("{} is not in {}, and HF_HUB_OFFLINE forbids downloading it",
+                               name_.text(), settings_.cache.string()));
     }
     RemoteRepository remote(name_.repository, settings_, listener_);
     const bool may_fall_back = fallback && use == CacheUse::trust;
@@ -57,19 +71,14 @@ class ModelFetch {
   }
 
  private:
-  fs::path path_of(const std::string& commit, const Selection& selection) const {
-    return selection.gguf.empty() ? cache_.snapshot(commit)
-                                  : cache_.snapshot(commit) / selection.gguf;
-  }
-
-  // The model, if the snapshot has all the files of the listing that it needs.
-  std::optional<fs::path> cached(const std::string& commit, const Listing& listing) const {
+  // The model, if the folder has all the files of the listing that it needs.
+  std::optional<fs::path> whole_in(const fs::path& folder, const Listing& listing) const {
     try {
       const Selection selection = select_files(name_, listing);
       for (const RepositoryFile& file : selection.files) {
-        if (!has_right_size(cache_.snapshot(commit) / file.path, file)) return std::nullopt;
+        if (!has_right_size(folder / file.path, file)) return std::nullopt;
       }
-      return path_of(commit, selection);
+      return path_in(folder, selection);
     } catch (const HubError&) {
       return std::nullopt;  // a later commit may have it
     }
@@ -79,7 +88,19 @@ class ModelFetch {
   // default, or a snapshot whose client kept no listing.
   std::optional<fs::path> any_cached() const {
     for (const std::string& commit : cache_.commits()) {
-      if (auto path = cached(commit, cache_.files_present(commit))) return path;
+      const fs::path snapshot = cache_.snapshot(commit);
+      if (auto path = whole_in(snapshot, files_present(snapshot))) return path;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<fs::path> in_lm_studio() const {
+    for (const fs::path& models : settings_.lm_studio) {
+      const fs::path folder = models / name_.repository;
+      if (auto path = whole_in(folder, files_present(folder))) {
+        listener_.notice("Using LM Studio's copy, " + path->string());
+        return path;
+      }
     }
     return std::nullopt;
   }
@@ -99,11 +120,33 @@ class ModelFetch {
     Listing missing = unlinked;
     std::erase_if(missing,
                   [&](const auto& file) { return has_right_size(cache_.blob(file), file); });
-    if (!missing.empty()) download(remote, commit, missing);
+    std::stable_partition(missing.begin(), missing.end(),
+                          [](const auto& file) { return !file.holds_weights(); });
+    if (!missing.empty()) download(remote, commit, selection, missing);
     // Linking comes last, so that no client finds half a model.
     for (const RepositoryFile& file : unlinked) cache_.link(commit, file);
     cache_.record_main(commit, listing);
-    return path_of(commit, selection);
+    return path_in(cache_.snapshot(commit), selection);
+  }
+
+  void inspect(RemoteRepository& remote, const std::string& commit,
+               const Selection& selection) const {
+    const StandIn stand_in;
+    for (const RepositoryFile& file : selection.files) {
+      const fs::path linked = cache_.snapshot(commit) / file.path;
+      const fs::path at_hand = has_right_size(linked, file) ? linked : cache_.blob(file);
+      if (has_right_size(at_hand, file)) {
+        stand_in.add_link(file, at_hand);
+      } else {
+        stand_in.add_header(file, remote, commit);
+      }
+    }
+    try {
+      listener_.inspect(path_in(stand_in.folder(), selection));
+    } catch (const Error& error) {
+      throw HubError(formatted("{} was not downloaded: {}", name_.text(),
+                               with_replaced(error.what(), stand_in.folder(), name_.repository)));
+    }
   }
 
   void discard_damaged(const std::string& commit, const Listing& files) const {
@@ -119,7 +162,9 @@ class ModelFetch {
     }
   }
 
-  void download(RemoteRepository& remote, const std::string& commit, const Listing& files) const {
+  // `files` are those of the selection that are missing, with the weights last.
+  void download(RemoteRepository& remote, const std::string& commit, const Selection& selection,
+                const Listing& files) const {
     const auto kept_bytes = [&](const RepositoryFile& file) {
       return std::min(bytes_on_disk(cache_.partial_blob(file)), file.size);
     };
@@ -133,6 +178,9 @@ class ModelFetch {
 
     for (size_t i = 0; i < files.size(); ++i) {
       const RepositoryFile& file = files[i];
+      if (listener_.inspect && file.holds_weights() && (i == 0 || !files[i - 1].holds_weights())) {
+        inspect(remote, commit, selection);
+      }
       const uint64_t other_files = progress.bytes_done - kept[i];
       const auto report = [&](uint64_t bytes) {
         progress.file = file.path;
@@ -190,6 +238,26 @@ fs::path resolve_model(const std::string& model, const HubSettings& settings,
 fs::path pull_model(const std::string& model, const HubSettings& settings,
                     const HubListener& listener) {
   return locate_model(model, settings, listener, CacheUse::refresh);
+}
+
+std::map<std::string, fs::path> cached_models(const HubSettings& settings) {
+  std::map<std::string, fs::path> paths;
+  for (const std::string& repository : cached_repositories(settings.cache)) {
+    const RepositoryCache cache(settings.cache, repository);
+    for (const std::string& commit : cache.commits()) {
+      const fs::path snapshot = cache.snapshot(commit);
+      const auto is_here = [&](const RepositoryFile& file) {
+        return file.holds_weights() && bytes_on_disk(snapshot / file.path) > 0;
+      };
+      // Only the whole listing tells which names are unambiguous.
+      const Listing listing = cache.listing(commit).value_or(files_present(snapshot));
+      for (const auto& [quant, model] : models_among(repository, listing)) {
+        if (std::none_of(model.files.begin(), model.files.end(), is_here)) continue;
+        paths.emplace(HubName{repository, quant}.text(), path_in(snapshot, model));
+      }
+    }
+  }
+  return paths;
 }
 
 }  // namespace tokspur

@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
 namespace tokspur {
 
-// A model that the hub does not have, will not give, or could not deliver.
+// A model that the hub does not have, will not give or could not deliver, or that was refused.
 class HubError : public Error {
  public:
   using Error::Error;
@@ -24,6 +26,7 @@ struct HubSettings {
   std::string endpoint;
   std::string token;  // empty for none
   std::filesystem::path cache;
+  std::vector<std::filesystem::path> lm_studio;  // folders of OWNER/REPO folders; never written to
   bool offline = false;
   std::string ca_file;       // empty for the system's
   std::string ca_folder;     // likewise
@@ -45,12 +48,16 @@ struct HubListener {
   std::function<void(const DownloadProgress&)> progress;
   // A line for the user: a retry, a wait for another process, the choice of a file.
   std::function<void(const std::string&)> notice;
+  // Called before any weights are downloaded, with a stand-in for the model that has its small
+  // files, and its large ones' headers and sizes. An Error from it refuses the model.
+  std::function<void(const std::filesystem::path& stand_in)> inspect;
 };
 
 // `model` is a file, a folder (both may start with ~/), OWNER/REPO or OWNER/REPO:QUANT. A path that
 // exists wins over a hub name. Returns a GGUF file, or a folder of safetensors and their
-// configuration. A model that is whole in the cache is used with no request; any other is fetched.
-// Throws HubError, or FileError for a path that is missing or a cache that cannot be written.
+// configuration. A model that is whole in the cache or in LM Studio's folder is used with no
+// request; any other is fetched. Throws HubError, or FileError for a path that is missing or a
+// cache that cannot be written.
 std::filesystem::path resolve_model(const std::string& model, const HubSettings& settings,
                                     const HubListener& listener = {});
 
@@ -58,5 +65,8 @@ std::filesystem::path resolve_model(const std::string& model, const HubSettings&
 // cached files that fail their checksums.
 std::filesystem::path pull_model(const std::string& model, const HubSettings& settings,
                                  const HubListener& listener = {});
+
+// Every model of which the cache has some weights, whole or not, by the name that resolves to it.
+std::map<std::string, std::filesystem::path> cached_models(const HubSettings& settings);
 
 }  // namespace tokspur

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "hub/settings.h"
+
 namespace tokspur {
 namespace {
 
@@ -49,6 +51,10 @@ bool add_listed(Listing& listing, RepositoryFile file, const Json& size) {
 }
 
 }  // namespace
+
+bool RepositoryFile::holds_weights() const {
+  return path.ends_with(".safetensors") || lower_case(path).ends_with(".gguf");
+}
 
 bool is_commit_id(std::string_view text) { return is_hex(text, kGitIdDigits); }
 

@@ -20,6 +20,7 @@ struct RepositoryFile {
 
   // The file's checksum, which is also its name in the cache.
   const std::string& digest() const { return sha256.empty() ? git_id : sha256; }
+  bool holds_weights() const;
 };
 
 using Listing = std::vector<RepositoryFile>;

@@ -57,7 +57,7 @@ Listing RemoteRepository::listing(const std::string& commit) {
 
 void RemoteRepository::download(const std::string& commit, const RepositoryFile& file,
                                 PartialFile& partial, const std::function<void()>& arrived) {
-  const std::string path = formatted("/{}/resolve/{}/{}", name_, commit, url_escaped(file.path));
+  const std::string path = file_path(commit, file);
   // The damage may lie in what an earlier run left, or be chance, so it earns one fresh start.
   for (int round = 0; round < 2; ++round) {
     uint64_t furthest = partial.size();
@@ -75,6 +75,36 @@ void RemoteRepository::download(const std::string& commit, const RepositoryFile&
     if (round == 0) listener_.notice(file.path + " failed its checksum; downloading it again");
   }
   throw HubError(formatted("{} of {} failed its checksum twice", file.path, name_));
+}
+
+std::string RemoteRepository::first_bytes(const std::string& commit, const RepositoryFile& file,
+                                          uint64_t count) {
+  struct Surplus : std::exception {};  // from a server that ignores the range
+  for (int failures = 1;; ++failures) {
+    std::string start;
+    const auto receive = [&](const HubResponse& response, std::string_view bytes) {
+      if (response.status == 206 && !response.header("content-range").starts_with("bytes 0-")) {
+        throw TransientHubError("the server sent the wrong part of " + file.path);
+      }
+      start += bytes;
+      if (start.size() > count) throw Surplus();
+    };
+    try {
+      const HubResponse response = connection_.get(file_path(commit, file), 0, receive, count);
+      if (!response.succeeded()) throw_refusal(response);
+      if (start.size() == count) return start;
+      throw TransientHubError(formatted("{} ended after {} bytes", file.path, start.size()));
+    } catch (const Surplus&) {
+      return start.substr(0, count);
+    } catch (const TransientHubError& error) {
+      pause_after(error, failures, settings_.attempts);
+    }
+  }
+}
+
+std::string RemoteRepository::file_path(const std::string& commit,
+                                        const RepositoryFile& file) const {
+  return formatted("/{}/resolve/{}/{}", name_, commit, url_escaped(file.path));
 }
 
 void RemoteRepository::receive_rest(const std::string& path, const RepositoryFile& file,

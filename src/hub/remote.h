@@ -22,6 +22,8 @@ class RemoteRepository {
   // Completes `partial`, calling `arrived` as it grows, and checks it.
   void download(const std::string& commit, const RepositoryFile& file, PartialFile& partial,
                 const std::function<void()>& arrived);
+  // The file's first `count` bytes, which no checksum covers.
+  std::string first_bytes(const std::string& commit, const RepositoryFile& file, uint64_t count);
 
  private:
   struct Page {
@@ -29,6 +31,7 @@ class RemoteRepository {
     std::string body;
   };
 
+  std::string file_path(const std::string& commit, const RepositoryFile& file) const;
   Page get_page(const std::string& path, int attempts);
   void receive_rest(const std::string& path, const RepositoryFile& file, PartialFile& partial,
                     const std::function<void()>& arrived);

@@ -132,14 +132,21 @@ class GgufChoices {
   }
 
   // Each under a name that find() takes.
+  std::vector<std::pair<std::string, Listing>> all() const {
+    std::vector<std::pair<std::string, Listing>> named;
+    for (const auto& [stem, files] : files_by_stem_) {
+      const std::string quant = quant_in(stem);
+      named.emplace_back(find(quant) == &files ? quant : stem, files);
+    }
+    return named;
+  }
+
   std::string describe() const {
     std::string text;
-    for (const auto& [stem, files] : files_by_stem_) {
+    for (const auto& [name, files] : all()) {
       uint64_t bytes = 0;
       for (const RepositoryFile& file : files) bytes += file.size;
-      const std::string quant = quant_in(stem);
-      text += formatted("{}{} ({})", text.empty() ? "" : ", ", find(quant) == &files ? quant : stem,
-                        formatted_bytes(bytes));
+      text += formatted("{}{} ({})", text.empty() ? "" : ", ", name, formatted_bytes(bytes));
     }
     return text;
   }
@@ -175,6 +182,11 @@ Listing safetensors_files(const Listing& listing) {
   return files;
 }
 
+Selection gguf_selection(const Listing& files) {
+  const auto by_path = [](const auto& a, const auto& b) { return a.path < b.path; };
+  return {files, std::min_element(files.begin(), files.end(), by_path)->path};
+}
+
 Selection select_gguf(const HubName& name, const GgufChoices& choices) {
   if (choices.empty()) {
     throw HubError(name.quant.empty()
@@ -188,8 +200,7 @@ Selection select_gguf(const HubName& name, const GgufChoices& choices) {
                              name.repository, name.quant.empty() ? "default" : name.quant,
                              choices.describe()));
   }
-  const auto by_path = [](const auto& a, const auto& b) { return a.path < b.path; };
-  return {*files, std::min_element(files->begin(), files->end(), by_path)->path};
+  return gguf_selection(*files);
 }
 
 }  // namespace
@@ -219,6 +230,16 @@ Selection select_files(const HubName& name, const Listing& listing) {
   if (selection.files.empty()) selection = select_gguf(name, choices);
   require_every_part(name, selection.files);
   return selection;
+}
+
+std::map<std::string, Selection> models_among(const std::string& repository,
+                                              const Listing& listing) {
+  std::map<std::string, Selection> models = {{"", {safetensors_files(listing)}}};
+  if (models[""].files.empty()) models.clear();
+  for (const auto& [quant, files] : GgufChoices({repository}, listing).all()) {
+    models[quant] = gguf_selection(files);
+  }
+  return models;
 }
 
 }  // namespace tokspur

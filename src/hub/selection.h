@@ -1,6 +1,7 @@
 // Which of a repository's files make up the model that a name asks for.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,7 @@ namespace tokspur {
 struct HubName {
   // From OWNER/REPO or OWNER/REPO:QUANT. Nothing for any other text, such as a file's path.
   static std::optional<HubName> parse(const std::string& text);
+  std::string text() const { return quant.empty() ? repository : repository + ":" + quant; }
 
   std::string repository;
   std::string quant;  // may be empty
@@ -24,5 +26,9 @@ struct Selection {
 
 // Throws HubError, which lists the choices.
 Selection select_files(const HubName& name, const Listing& listing);
+
+// Each model among the files, whole or not, by the QUANT that selects it: none for safetensors.
+std::map<std::string, Selection> models_among(const std::string& repository,
+                                              const Listing& listing);
 
 }  // namespace tokspur

@@ -7,7 +7,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <initializer_list>
+#include <nlohmann/json.hpp>
 
+#include "formats/file_names.h"
+#include "hub/cache.h"
 #include "hub/hub.h"
 
 namespace tokspur {
@@ -32,6 +35,27 @@ std::filesystem::path path_variable(std::initializer_list<const char*> names,
 std::string visible_characters(std::string text) {
   std::erase_if(text, [](unsigned char c) { return c <= ' ' || c > '~'; });
   return text;
+}
+
+// LM Studio's home has moved once, and a file may point to it. Its settings name the folder of
+// models if the user has chosen another.
+std::vector<std::filesystem::path> lm_studio_folders() {
+  std::string pointer;
+  std::getline(std::ifstream(with_home_expanded("~/.lmstudio-home-pointer")), pointer);
+  pointer.erase(pointer.find_last_not_of(" \r") + 1);
+  std::vector<std::filesystem::path> folders;
+  for (const std::string& name :
+       {pointer, std::string("~/.lmstudio"), std::string("~/.cache/lm-studio")}) {
+    const std::filesystem::path home = with_home_expanded(name);
+    if (!is_folder(home)) continue;
+    const auto saved =
+        nlohmann::json::parse(contents_or_nothing(home / "settings.json"), nullptr, false);
+    if (saved.contains("downloadsFolder") && saved["downloadsFolder"].is_string()) {
+      folders.push_back(with_home_expanded(saved["downloadsFolder"].get<std::string>()));
+    }
+    folders.push_back(home / "models");
+  }
+  return folders;
 }
 
 }  // namespace
@@ -59,6 +83,7 @@ HubSettings HubSettings::from_environment() {
   const auto caches = path_variable({"XDG_CACHE_HOME"}, with_home_expanded("~/.cache"));
   const auto home = path_variable({"HF_HOME"}, caches / "huggingface");
   settings.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
+  settings.lm_studio = lm_studio_folders();
 
   std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (token.empty()) std::ifstream(path_variable({"HF_TOKEN_PATH"}, home / "token")) >> token;

@@ -99,12 +99,14 @@ HubConnection::HubConnection(const HubSettings& settings)
     curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
 }
 
-HubResponse HubConnection::get(const std::string& path, uint64_t offset, const Receiver& receive) {
+HubResponse HubConnection::get(const std::string& path, uint64_t offset, const Receiver& receive,
+                               uint64_t end) {
   CURL* curl = curl_.get();
   Exchange exchange{curl, receive};
   char detail[CURL_ERROR_SIZE] = "";
   curl_easy_setopt(curl, CURLOPT_URL, (endpoint_ + path).c_str());
-  curl_easy_setopt(curl, CURLOPT_RANGE, offset == 0 ? nullptr : formatted("{}-", offset).c_str());
+  const std::string range = formatted("{}-{}", offset, end == 0 ? "" : std::to_string(end - 1));
+  curl_easy_setopt(curl, CURLOPT_RANGE, offset == 0 && end == 0 ? nullptr : range.c_str());
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);

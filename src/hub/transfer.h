@@ -40,10 +40,11 @@ class HubConnection {
 
   explicit HubConnection(const HubSettings& settings);
 
-  // Asks for `path`, below the endpoint, from byte `offset` on. Only a successful response's body
-  // is received. Throws what the receiver throws, and TransientHubError for a broken transfer or a
-  // status that asks for another try.
-  HubResponse get(const std::string& path, uint64_t offset, const Receiver& receive);
+  // Asks for `path`, below the endpoint, from byte `offset` up to `end`, if that is not 0. Only a
+  // successful response's body is received. Throws what the receiver throws, and TransientHubError
+  // for a broken transfer or a status that asks for another try.
+  HubResponse get(const std::string& path, uint64_t offset, const Receiver& receive,
+                  uint64_t end = 0);
 
  private:
   std::string endpoint_;

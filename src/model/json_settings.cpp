@@ -100,7 +100,7 @@ void refuse_other_layers(const JsonFields& top, const JsonFields& fields) {
     fields.refuse("sliding-window attention is not supported (use_sliding_window is true)");
   }
   if (const auto method = top.object("quantization_config").text("quant_method")) {
-    top.refuse(formatted("quantisation by {} is not supported, only GGUF and MLX affine 4-bit",
+    top.refuse(formatted("quantisation by {} is not supported, only GGUF and MLX affine",
                          quoted_name(*method)));
   }
   const std::string mode = top.object("quantization").text("mode").value_or("affine");

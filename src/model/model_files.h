@@ -15,9 +15,9 @@ namespace tokspur {
 class ModelFiles {
  public:
   // Takes a GGUF file (any shard), a folder of safetensors (or one of them) with config.json, or a
-  // folder that holds one GGUF model. A leading ~ is the home folder. Checks every tensor's type
+  // folder that holds one model. A leading ~ is the home folder. Checks every tensor's type
   // and shape, and throws FileError.
-  explicit ModelFiles(const std::filesystem::path& path);
+  explicit ModelFiles(const std::filesystem::path& path, Contents contents = Contents::whole);
   ModelFiles(const ModelFiles&) = delete;
   ModelFiles& operator=(const ModelFiles&) = delete;
 

@@ -130,8 +130,10 @@ class MockHub:
 
 def send(request, contents, limit=None):
     """Honours a range, and hangs up after `limit` bytes."""
-    start = int((request.headers["Range"] or "bytes=0-").removeprefix("bytes=").rstrip("-"))
-    headers = {"Content-Length": len(contents) - start}
-    if start:
-        headers["Content-Range"] = f"bytes {start}-{len(contents) - 1}/{len(contents)}"
-    request.reply(206 if start else 200, contents[start:][:limit], headers)
+    asked = request.headers["Range"]
+    first, last = (asked or "bytes=0-").removeprefix("bytes=").split("-")
+    part = contents[int(first) : int(last) + 1 if last else None]
+    headers = {"Content-Length": len(part)}
+    if asked:
+        headers["Content-Range"] = f"bytes {first}-{int(first) + len(part) - 1}/{len(contents)}"
+    request.reply(206 if asked else 200, part[:limit], headers)
