@@ -169,7 +169,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory(dir=arguments.folder.expanduser()) as folder:
                 figures = measure(setup, Path(folder), shape, layout)
             for name, figure in figures.items():
-                print(f"  {name}: {figure:.{0 if figure >= 1000 else 3}f}", flush=True)
+                print(f"  {name}: {figure:.{6 if figure >= 1000 else 3}g}", flush=True)
             if not figures["Largest error"] < TOLERANCE:
                 raise RunError(f"the error is over {TOLERANCE}")
         except (RunError, OSError) as error:
