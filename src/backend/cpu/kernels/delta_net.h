@@ -73,31 +73,74 @@ inline DeltaStep delta_step(const DeltaNetCall& call, uint32_t value_head, uint3
           .overlap = dot_product(key, query, kDeltaDim)};
 }
 
-// Steps the slab `from` into `to`, which may be the same, and replaces `values` by the outputs.
-// The new state times the query follows from the old state's, so one reading gives both products.
-inline void step_slab(const DeltaStep step, const float* from, float* to, float* values) {
-  std::array<Floats, kSlabVectors> by_key{};
-  std::array<Floats, kSlabVectors> by_query{};
-#pragma GCC unroll 4
+using SlabRow = std::array<Floats, kSlabVectors>;
+
+// What a sweep reads off the slab for the next token.
+enum class SlabReading : uint8_t { nothing, by_key, by_key_and_query };
+
+struct SlabProducts {
+  SlabRow by_key{};
+  SlabRow by_query{};
+};
+
+// One pass over a slab. With kWrites, it finishes the step before `next` by adding that one's key
+// times `updates`, from `from` into `to`, which may be the same. It asks for half a slab at
+// `ahead`.
+template <bool kWrites, SlabReading kReading>
+TOKSPUR_INLINE SlabProducts sweep_slab(const DeltaStep* next, const SlabRow& updates,
+                                       const float* from, float* to, const float* ahead) {
+  const DeltaStep written = kWrites ? next[-1] : DeltaStep{};
+  const DeltaStep read = kReading == SlabReading::nothing ? DeltaStep{} : *next;
+  SlabProducts products;
+#pragma GCC unroll 2
   for (size_t k = 0; k < kDeltaDim; ++k) {
-    UNROLL for (size_t v = 0; v < kSlabVectors; ++v) {
-      const Floats state = load(from + k * kSlabValues + v * kLanes);
-      by_key[v] = multiply_add(state, splat(step.key[k]), by_key[v]);
-      by_query[v] = multiply_add(state, splat(step.query[k]), by_query[v]);
-    }
-  }
-  std::array<Floats, kSlabVectors> updates;
-  UNROLL for (size_t v = 0; v < kSlabVectors; ++v) {
-    updates[v] = (load(values + v * kLanes) - by_key[v] * step.decay) * step.strength;
-    store(values + v * kLanes, by_query[v] * step.decay + updates[v] * step.overlap);
-  }
-#pragma GCC unroll 4
-  for (size_t k = 0; k < kDeltaDim; ++k) {
-    const Floats key = splat(step.key[k]);
+    __builtin_prefetch(ahead + k * kSlabValues / 2);
+    const Floats written_key = splat(kWrites ? written.key[k] : 0);
+    const Floats key = splat(kReading != SlabReading::nothing ? read.key[k] : 0);
+    const Floats query = splat(kReading == SlabReading::by_key_and_query ? read.query[k] : 0);
     UNROLL for (size_t v = 0; v < kSlabVectors; ++v) {
       const size_t i = k * kSlabValues + v * kLanes;
-      store(to + i, multiply_add(updates[v], key, load(from + i) * step.decay));
+      Floats state = load(from + i);
+      if constexpr (kWrites) {
+        state = multiply_add(updates[v], written_key, state * written.decay);
+        store(to + i, state);
+      }
+      if constexpr (kReading != SlabReading::nothing) {
+        products.by_key[v] = multiply_add(state, key, products.by_key[v]);
+      }
+      if constexpr (kReading == SlabReading::by_key_and_query) {
+        products.by_query[v] = multiply_add(state, query, products.by_query[v]);
+      }
     }
+  }
+  return products;
+}
+
+// Steps a slab over the tokens, and replaces their `values` by their outputs if it reads queries.
+// The new state times the query follows from the old state's, so one reading gives both products.
+// Unless it `finishes`, `to` is left without the last step.
+template <SlabReading kReading>
+void step_slab(std::span<const DeltaStep> steps, const float* from, float* to, float* values,
+               bool finishes) {
+  constexpr size_t kSlabSize = kDeltaDim * kSlabValues;
+  const float* ahead = from + kSlabSize;
+  SlabRow updates{};
+  SlabProducts products = sweep_slab<false, kReading>(steps.data(), updates, from, to, ahead);
+  ahead += kSlabSize / 2;
+  for (const DeltaStep& step : steps) {
+    UNROLL for (size_t v = 0; v < kSlabVectors; ++v) {
+      updates[v] = (load(values + v * kLanes) - products.by_key[v] * step.decay) * step.strength;
+      if constexpr (kReading == SlabReading::by_key_and_query) {
+        store(values + v * kLanes, products.by_query[v] * step.decay + updates[v] * step.overlap);
+      }
+    }
+    if (&step != &steps.back()) {
+      products = sweep_slab<true, kReading>(&step + 1, updates, from, to, ahead);
+    } else if (finishes) {
+      sweep_slab<true, SlabReading::nothing>(&step + 1, updates, from, to, ahead);
+    }
+    from = to;
+    values += kDeltaDim;
   }
 }
 
@@ -123,17 +166,18 @@ inline void recur(const DeltaNetCall& call, uint32_t value_head, const Activatio
   alignas(64) std::array<float, kDeltaDim * kDeltaDim> copy;
   float* from = call.state.as<float>() + value_head * copy.size();
   float* to = call.update == StateUpdate::advance ? from : copy.data();
+  const auto step =
+      out == nullptr ? step_slab<SlabReading::by_key> : step_slab<SlabReading::by_key_and_query>;
 
   for (uint32_t first = 0; first < call.projected.count; first += kTileTokens) {
     const uint32_t tokens = std::min(kTileTokens, call.projected.count - first);
     std::array<DeltaStep, kTileTokens> steps;
     for (uint32_t i = 0; i < tokens; ++i) steps[i] = delta_step(call, value_head, first + i);
+    const bool finishes = to == from || first + tokens < call.projected.count;
     for (size_t value = 0; value < kDeltaDim; value += kSlabValues) {
       const size_t slab = value * kDeltaDim;
-      for (uint32_t i = 0; i < tokens; ++i) {
-        step_slab(steps[i], (first + i == 0 ? from : to) + slab, to + slab,
-                  call.head(head, first + i) + value);
-      }
+      step({steps.data(), tokens}, (first == 0 ? from : to) + slab, to + slab,
+           call.head(head, first) + value, finishes);
     }
     for (uint32_t i = 0; out != nullptr && i < tokens; ++i) {
       write_recurred(call, value_head, first + i, call.head(head, first + i), *out);

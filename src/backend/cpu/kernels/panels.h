@@ -1,11 +1,12 @@
 // Readers of the panels that packed_matrix.h describes: all that the kernels know of formats.
 //
-// A reader unpacks one piece of its panel at a time into registers, where every token uses it:
-//   block_pieces(part)               how many pieces a block has
-//   open(part, panel)                starts at the panel's first piece
-//   advance(piece)                   unpacks the next piece, which has this place in its block
-//   add_products<n>(piece, x, sums)  adds the piece times each of n tokens' cells to their sums
-//   write_lane(lane, out)            writes one row's weights of the piece
+// A panel is a series of blocks, and a block is its factors and then its *pieces*. A reader unpacks
+// one piece at a time into registers, where every token uses it:
+//   factors(bytes)                         unpacks a block's kFactorBytes
+//   piece(factors, bytes)                  unpacks kPieceBytes
+//   add_products<n>(piece, index, x, sums) adds the block's `index`th piece times each of n tokens'
+//                                          cells to their sums, which lie kCellVectors apart
+//   write_lane(piece, lane, out)           writes one row's weights of the piece
 #pragma once
 
 #include "backend/cpu/kernels/vectors.h"
@@ -66,28 +67,39 @@ constexpr DotCodes dot_codes(CellFormat format) {
 }
 
 template <size_t kIndex>
-class CodedPanel {
+class CodedReader {
   static constexpr CellFormat kFormat = kCellFormats[kIndex];
   static constexpr DotCodes kDot = dot_codes(kFormat);
   static constexpr bool kTwoLevels = kFormat.groups > 0;
   static constexpr size_t kGroups = std::max(kFormat.groups, 1U);
+  static constexpr size_t kFactorKinds = kFormat.has_offsets ? 2 : 1;
+  static constexpr size_t kCodesAt = kFactorKinds * kFormat.groups * kLanes;
   static_assert(kGroups == 1 || (kGroups == 2 && !kFormat.has_offsets));
 
  public:
   using Cell = CodedCell;
   static constexpr uint32_t kPieceColumns = kCellColumns;
+  static constexpr size_t kFactorBytes = kFactorKinds * kLanes * sizeof(uint16_t);
+  static constexpr size_t kPieceBytes = kCodesAt + kFormat.bits * sizeof(Words);
 
-  static uint32_t block_pieces(const PackedPart& part) {
-    return kTwoLevels || kFormat.has_offsets ? part.layout.block / kCellColumns : 1;
-  }
+  struct Factors {
+    Floats scale;
+    Floats offset;
+  };
 
-  TOKSPUR_INLINE void open(const PackedPart& part, const std::byte* panel) {
-    next_ = panel;
-    layout_ = &part.layout;
+  struct Piece {
+    std::array<Floats, kGroups> scales;
+    Floats offset;
+    Floats dot_offset;
+    std::array<DotOperand<kDot.bits>, kCellQuads> operands;
+    const std::byte* codes;
+  };
+
+  TOKSPUR_INLINE explicit CodedReader(const PackedPart& part) : layout_(part.layout) {
     if constexpr (kFormat.has_levels) {
-      Words levels;
+      Words levels{};
       UNROLL for (size_t i = 0; i < kLanes; ++i) {
-        levels[i] = load<uint32_t>(&(*layout_->levels)[i % 4 * 4]);
+        levels[i] = load<uint32_t>(&(*layout_.levels)[i % 4 * 4]);
       }
       levels_ = dot_operand<8, 128>(levels ^ each_byte(128));
     }
@@ -95,129 +107,125 @@ class CodedPanel {
 
   static const Cell* cells_of(const Activations& in) { return in.coded; }
 
-  TOKSPUR_INLINE void advance(uint32_t piece) {
-    prefetch_ahead<(kFormat.bits + 1) * sizeof(Words)>(next_);
-    if (piece == 0) {
-      block_scale_ = take_factor();
-      if constexpr (kFormat.has_offsets) block_offset_ = take_factor();
+  uint32_t block_pieces() const {
+    return kTwoLevels || kFormat.has_offsets ? layout_.block / kCellColumns : 1;
+  }
+
+  TOKSPUR_INLINE Factors factors(const std::byte* bytes) const {
+    if constexpr (!kFormat.has_offsets) return {load_f16(bytes), Floats{}};
+    const std::byte* offsets = bytes + kFactorBytes / 2;
+    // Only MLX's layouts have factors in BF16.
+    if (kTwoLevels || layout_.factor_type == TensorType::f16) {
+      return {load_f16(bytes), load_f16(offsets)};
     }
-    UNROLL for (Floats& scale : scales_) {
-      scale = kTwoLevels ? block_scale_ * load_int8(take(1)) : block_scale_;
+    return {load_bf16(bytes), load_bf16(offsets)};
+  }
+
+  TOKSPUR_INLINE Piece piece(const Factors& block, const std::byte* bytes) const {
+    prefetch_ahead<(kFormat.bits + 1) * sizeof(Words)>(bytes);
+    Piece unpacked{.offset = block.offset, .codes = bytes + kCodesAt};
+    UNROLL for (size_t group = 0; group < kGroups; ++group) {
+      unpacked.scales[group] = block.scale;
+      if constexpr (kTwoLevels) unpacked.scales[group] *= load_int8(bytes + group * kLanes);
     }
-    if constexpr (kFormat.has_offsets) {
-      offset_ = kTwoLevels ? block_offset_ * load_uint8(take(1)) : block_offset_;
-      dot_offset_ = kDot.zero == 0 ? offset_ : multiply_add(scales_[0], splat(kDot.zero), offset_);
-    }
-    codes_ = take(size_t{4} * kFormat.bits);
-    // What dot() takes off the codes beyond their own zero is added to them, or else to the offset.
+    if constexpr (kTwoLevels && kFormat.has_offsets) unpacked.offset *= load_uint8(bytes + kLanes);
+    // What dot() takes off the codes beyond their own zero is added to the offset, or else to them.
     constexpr uint32_t kRaise = kFormat.has_offsets ? 0 : each_byte(kDot.zero - kFormat.zero);
+    unpacked.dot_offset = kDot.zero == 0
+                              ? unpacked.offset
+                              : multiply_add(unpacked.scales[0], splat(kDot.zero), unpacked.offset);
     UNROLL for (size_t quad = 0; quad < kCellQuads; ++quad) {
-      const Words codes = unpack_quad<kFormat.bits>(codes_, quad);
+      const Words codes = unpack_quad<kFormat.bits>(unpacked.codes, quad);
       if constexpr (kFormat.has_levels) {
-        operands_[quad] = look_up(levels_, codes);
+        unpacked.operands[quad] = look_up(levels_, codes);
       } else {
-        operands_[quad] = dot_operand<kDot.bits, kDot.zero>(codes + kRaise);
+        unpacked.operands[quad] = dot_operand<kDot.bits, kDot.zero>(codes + kRaise);
       }
     }
+    return unpacked;
   }
 
   template <size_t kTokens>
-  TOKSPUR_INLINE void add_products(uint32_t /*piece*/, const Cell* x, Floats* sums) const {
-    const auto dots = dot<kDot.bits, kDot.zero, kGroups, kTokens>(operands_.data(), x);
+  TOKSPUR_INLINE static void add_products(const Piece& piece, uint32_t /*index*/, const Cell* x,
+                                          Floats* sums) {
+    const auto dots = dot<kDot.bits, kDot.zero, kGroups, kTokens>(piece.operands.data(), x);
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      Floats sum = sums[t];
-      if constexpr (kFormat.has_offsets) sum = multiply_add(dot_offset_, splat(x[t].sum), sum);
+      Floats sum = sums[t * kCellVectors];
+      if constexpr (kFormat.has_offsets) sum = multiply_add(piece.dot_offset, splat(x[t].sum), sum);
       if constexpr (kGroups == 1) {
-        sums[t] = multiply_add(to_floats(dots[t]), scales_[0] * x[t].scale, sum);
+        sum = multiply_add(to_floats(dots[t]), piece.scales[0] * x[t].scale, sum);
       } else {
-        const Floats first = to_floats(dots[t]) * scales_[0];
-        const Floats both = multiply_add(to_floats(dots[kTokens + t]), scales_[1], first);
-        sums[t] = multiply_add(both, splat(x[t].scale), sum);
+        const Floats first = to_floats(dots[t]) * piece.scales[0];
+        const Floats both = multiply_add(to_floats(dots[kTokens + t]), piece.scales[1], first);
+        sum = multiply_add(both, splat(x[t].scale), sum);
       }
+      sums[t * kCellVectors] = sum;
     }
   }
 
-  TOKSPUR_INLINE void write_lane(uint32_t lane, float* out) const {
+  TOKSPUR_INLINE void write_lane(const Piece& piece, uint32_t lane, float* out) const {
     for (size_t column = 0; column < kCellColumns; ++column) {
-      const uint32_t quad = unpack_quad<kFormat.bits>(codes_, column / 4)[lane];
+      const uint32_t quad = unpack_quad<kFormat.bits>(piece.codes, column / 4)[lane];
       const uint32_t code = quad >> (column % 4 * 8) & 255;
-      const float level = kFormat.has_levels ? static_cast<float>((*layout_->levels)[code])
+      const float level = kFormat.has_levels ? static_cast<float>((*layout_.levels)[code])
                                              : static_cast<float>(code) - kFormat.zero;
-      out[column] = scales_[column * kGroups / kCellColumns][lane] * level;
-      if constexpr (kFormat.has_offsets) out[column] += offset_[lane];
+      out[column] = piece.scales[column * kGroups / kCellColumns][lane] * level;
+      if constexpr (kFormat.has_offsets) out[column] += piece.offset[lane];
     }
   }
 
  private:
-  TOKSPUR_INLINE const std::byte* take(size_t bytes_per_lane) {
-    const std::byte* taken = next_;
-    next_ += bytes_per_lane * kLanes;
-    return taken;
-  }
-
-  // Only MLX's layouts have factors in BF16.
-  TOKSPUR_INLINE Floats take_factor() {
-    const bool bf16 =
-        kFormat.has_offsets && !kTwoLevels && layout_->factor_type == TensorType::bf16;
-    return bf16 ? load_bf16(take(2)) : load_f16(take(2));
-  }
-
-  Floats block_scale_{};
-  Floats block_offset_{};
-  std::array<Floats, kGroups> scales_{};
-  Floats offset_{};
-  Floats dot_offset_{};
+  CodeLayout layout_;
   DotOperand<8> levels_{};
-  std::array<DotOperand<kDot.bits>, kCellQuads> operands_{};
-  const CodeLayout* layout_ = nullptr;
-  const std::byte* codes_ = nullptr;
-  const std::byte* next_ = nullptr;
 };
 
 template <size_t kIndex>
-class FloatPanel {
+class FloatReader {
   static constexpr TensorType kType = kFloatTypes[kIndex];
   static constexpr size_t kColumnBytes = size_t{kLanes} * (kType == TensorType::f32 ? 4 : 2);
 
  public:
   using Cell = FloatCell;
   static constexpr uint32_t kPieceColumns = 8;
+  static constexpr size_t kFactorBytes = 0;
+  static constexpr size_t kPieceBytes = kPieceColumns * kColumnBytes;
 
-  static uint32_t block_pieces(const PackedPart& /*part*/) { return kCellColumns / kPieceColumns; }
+  struct Factors {};
+  using Piece = std::array<Floats, kPieceColumns>;
 
-  TOKSPUR_INLINE void open(const PackedPart& /*part*/, const std::byte* panel) { next_ = panel; }
+  explicit FloatReader(const PackedPart& /*part*/) {}
 
   static const Cell* cells_of(const Activations& in) { return in.floats; }
+  static uint32_t block_pieces() { return kCellColumns / kPieceColumns; }
+  static Factors factors(const std::byte* /*bytes*/) { return {}; }
 
-  TOKSPUR_INLINE void advance(uint32_t /*piece*/) {
-    prefetch_ahead<kPieceColumns * kColumnBytes>(next_);
-    UNROLL for (Floats& column : columns_) {
-      column = load_as<kType>(next_);
-      next_ += kColumnBytes;
+  TOKSPUR_INLINE static Piece piece(Factors /*block*/, const std::byte* bytes) {
+    prefetch_ahead<kPieceBytes>(bytes);
+    Piece columns;
+    UNROLL for (size_t i = 0; i < kPieceColumns; ++i) {
+      columns[i] = load_as<kType>(bytes + i * kColumnBytes);
     }
+    return columns;
   }
 
   // The piece is summed apart, so that a single token's pieces do not wait for each other.
   template <size_t kTokens>
-  TOKSPUR_INLINE void add_products(uint32_t piece, const Cell* x, Floats* sums) const {
+  TOKSPUR_INLINE static void add_products(const Piece& piece, uint32_t index, const Cell* x,
+                                          Floats* sums) {
     std::array<Floats, kTokens> products;
     UNROLL for (size_t i = 0; i < kPieceColumns; ++i) {
       UNROLL for (size_t t = 0; t < kTokens; ++t) {
-        const Floats value = splat(x[t][size_t{piece} * kPieceColumns + i]);
-        products[t] = i == 0 ? columns_[0] * value : multiply_add(columns_[i], value, products[t]);
+        const Floats value = splat(x[t][size_t{index} * kPieceColumns + i]);
+        products[t] = i == 0 ? piece[0] * value : multiply_add(piece[i], value, products[t]);
       }
     }
     UNROLL for (size_t t = 0; t < kTokens; ++t)
-      sums[t] += products[t];
+      sums[t * kCellVectors] += products[t];
   }
 
-  TOKSPUR_INLINE void write_lane(uint32_t lane, float* out) const {
-    for (size_t i = 0; i < kPieceColumns; ++i) out[i] = columns_[i][lane];
+  TOKSPUR_INLINE static void write_lane(const Piece& piece, uint32_t lane, float* out) {
+    for (size_t i = 0; i < kPieceColumns; ++i) out[i] = piece[i][lane];
   }
-
- private:
-  std::array<Floats, kPieceColumns> columns_{};
-  const std::byte* next_ = nullptr;
 };
 
 }  // namespace tokspur::cpu::TOKSPUR_ISA

@@ -7,72 +7,75 @@
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 
-using PanelSums = std::array<Floats, kTileTokens>;
-using StripSums = std::array<PanelSums, kCellVectors>;
+using StripSums = std::array<CellValues, kTileTokens>;  // [token][panel]
 
-template <class Panel>
-constexpr bool ends_cell(uint32_t piece) {
-  return (piece + 1) * Panel::kPieceColumns % kCellColumns == 0;
-}
-
-// Bound by arithmetic: each piece is unpacked once, for all the tokens.
-template <class Panel>
-void multiply_tile(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
-                   StripSums& strip_sums) {
-  const size_t tokens = in.tile_tokens(tile);
-  const uint32_t pieces = Panel::block_pieces(part);
-  for (size_t place = 0; place < kCellVectors; ++place) {
-    Floats* sums = strip_sums[place].data();
-    std::fill_n(sums, tokens, Floats{});
-    Panel panel;
-    panel.open(part, part.panel(strip, place));
-    const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
-    for (const auto* const end = x + tokens * in.cells; x != end;) {
-      for (uint32_t piece = 0; piece < pieces; ++piece) {
-        panel.advance(piece);
-        size_t t = 0;
-        for (; t + kTokensAtOnce <= tokens; t += kTokensAtOnce) {
-          panel.template add_products<kTokensAtOnce>(piece, x + t, sums + t);
-        }
-        for (; t < tokens; ++t) panel.template add_products<1>(piece, x + t, sums + t);
-        if (ends_cell<Panel>(piece)) x += tokens;
-      }
-    }
+template <class Reader>
+TOKSPUR_INLINE void add_tokens(const typename Reader::Piece& piece, uint32_t index,
+                               const typename Reader::Cell* x, size_t tokens, Floats* sums) {
+  static_assert(kTokensAtOnce == 4);
+  size_t t = 0;
+  if (tokens % 2 != 0) Reader::template add_products<1>(piece, index, x, sums);
+  t += tokens % 2;
+  if (tokens % 4 >= 2)
+    Reader::template add_products<2>(piece, index, x + t, sums + t * kCellVectors);
+  for (t = tokens % 4; t < tokens; t += 4) {
+    Reader::template add_products<4>(piece, index, x + t, sums + t * kCellVectors);
   }
 }
 
-// The same arithmetic for a tile of one token. Bound by memory: several panels are read abreast.
-template <class Panel>
-void multiply_token(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
-                    StripSums& strip_sums) {
-  const uint32_t pieces = Panel::block_pieces(part);
+// Each piece is unpacked once, for all the tokens. Several panels are read abreast, which draws
+// more bandwidth than one, and keeps a few tokens' sums from waiting for each other.
+template <class Reader, bool kOneToken>
+void multiply_panels(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+                     StripSums& strip_sums) {
+  const Reader reader(part);
+  const size_t tokens = kOneToken ? 1 : in.tile_tokens(tile);
+  const size_t stream_bytes = part.stream_bytes;
+  std::fill_n(strip_sums.begin(), tokens, CellValues{});
   for (size_t first = 0; first < kCellVectors; first += kStreams) {
-    std::array<Floats, kStreams> sums{};
-    std::array<Panel, kStreams> panels;
-    UNROLL for (size_t i = 0; i < kStreams; ++i)
-      panels[i].open(part, part.panel(strip, first + i));
-    const typename Panel::Cell* x = Panel::cells_of(in) + in.tile_start(tile);
-    for (const auto* const end = x + in.cells; x != end;) {
-      for (uint32_t piece = 0; piece < pieces; ++piece) {
-        UNROLL for (size_t i = 0; i < kStreams; ++i) {
-          panels[i].advance(piece);
-          panels[i].template add_products<1>(piece, x, &sums[i]);
+    std::array<Floats, kStreams> one_token{};  // in registers
+    const std::byte* bytes = part.panel(strip, first);
+    const typename Reader::Cell* x = Reader::cells_of(in) + in.tile_start(tile);
+    for (const auto* const end = x + tokens * in.cells; x != end;) {
+      std::array<typename Reader::Factors, kStreams> factors;
+      UNROLL for (size_t i = 0; i < kStreams; ++i) {
+        factors[i] = reader.factors(bytes + i * stream_bytes);
+      }
+      bytes += Reader::kFactorBytes;
+      for (uint32_t index = 0; index < reader.block_pieces(); ++index) {
+        if constexpr (kOneToken) {
+          UNROLL for (size_t i = 0; i < kStreams; ++i) {
+            Reader::template add_products<1>(reader.piece(factors[i], bytes + i * stream_bytes),
+                                             index, x, &one_token[i]);
+          }
+        } else {
+          for (size_t i = 0; i < kStreams; ++i) {
+            add_tokens<Reader>(reader.piece(factors[i], bytes + i * stream_bytes), index, x, tokens,
+                               &strip_sums[0][first + i]);
+          }
         }
-        if (ends_cell<Panel>(piece)) ++x;
+        bytes += Reader::kPieceBytes;
+        if ((index + 1) * Reader::kPieceColumns % kCellColumns == 0) x += tokens;
       }
     }
-    UNROLL for (size_t i = 0; i < kStreams; ++i)
-      strip_sums[first + i][0] = sums[i];
+    UNROLL for (size_t i = 0; kOneToken && i < kStreams; ++i) {
+      strip_sums[0][first + i] = one_token[i];
+    }
   }
 }
 
-template <class Panel>
+template <class Reader>
 void read_panel_row(const PackedPart& part, uint32_t row, float* out) {
-  Panel panel;
-  panel.open(part, part.panel(row / kStripRows, row % kStripRows / kLanes));
-  for (uint32_t piece = 0; piece < part.cells * kCellColumns / Panel::kPieceColumns; ++piece) {
-    panel.advance(piece % Panel::block_pieces(part));
-    panel.write_lane(row % kLanes, out + size_t{piece} * Panel::kPieceColumns);
+  const Reader reader(part);
+  const std::byte* bytes = part.panel(row / kStripRows, row % kStripRows / kLanes);
+  for (const std::byte* const end = bytes + part.panel_bytes; bytes != end;) {
+    const typename Reader::Factors factors = reader.factors(bytes);
+    bytes += Reader::kFactorBytes;
+    for (uint32_t index = 0; index < reader.block_pieces(); ++index) {
+      reader.write_lane(reader.piece(factors, bytes), row % kLanes, out);
+      bytes += Reader::kPieceBytes;
+      out += Reader::kPieceColumns;
+    }
   }
 }
 
@@ -83,18 +86,18 @@ struct FormatKernels {
   void (*read_row)(const PackedPart&, uint32_t, float*);
 };
 
-template <template <size_t> class Panel, size_t... kFormat>
+template <template <size_t> class Reader, size_t... kFormat>
 constexpr std::array<FormatKernels, sizeof...(kFormat)> format_table(
     std::index_sequence<kFormat...> /*formats*/) {
-  return {{{multiply_token<Panel<kFormat>>, multiply_tile<Panel<kFormat>>,
-            read_panel_row<Panel<kFormat>>}...}};
+  return {{{multiply_panels<Reader<kFormat>, true>, multiply_panels<Reader<kFormat>, false>,
+            read_panel_row<Reader<kFormat>>}...}};
 }
 
 inline const FormatKernels& format_of(const PackedPart& part) {
   static constexpr auto kCoded =
-      format_table<CodedPanel>(std::make_index_sequence<kCellFormats.size()>());
+      format_table<CodedReader>(std::make_index_sequence<kCellFormats.size()>());
   static constexpr auto kFloat =
-      format_table<FloatPanel>(std::make_index_sequence<kFloatTypes.size()>());
+      format_table<FloatReader>(std::make_index_sequence<kFloatTypes.size()>());
   return part.quantized() ? kCoded[part.format] : kFloat[part.format];
 }
 
@@ -111,17 +114,23 @@ inline void multiply_strip(const PackedPart& part, uint32_t strip, const Activat
 
 inline void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
                      const Destination& to) {
+  const size_t first = size_t{strip} * kStripRows;
+  // The tokens' rows lie too far apart for the processor to foresee.
+  for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {
+    const float* out = to.out + (size_t{tile} * kTileTokens + i) * to.stride + first;
+    __builtin_prefetch(out, 1);
+    __builtin_prefetch(out + kStripRows / 2, 1);
+  }
   StripSums sums;
   multiply_strip(part, strip, in, tile, sums);
   if (in.remainders != nullptr && part.quantized()) {
     StripSums rest;
     multiply_strip(part, strip, {in.tokens, in.cells, in.remainders}, tile, rest);
-    for (size_t v = 0; v < kCellVectors; ++v) {
-      for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) sums[v][i] += rest[v][i];
+    for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {
+      for (size_t v = 0; v < kCellVectors; ++v) sums[i][v] += rest[i][v];
     }
   }
   const uint32_t rows = std::min(kStripRows, part.rows - strip * kStripRows);
-  const size_t first = size_t{strip} * kStripRows;
   for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {
     const size_t token = size_t{tile} * kTileTokens + i;
     float* out = to.out + token * to.stride + first;
@@ -129,10 +138,10 @@ inline void multiply(const PackedPart& part, uint32_t strip, const Activations& 
         to.addend == nullptr ? nullptr : to.addend + token * to.addend_stride + first;
     size_t row = 0;
     for (; row + kLanes <= rows; row += kLanes) {
-      store(out + row, sums[row / kLanes][i] + (addend == nullptr ? Floats{} : load(addend + row)));
+      store(out + row, sums[i][row / kLanes] + (addend == nullptr ? Floats{} : load(addend + row)));
     }
     for (; row < rows; ++row) {
-      out[row] = sums[row / kLanes][i][row % kLanes] + (addend == nullptr ? 0 : addend[row]);
+      out[row] = sums[i][row / kLanes][row % kLanes] + (addend == nullptr ? 0 : addend[row]);
     }
   }
 }
@@ -147,7 +156,7 @@ inline void multiply_gated(const PackedPart& gate, const PackedPart& up, uint32_
   for (uint32_t i = 0; i < in.tile_tokens(tile); ++i) {
     CellValues values;
     UNROLL for (size_t v = 0; v < kCellVectors; ++v)
-      values[v] = silu(gates[v][i]) * ups[v][i];
+      values[v] = silu(gates[i][v]) * ups[i][v];
     store_cell(values, out, tile * kTileTokens + i, strip);
   }
 }
