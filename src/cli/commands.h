@@ -54,6 +54,7 @@ struct BenchOptions {
   std::vector<uint32_t> decode = {64};
   std::vector<uint32_t> verify = {8, 32};
   std::vector<uint32_t> depths = {0};
+  bool quick_depth = false;  // reach a depth by copying one page, not by reading tokens
   uint32_t repeats = 5;
   bool json = false;
 };

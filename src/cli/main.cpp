@@ -149,6 +149,8 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
   add_sizes("--decode", options.decode, UINT32_MAX, "Tokens to generate; 0 for none");
   add_sizes("--verify", options.verify, kMaxDecodeRows, "Rows to verify in one pass; 0 for none");
   add_sizes("--depth", options.depths, UINT32_MAX, "Tokens already in the context");
+  command.add_flag("--quick-depth", options.quick_depth,
+                   "Fill the context with copies of its first tokens' keys and values");
   command.add_option("--repeats", options.repeats, "Timings of each")
       ->capture_default_str()
       ->check(within(1, 1000));

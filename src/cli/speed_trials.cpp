@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <random>
+#include <utility>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -76,6 +77,23 @@ class TrialRunner {
     model_.backend().finish();
   }
 
+  // Lengthens `sequence` to `depth` tokens. No kernel's speed depends on what the pages hold.
+  void deepen(Sequence& sequence, uint32_t depth, bool by_copying) {
+    const uint32_t read = by_copying ? std::min(depth, kPageTokens) : depth;
+    if (read > sequence.length()) run(TrialKind::prefill, read - sequence.length(), sequence);
+    if (depth == sequence.length()) return;
+    Sequence longer = model_.blank_sequence(sequence, depth);
+    for (size_t page = sequence.length() / kPageTokens; page * kPageTokens < depth; ++page) {
+      model_.backend().copy(longer.page(page), sequence.page(0));
+    }
+    const std::vector<Slice> state = sequence.state_parts();
+    for (size_t i = 0; i < state.size(); ++i) {
+      model_.backend().copy(longer.state_parts()[i], state[i]);
+    }
+    model_.backend().finish();
+    sequence = std::move(longer);
+  }
+
  private:
   void fetch_logits(uint32_t first_row, size_t rows) {
     logits_.resize(rows * model_.config().vocabulary);
@@ -104,8 +122,7 @@ std::vector<Trial> run_trials(Model& model, uint32_t context, const BenchOptions
   for (Trial& trial : trials) {
     log_line(
         formatted("timing {} of {} tokens at depth {}", trial.name(), trial.tokens, trial.depth));
-    if (trial.depth > start.length())
-      runner.run(TrialKind::prefill, trial.depth - start.length(), start);
+    runner.deepen(start, trial.depth, options.quick_depth);
     count_work(model, trial);
     for (uint32_t repeat = 0; repeat <= options.repeats; ++repeat) {
       // The first round is not counted. One pass is enough to size the scratch memory.

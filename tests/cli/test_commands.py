@@ -104,6 +104,9 @@ def test_bench_needs_no_tokenizer_and_its_figures_add_up(tokspur, tmp_path):
         assert trial["bandwidth_share"] == trial["bytes_per_second"] / report["bandwidth_limit"]
     assert 0 < report["weight_bytes"] < report["peak_resident_bytes"]
     assert re.search(r"\ndecode +3 +70 ", tokspur("bench", *on_cpu(model), *sizes)[1])
+    quick = "--quick-depth --prefill 0 --verify 0 --decode 3 --depth 9,70,300 --repeats 1"
+    table = tokspur("bench", *on_cpu(model), *quick.split())[1]
+    assert re.findall(r"\ndecode +3 +(\d+) ", table) == ["9", "70", "300"]
 
 
 def test_pull_fills_the_cache_for_use_offline(tokspur, hub):
