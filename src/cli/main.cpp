@@ -7,6 +7,7 @@
 #include "cli/agents.h"
 #include "cli/commands.h"
 #include "cli/sizing.h"
+#include "hub/settings.h"
 
 namespace tokspur {
 namespace {
@@ -88,6 +89,11 @@ void add_serve_options(CLI::App& command, ServerOptions& options) {
       ->capture_default_str()
       ->check(within(0, 65535));
   command.add_option("--api-key", options.api_key, "What clients must send as their key");
+  command
+      .add_option("--record", options.record,
+                  "Keep the requests, with all their text, in this file for replay")
+      ->type_name("FILE")
+      ->transform([](const std::string& path) { return with_home_expanded(path).string(); });
 }
 
 void add_thinking_options(CLI::App& command, ThinkingDefaults& defaults) {

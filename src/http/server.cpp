@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/log.h"
+#include "http/traffic_record.h"
 
 namespace tokspur {
 namespace {
@@ -26,6 +27,9 @@ struct ConnectionThread {
 Server::Server(ServerOptions options)
     : options_(std::move(options)),
       listener_(options_.host, options_.port, options_.api_key.empty()),
+      record_(options_.record.empty()
+                  ? nullptr
+                  : std::make_unique<TrafficRecord>(options_.record, options_.api_key)),
       acceptor_([this] { accept_clients(); }) {}
 
 Server::~Server() { stop(); }
@@ -52,11 +56,16 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
   std::unique_lock lock(mutex_);
   const bool ready = handler_ != nullptr;
   lock.unlock();
-  if (ready) {
+  if (!ready)
+    return responder.respond(error_response(503, "model_loading", "the model is still loading"));
+  const uint64_t number = record_ ? record_->arrived(request) : 0;
+  try {
     handler_(request, responder);
-  } else {
-    responder.respond(error_response(503, "model_loading", "the model is still loading"));
+  } catch (const ClientLeft&) {
+    if (number != 0) record_->ended(number);
+    throw;
   }
+  if (number != 0) record_->ended(number);
 }
 
 Ledger::Grant Server::admit(uint64_t bytes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -11,10 +12,13 @@
 
 namespace tokspur {
 
+class TrafficRecord;
+
 struct ServerOptions {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;  // 0 takes any free one
   std::string api_key;   // required unless the host is loopback
+  std::string record;    // a file to keep the requests in, or empty
 };
 
 class Server {
@@ -43,6 +47,7 @@ class Server {
 
   ServerOptions options_;
   Listener listener_;
+  std::unique_ptr<TrafficRecord> record_;
   std::mutex mutex_;
   RequestHandler handler_;
   Admission admit_;
