@@ -2,6 +2,7 @@
 # make serve [MODEL=...] [ARGS='...']   builds it, downloads a model and serves it
 # make test [ARGS='pytest flags']       runs every test
 # make lint [FOLDERS='src/text ...']    checks format, style and types
+# make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
 # make macos                            on Debian, cross-builds build/macos/tokspur for a Mac
 #
 # Each first installs what it needs and this machine lacks. This file suits macOS's GNU make 3.81.
@@ -18,7 +19,7 @@ CONFIGURE = cmake -B "$(BUILD)" -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BU
 # Through the environment, so that the shell does not read a path's spaces and quotes.
 export MODEL
 
-.PHONY: all serve test lint macos clean test-tools
+.PHONY: all serve test lint qualify macos clean test-tools
 .NOTPARALLEL:
 
 all:
@@ -45,6 +46,9 @@ test: test-tools
 lint: test-tools
 	@bash scripts/install.sh lint
 	METAL_CPP="$(METAL_CPP)" "$(VENV)/bin/python" scripts/lint.py $(FOLDERS)
+
+qualify: all test-tools
+	@exec "$(VENV)/bin/python" -m bench.qualify $${MODEL:+--model "$$MODEL"} $(ARGS)
 
 macos: test-tools
 	@bash scripts/cross_macos.sh "$(VENV)/bin/python" "$(METAL_CPP)" "$(BUILD)/macos"

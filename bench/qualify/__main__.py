@@ -1,0 +1,212 @@
+"""python -m bench.qualify --model MODEL tokspur RIVAL...
+
+The exit status is 0 once the record is written, whatever its verdicts, 3 after a pause, and 1 after
+an error.
+"""
+
+import argparse
+import hashlib
+import re
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from bench.qualify import MIB, ROOT, Json, QualifyError, weights
+from bench.qualify.agent import Limits
+from bench.qualify.confinement import strongest_confinement
+from bench.qualify.engines import Engine, choose_engine, read_register
+from bench.qualify.journal import Journal
+from bench.qualify.machine import hardware, output_of
+from bench.qualify.options import parse_options
+from bench.qualify.record import json_text, make_record, read_record
+from bench.qualify.report import report_text
+from bench.qualify.steps import OWN_BUILD, Workload, plan, take_step
+from bench.qualify.tasks import load_tasks
+from bench.qualify.traces import own_traces
+from bench.qualify.traffic import read_trace
+
+PAUSED = 3
+
+
+def refuse_unknown(what: str, names: list[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise QualifyError(f"{what} {name} is not one of: {', '.join(known)}")
+
+
+def choose_engines(options: argparse.Namespace) -> tuple[dict[str, Engine], dict[str, str]]:
+    """The engines, and why each untimed one is not timed."""
+    register = read_register(*options.register)
+    chosen = [choose_engine(word, register) for word in options.engines]
+    engines = {engine.name: engine for engine in chosen}
+    programs = [engine.url or (engine.program, engine.command) for engine in chosen]
+    if len(engines) < len(chosen) or len(set(programs)) < len(chosen):
+        raise QualifyError("an engine is named twice")
+    if not options.model and not all(engine.url for engine in chosen):
+        raise QualifyError("name the weights with --model")
+    pairs = (word.partition("=") for word in options.untimed)
+    untimed = {name: reason or "as asked" for name, _, reason in pairs}
+    refuse_unknown("--untimed", list(untimed), list(engines)[1:])
+    refuse_unknown("--only", options.only, list(engines))
+    return engines, untimed
+
+
+def choose_workload(options: argparse.Namespace) -> Workload:
+    tasks = load_tasks()
+    refuse_unknown("--task", options.task, [task.name for task in tasks])
+    tasks = [task for task in tasks if task.name in options.task or not options.task]
+    # Or every attempt would fail, and the engines would get the blame.
+    if (
+        options.attempts
+        and any(task.language == "cpp" for task in tasks)
+        and not output_of("c++", "--version")
+    ):
+        raise QualifyError("the C++ tasks need a compiler named c++")
+    traces = [read_trace(path) for path in options.trace] or own_traces(options.trace_size)
+    if len({trace.name for trace in traces}) < len(traces):
+        raise QualifyError("two traces have the same file name")
+    if not (options.attempts or options.replays or options.build):
+        raise QualifyError("no attempts, no replays and no build leave nothing to run")
+    limits = Limits(
+        options.turns, options.reply_tokens, options.attempt_seconds, options.test_seconds
+    )
+    return Workload(
+        tasks,
+        options.attempts,
+        limits,
+        options.temperature,
+        traces,
+        options.replays,
+        options.longest_pause,
+        options.build,
+    )
+
+
+def describe_workload(workload: Workload) -> Json:
+    return {
+        "tasks": {task.name: task.language for task in workload.tasks},
+        "attempts": workload.attempts,
+        "limits": vars(workload.limits),
+        "temperature": workload.temperature,
+        "confinement": strongest_confinement().description,
+        "traces": {
+            trace.name: {
+                "requests": len(trace.requests),
+                "kinds": dict(Counter(request.kind for request in trace.requests)),
+            }
+            for trace in workload.traces
+        },
+        "replays": workload.replays,
+        "longest_pause_seconds": workload.longest_pause,
+        "build": {OWN_BUILD: "tokspur's own", "": None}.get(workload.build, "the user's command"),
+        "cache_state": "Each trace and each group of tasks gets a new server with an empty cache, "
+        "unless the server was given by its URL.",
+        "sha256": hashlib.sha256(repr(workload).encode()).hexdigest(),
+    }
+
+
+def write_report(record: Json, path: Path) -> None:
+    from bench.qualify.plots import write_plots  # it takes a second to import
+
+    report = path.with_suffix(".md")
+    report.write_text(report_text(record, write_plots(record, path)), "utf-8")
+    for target in record["verdicts"]:
+        print(f"{target['target']}: {target['verdict']}")
+    print(f"The record is {path}, and the report {report}")
+
+
+def default_record_path(setting: Json) -> Path:
+    model = setting["model"]
+    words = (
+        f"{model['name'].rpartition('/')[2]} {model['quantisation']} {setting['hardware']['chip']}"
+    )
+    return ROOT / "bench" / "results" / f"{re.sub(r'[^a-z0-9._]+', '-', words.lower())}.json"
+
+
+def run(options: argparse.Namespace) -> int:
+    began = time.monotonic()
+    engines, untimed = choose_engines(options)
+    workload = choose_workload(options)
+    model_path = weights.locate(options.model) if options.model else None
+    model: Json = {
+        "name": options.model_name or "unknown",
+        "revision": options.revision or "unknown",
+    }
+    model["quantisation"] = "unknown"
+    if model_path:
+        model = weights.describe(model_path, options.model_name, options.revision)
+    matched = {"device": options.device, "threads": options.threads, "context": options.context}
+    setting = {
+        "hardware": hardware(),
+        "model": model,
+        "configuration": {
+            "order": list(engines),
+            "untimed": untimed,
+            "budget_bytes": options.budget,
+        }
+        | matched,
+        "workload": describe_workload(workload),
+    }
+    values = matched | {
+        "model": model_path,
+        "repository": options.model,
+        "gpu_layers": 999 if options.device == "gpu" else 0,
+        "budget_mib": options.budget // MIB,
+        "budget_gib": options.budget // MIB // 1024,
+        "cache_mib": options.budget // MIB // 2,
+    }
+
+    path = options.out or default_record_path(setting)
+    if path.suffix != ".json" or path.exists():
+        raise QualifyError(f"{path} exists or does not end in .json. Name another with --out")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    journal = Journal(path.with_suffix(".journal"), setting)
+    descriptions = {name: engines[name].describe() for name in options.only or engines}
+    for name, description in descriptions.items():
+        journal.check_engine(name, description)
+    if workload.attempts:
+        print(f"The tests run under {strongest_confinement().description}", file=sys.stderr)
+
+    steps = plan(workload, [name for name in engines if name not in untimed], list(untimed))
+    for step in steps:
+        if journal.has(step) or step.engine not in descriptions:
+            continue
+        what = f"{step.engine}, {step.kind} {step.part + 1}, round {step.round + 1}"
+        print(f"step {len(journal.steps) + 1} of {len(steps)}: {what}", file=sys.stderr)
+        result = take_step(step, engines[step.engine], workload, values, options.api_key or "")
+        journal.add(result, descriptions[step.engine])
+        if options.pause_after is not None and time.monotonic() - began >= options.pause_after:
+            break
+    if left := len(steps) - len(journal.steps):
+        print(f"Paused, with {left} of the steps left. Run it again to go on.", file=sys.stderr)
+        return PAUSED
+
+    setting["configuration"]["engines"] = journal.engines
+    record = make_record(setting, journal.steps)
+    path.write_text(json_text(record) + "\n")
+    journal.path.unlink()
+    write_report(record, path)
+    return 0
+
+
+def main(words: list[str] | None = None) -> int:
+    options = parse_options(words)
+    try:
+        if not options.report:
+            return run(options)
+        write_report(read_record(options.report), options.report)
+        return 0
+    except (QualifyError, OSError) as error:
+        print(f"qualify: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. Run it again to go on.", file=sys.stderr)
+        return PAUSED
+
+
+if __name__ == "__main__":
+    # So that the servers are stopped, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())

@@ -1,0 +1,59 @@
+"""The finished steps of a run, kept so that it can be paused or interrupted and then resumed."""
+
+import json
+from pathlib import Path
+
+from bench.qualify import Json, QualifyError
+from bench.qualify.steps import Step
+
+FORMAT = {"format": "tokspur qualification journal", "version": 1}
+
+
+class Journal:
+    def __init__(self, path: Path, setting: Json) -> None:
+        """`setting` is all that must stay the same through a run."""
+        self.path = path
+        self.saved: Json = FORMAT | {"setting": setting, "engines": {}, "steps": []}
+        if not path.exists():
+            return
+        try:
+            earlier = json.loads(path.read_text())
+            if {key: earlier[key] for key in FORMAT} != FORMAT:
+                raise ValueError
+            self.saved = earlier
+        except (ValueError, LookupError, TypeError):
+            raise QualifyError(f"{path} is not a journal in version 1") from None
+        for part, fields in setting.items():
+            for name, value in fields.items():
+                self.insist(f"{part}.{name}", earlier["setting"][part].get(name), value)
+
+    def insist(self, what: str, was: object, now: object) -> None:
+        if was != now:
+            raise QualifyError(
+                f"this run began with {what} = {was}, and now it is {now}. "
+                f"To start again, remove {self.path}"
+            )
+
+    @property
+    def steps(self) -> list[Json]:
+        return list(self.saved["steps"])
+
+    @property
+    def engines(self) -> Json:
+        return dict(self.saved["engines"])
+
+    def has(self, step: Step) -> bool:
+        return any(vars(step).items() <= done.items() for done in self.steps)
+
+    def check_engine(self, name: str, description: Json) -> None:
+        """An engine may still change until it has taken a step."""
+        for key in ("program_sha256", "command"):
+            was = self.engines.get(name, description).get(key)
+            self.insist(f"{name}'s {key}", was, description.get(key))
+
+    def add(self, result: Json, description: Json) -> None:
+        self.saved["steps"].append(result)
+        self.saved["engines"].setdefault(result["engine"], description)
+        partial = self.path.with_name(f"{self.path.name}.new")
+        partial.write_text(json.dumps(self.saved))
+        partial.replace(self.path)

@@ -1,0 +1,176 @@
+"""The report on a record, in Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from bench.qualify import MIB, Json
+from bench.qualify.traffic import KINDS
+from bench.qualify.verdicts import FEWEST_TASKS, TO_CORRECT, spelled, subject_of
+
+OUTCOMES = ("solved", "wrong", "truncated", "timed out", "error")
+
+
+def plain(value: object) -> str:
+    """A compiler's or a model's words stay text."""
+    return re.sub(r"([\\`*|<\[&$])", r"\\\1", " ".join(str(value).split()))
+
+
+def table(heads: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [[plain(cell) for cell in row] for row in (heads, *rows)]
+    lines.insert(1, ["---"] * len(lines[0]))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def milliseconds(estimate: Json | None) -> str:
+    if not estimate:
+        return "none"
+    digits = 1 if estimate["value"] < 0.1 else 0
+    value, low, high = (
+        f"{1000 * (estimate[key] or 0):.{digits}f}" for key in ("value", "low", "high")
+    )
+    return value if estimate["low"] is None else f"{value} ({low}-{high})"
+
+
+def mebibytes(size: int | None) -> str:
+    return "unknown" if size is None else f"{size / MIB:.0f}"
+
+
+def times(record: Json, measures: Iterable[str]) -> str:
+    seconds, ratios = record["timing"]["seconds"], record["timing"]["ratios"]
+    heads = ["Median, ms", *seconds, *(f"Ratio to {rival}" for rival in ratios)]
+    rows = [
+        [measure, *(milliseconds(each[measure]) for each in seconds.values())]
+        + [spelled(each[measure]) if each[measure] else "none" for each in ratios.values()]
+        for measure in measures
+        if any(each[measure] for each in seconds.values())
+    ]
+    return table(heads, rows)
+
+
+def setting(record: Json) -> Iterator[str]:
+    machine, model = record["hardware"], record["model"]
+    shared, work = record["configuration"], record["workload"]
+    gpu = f", and {machine['gpu']}" if machine["gpu"] else ""
+    yield plain(
+        f"{model['name']} ({model['quantisation']}, revision {model['revision']}) ran on "
+        f"{machine['chip']}, with {machine['cores']} cores and {machine['memory_bytes'] / 2**30:.0f} "
+        f"GiB{gpu}, under {machine['os']}. The power mode is "
+        f"{machine['power_mode']}. The engines were given the {shared['device'].upper()}, "
+        f"{shared['threads']} threads, {shared['context']} tokens of context and a budget of "
+        f"{mebibytes(shared['budget_bytes'])} MiB."
+    )
+    keys = ("version", "proposal_source", "ceiling")
+    rows = [
+        [
+            name,
+            *(shared["engines"][name].get(key, "unknown") for key in keys),
+            f"no: {shared['untimed'][name]}" if name in shared["untimed"] else "yes",
+        ]
+        for name in shared["order"]
+    ]
+    yield table(["Engine", "Version", "Proposals", "Ceiling", "Timed"], rows)
+    limits = work["limits"]
+    traces = ", ".join(
+        f"{name} ({each['requests']} requests)" for name, each in work["traces"].items()
+    )
+    yield plain(
+        f"Tasks: {len(work['tasks'])}. Attempts at each: {work['attempts']}, of at most "
+        f"{limits['turns']} replies of {limits['reply_tokens']} tokens, at temperature "
+        f"{work['temperature']:g}. Traces: {traces}. Replays of each: {work['replays']}. An engine "
+        f"that is not timed does everything once. {work['cache_state']} Brackets hold 95% "
+        "intervals, from resampling whole rounds."
+    )
+
+
+def targets(record: Json) -> Iterator[str]:
+    yield "## Release targets"
+    for target in record["verdicts"]:
+        yield f"**{target['target']}: {target['verdict']}.**"
+        yield "\n".join(
+            f"- {plain(each['finding'])} ({each['verdict']})" for each in target["checks"]
+        )
+
+
+def gains_and_losses(record: Json) -> Iterator[str]:
+    yield f"## Losses and gains of {plain(subject_of(record))}"
+    for result, title in (("loss", "Loss"), ("gain", "Gain")):
+        listed = [each for each in record["comparisons"] if each["result"] == result]
+        rows = [[each["measure"], each["rival"], each["figures"]] for each in listed]
+        yield table([title, "Against", "Figures"], rows) if rows else f"No {result} was found."
+
+
+def measures(record: Json, plots: dict[str, str]) -> Iterator[str]:
+    def plot(name: str) -> list[str]:
+        return [f"![{name}](<{plots[name]}>)"] if name in plots else []
+
+    yield "## 1. Tasks completed correctly"
+    rows = [
+        [name, each["attempts"], *(each["outcomes"].get(outcome, 0) for outcome in OUTCOMES)]
+        for name, each in record["correctness"].items()
+    ]
+    yield table(["Engine", "attempts", *OUTCOMES], rows)
+    yield from plot("tasks")
+
+    yield "## 2. Time to a correct result"
+    ratios = [each[TO_CORRECT] or {"items": 0} for each in record["timing"]["ratios"].values()]
+    if ratios and min(each["items"] for each in ratios) < FEWEST_TASKS:
+        yield "Too few tasks were solved to compare times. No other figure here stands in for them."
+    else:
+        yield "An engine's median is over what it solved, and a ratio over what both solved."
+        yield times(record, [TO_CORRECT])
+
+    yield "## 3. First-token latency"
+    yield (
+        "First tokens are those of replayed requests, and the last rows are other times. A ratio "
+        "is the median of each request's own ratio, except at p95."
+    )
+    yield times(
+        record,
+        [each for each in record["timing"]["seconds"][subject_of(record)] if each != TO_CORRECT],
+    )
+    yield from plot("first-token")
+    reuse = record["timing"]["reuse"]
+    rows = [
+        [kind]
+        + [
+            "{read_tokens} of {prompt_tokens}".format(**each[kind]) if kind in each else "unknown"
+            for each in reuse.values()
+        ]
+        for kind in KINDS
+        if any(kind in each for each in reuse.values())
+    ]
+    yield table(["Prompt tokens read, in one round", *reuse], rows)
+
+    yield "## 4. Memory and swap"
+    keys = ("peak_bytes", "swap_growth_bytes", "least_available_bytes", "disk_bytes")
+    rows = [
+        [f"{name}, {case.replace('_', ' ')}", *(mebibytes(memory[key]) for key in keys)]
+        for name, cases in record["memory"].items()
+        for case, memory in cases.items()
+        if memory
+    ]
+    yield table(["MiB", "Peak", "Swap growth", "Least available", "Cache on disk"], rows)
+    yield from plot("memory")
+
+
+def failures(record: Json) -> Iterator[str]:
+    rounds: dict[tuple[str, ...], list[str]] = {}
+    for name, counts in record["correctness"].items():
+        for each in counts["failures"] + counts["failed_requests"]:
+            what = each.get("task") or f"{each['trace']}, request {each['request']}"
+            key = what, name, each.get("outcome", "error"), each.get("cause") or each["error"]
+            rounds.setdefault(key, []).append(str(each["round"] + 1))
+    yield "## Every failure"
+    rows = [[*key, ", ".join(rounds[key])] for key in sorted(rounds)]
+    yield (
+        table(["Task or request", "Engine", "Outcome", "Cause", "Rounds"], rows)
+        if rows
+        else "None."
+    )
+
+
+def report_text(record: Json, plots: dict[str, str]) -> str:
+    """`plots` has the file name of each plot."""
+    title = f"# Qualification of {plain(subject_of(record))} with {plain(record['model']['name'])}"
+    parts = [title, *setting(record), *targets(record), *gains_and_losses(record)]
+    return "\n\n".join([*parts, *measures(record, plots), *failures(record)]) + "\n"
