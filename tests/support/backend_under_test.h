@@ -27,7 +27,6 @@ struct BackendUnderTest {
   bool phases_agree = true;  // bit for bit
   SuiteSize size = SuiteSize::full;
   std::vector<BackendFactory> twins;  // must give the same bytes: other thread counts
-  bool experts = false;               // whether it serves them
 };
 
 // With it, testing::PrintToStringParamName() names an instantiation.

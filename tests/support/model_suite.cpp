@@ -15,10 +15,7 @@ namespace {
 // Tests part from the straight route here, a few rows before the end of the first page.
 constexpr uint32_t kFork = kPageTokens - 3;
 
-std::vector<std::string> architectures(const BackendUnderTest& subject) {
-  if (subject.experts) return {"qwen35moe", "llama"};
-  return {"qwen35", "llama"};
-}
+const std::vector<std::string> kArchitectures = {"qwen35moe", "llama"};
 
 // A random model with a text to read.
 struct Reader {
@@ -86,7 +83,7 @@ testing::AssertionResult same_rows(const std::vector<float>& got, const std::vec
 
 void for_each_model(const BackendUnderTest& subject, Backend& backend,
                     const std::function<void(Reader&)>& check) {
-  for (const std::string& architecture : architectures(subject)) {
+  for (const std::string& architecture : kArchitectures) {
     SCOPED_TRACE(architecture);
     Reader reader(subject, backend, architecture);
     check(reader);
@@ -125,7 +122,7 @@ TEST_P(ModelSuite, DecodeIgnoresTheRowCount) {
 
 TEST_P(ModelSuite, TwinsGiveTheSameLogits) {
   if (GetParam().twins.empty()) GTEST_SKIP() << "this back end has one thread count";
-  for (const std::string& architecture : architectures(GetParam())) {
+  for (const std::string& architecture : kArchitectures) {
     Reader reader(GetParam(), *backend_, architecture);
     for (const BackendFactory& make : GetParam().twins) {
       const std::unique_ptr<Backend> backend = make(ledger_);

@@ -191,23 +191,19 @@ TEST_P(OperatorSuite, DeltaNetIgnoresTheDecodeRowCount) {
 }
 
 TEST_P(OperatorSuite, ExpertsAgreeWithTheReference) {
-  if (!GetParam().experts) GTEST_SKIP() << "no experts";
   expect_agreement(GetParam(), *backend_, expert_cases(GetParam().size), &Tolerances::feed_forward);
 }
 
 TEST_P(OperatorSuite, ExpertsIgnoreChunking) {
-  if (!GetParam().experts) GTEST_SKIP() << "no experts";
   expect_any_chunking(GetParam(), *backend_, expert_cases(GetParam().size));
 }
 
 TEST_P(OperatorSuite, ExpertsIgnoreTheDecodeRowCount) {
-  if (!GetParam().experts) GTEST_SKIP() << "no experts";
   expect_any_row_count(GetParam(), *backend_, expert_cases(GetParam().size), 4);
 }
 
 // One expert takes many tiles of rows, or a part of one.
 TEST_P(OperatorSuite, ExpertsIgnoreThePrefillRowCount) {
-  if (!GetParam().experts) GTEST_SKIP() << "no experts";
   const uint32_t rows = is_full(GetParam()) ? 1100 : 150;
   const std::unique_ptr<Trial> trial = expert_cases(GetParam().size).front().make(*backend_, rows);
   const Outcome want = run_in_few_calls(*trial, Phase::prefill);

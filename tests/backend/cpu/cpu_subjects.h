@@ -19,8 +19,7 @@ inline std::vector<BackendUnderTest> cpu_subjects(SuiteSize size) {
                    .prefill = kCpuTolerances,
                    .decode = kCpuTolerances,
                    .size = all.empty() ? size : SuiteSize::small,
-                   .twins = {cpu_factory(set, 1), cpu_factory(set, 5)},
-                   .experts = true});
+                   .twins = {cpu_factory(set, 1), cpu_factory(set, 5)}});
   }
   return all;
 }

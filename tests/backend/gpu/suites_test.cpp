@@ -14,8 +14,7 @@ BackendUnderTest on(const std::string& name, const std::function<std::unique_ptr
           .prefill = kGpuTolerances,
           .decode = kGpuTolerances,
           .phases_agree = false,
-          .size = size,
-          .experts = true};
+          .size = size};
 }
 
 BackendUnderTest emulated(const std::string& name, const emulator::Library& (*library)()) {

@@ -8,8 +8,7 @@ namespace tokspur {
 namespace {
 
 BackendUnderTest reference() {
-  return {
-      .name = "small", .make = make_reference_backend, .size = SuiteSize::small, .experts = true};
+  return {.name = "small", .make = make_reference_backend, .size = SuiteSize::small};
 }
 
 INSTANTIATE_TEST_SUITE_P(Reference, OperatorSuite, testing::Values(reference()),
