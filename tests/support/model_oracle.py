@@ -39,7 +39,8 @@ SHAPES = {
     "llama": Shape("llama", 256, 8, 8, 2, 64, 256, 512, False, 5e5, 4096, epsilon=1e-5),
 }
 EXPERT_SHAPES = {
-    "qwen3_5_moe": with_experts(SHAPES["hybrid3"], 128),
+    # Heads are shared as widely as in Qwen3.5-122B-A10B.
+    "qwen3_5_moe": with_experts(hybrid(8, tied=False), 128, query_heads=16, kv_heads=1),
     "qwen3_next": with_experts(SHAPES["hybrid2"], 64, family="qwen3_next"),
     "qwen3_moe": with_experts(SHAPES["qwen3"], 0, tied=False),
 }
