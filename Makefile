@@ -10,6 +10,8 @@
 BUILD = build
 VENV = .venv
 WERROR = OFF
+# How many test programs or files run at once. Each of pytest's workers loads PyTorch.
+JOBS = 2
 # Apple's metal-cpp headers. By default a Mac downloads them, and Linux takes them from a package.
 METAL_CPP ?= $(if $(filter Linux,$(shell uname -s)),$(BUILD)/metal-cpp)
 
@@ -18,6 +20,8 @@ CONFIGURE = cmake -B "$(BUILD)" -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BU
 
 # Through the environment, so that the shell does not read a path's spaces and quotes.
 export MODEL
+# The virtual environment's modules are compiled when they are first imported, and only then.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: all serve test lint qualify macos clean test-tools
 .NOTPARALLEL:
@@ -39,9 +43,10 @@ test-tools:
 test: test-tools
 	@$(CONFIGURE) -DTOKSPUR_TESTS=ON >/dev/null
 	@cmake --build "$(BUILD)"
-	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error
+	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error --parallel $(JOBS)
 	@grep -A1 ': Skipped$$' "$(BUILD)/Testing/Temporary/LastTest.log" || true
-	TOKSPUR_BUILD="$(BUILD)" "$(VENV)/bin/python" -m pytest $(ARGS)
+	TOKSPUR_BUILD="$(BUILD)" OMP_NUM_THREADS=1 "$(VENV)/bin/python" -m pytest \
+	  --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder --durations 20 $(ARGS)
 
 lint: test-tools
 	@bash scripts/install.sh lint

@@ -26,6 +26,7 @@ elif ! cmp -s "$requirements" "$1/requirements.txt" || [ ! -x "$1/bin/python" ];
   }
   echo "Installing requirements.txt into $1 (on Linux about 6 GB, most of it PyTorch's)"
   "$1/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv "$1"
-  "$1/bin/python" -m pip install --quiet --requirement "$requirements"
+  # Few of the modules are ever imported, so compiling them all would be wasted.
+  "$1/bin/python" -m pip install --quiet --no-compile --requirement "$requirements"
   cp "$requirements" "$1/requirements.txt"
 fi
