@@ -19,12 +19,17 @@ uint64_t host_ceiling(const ModelOptions& options) {
   return options.max_memory > 0 ? std::min(options.max_memory, machine) : machine / 4 * 3;
 }
 
-// A sixteenth of a separate GPU is left for its driver, which allocates as kernels first run.
+// A sixteenth of what is free on a separate GPU is left for the display and other programs.
 uint64_t gpu_ceiling(const ModelOptions& options, const Device& gpu) {
   if (gpu.facts().shares_host_memory)
     return std::min(host_ceiling(options), gpu.facts().memory_bytes);
-  const uint64_t usable = gpu.facts().memory_bytes / 16 * 15;
+  const uint64_t usable = gpu.facts().memory_bytes / 16 * 15 + gpu.facts().driver_bytes;
   return options.max_memory > 0 ? std::min(options.max_memory, usable) : usable;
+}
+
+// With what it adds as kernels first run.
+uint64_t expected_driver_bytes(const Device& gpu) {
+  return gpu.facts().driver_bytes + gpu.facts().driver_bytes / 16;
 }
 
 // An estimate: a chunk's activations with room for the back end's copies of them, and the live
@@ -124,11 +129,18 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
   host_ledger_.set_request_room(request_room(host_ledger_.ceiling()));
 
   gpu_ = gpu.get();
+  if (apart) {
+    gpu_->limit_pool(gpu_ledger_.ceiling() -
+                     std::min(gpu_ledger_.ceiling(), expected_driver_bytes(*gpu_)));
+  }
   backend_ = gpu != nullptr ? make_gpu_backend(std::move(gpu), *ledger_)
                             : make_cpu_backend(*ledger_, cpu_options(options));
   ProgressLine line;
   const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
-  const LoadOptions load_options = {options.quantize, progress, options.kv_type};
+  const LoadOptions load_options = {.quantize = options.quantize,
+                                    .progress = progress,
+                                    .kv_type = options.kv_type,
+                                    .hashed = options.cache_disk > 0};
 
   const LoadEstimate estimate = estimate_load(files, options.quantize);
   choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
@@ -150,12 +162,25 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
                      context_, formatted_bytes(ledger_->ceiling())));
 }
 
+void LoadedModel::measure_gpu() {
+  if (ledger_ != &gpu_ledger_) return;
+  const DeviceUse use = gpu_->memory_use();
+  const uint64_t granted = gpu_ledger_.used() - gpu_ledger_.used(Use::process);
+  const uint64_t pooled = use.pool_bytes - std::min(use.pool_bytes, granted);
+  gpu_ledger_.set_process_bytes(std::max(use.driver_bytes, expected_driver_bytes(*gpu_)) + pooled,
+                                pooled);
+}
+
 // Measures the process anew.
 ContextRoom LoadedModel::room_for(const ModelConfig& config, const LoadOptions& options,
                                   uint64_t weights) {
   trim_heap();
   const uint64_t process = Governor::process_bytes(host_ledger_);
   host_ledger_.set_process_bytes(process);
+  measure_gpu();
+  // A GPU's pool grows in steps, and loses a little between its allocations.
+  const uint64_t driver = gpu_ledger_.used(Use::process);
+  const uint64_t reserved_on_gpu = driver > 0 ? driver + (uint64_t{96} << 20) : 0;
   const size_t layer_page_bytes = backend_->page_bytes(attention_shape(config, options));
   // The disk tier's buffers and a little growth must not take from the context.
   const uint64_t reserved = process + request_room(host_ledger_.ceiling()) + (uint64_t{4} << 20);
@@ -167,7 +192,7 @@ ContextRoom LoadedModel::room_for(const ModelConfig& config, const LoadOptions& 
           .working = working_bytes(config, *backend_),
           // A prompt is held beside its pages, at worst as a list of ids.
           .per_token = kv_bytes + (on_host ? parsing_cost("123456, ") : 0),
-          .process = on_host ? reserved : 0};
+          .process = on_host ? reserved : reserved_on_gpu};
 }
 
 }  // namespace tokspur

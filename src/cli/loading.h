@@ -28,6 +28,7 @@ CpuOptions cpu_options(const ModelOptions& options);
 class LoadedModel {
  public:
   // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU.
+  // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk tier needs.
   LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu);
 
   Model& model() { return *model_; }
@@ -38,6 +39,10 @@ class LoadedModel {
   Device* gpu() { return gpu_; }                           // null on the CPU
   const GpuChoice& gpu_choice() const { return choice_; }  // less its device
   std::string device_description() const { return backend_->description(); }
+
+  // On the back end's thread: charges a separate GPU's ledger with what the GPU holds beside the
+  // grants.
+  void measure_gpu();
 
  private:
   void load(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);

@@ -1,5 +1,6 @@
 #include "cli/running_model.h"
 
+#include <chrono>
 #include <utility>
 
 #include "api/cache_status.h"
@@ -13,9 +14,12 @@
 namespace tokspur {
 namespace {
 
-// Null, with the reason in the log, if there is to be none. Serving never depends on it.
-std::unique_ptr<DiskTier> open_disk_tier(LoadedModel& loaded, const ModelOptions& options) {
-  if (options.cache_disk == 0) return nullptr;
+// Half of the time that `docker stop` allows.
+constexpr std::chrono::seconds kStopPatience{5};
+
+// Nothing, with the reason in the log, if there is to be no disk tier. Serving never depends on it.
+std::optional<DiskOptions> prepare_disk(const ModelOptions& options) {
+  if (options.cache_disk == 0) return std::nullopt;
   const std::optional<std::filesystem::path> parent =
       options.cache_dir.empty() ? user_cache_folder() : with_home_expanded(options.cache_dir);
   try {
@@ -24,25 +28,30 @@ std::unique_ptr<DiskTier> open_disk_tier(LoadedModel& loaded, const ModelOptions
     make_private_folder(folder);
     const uint64_t quota =
         options.cache_disk.value_or(default_disk_quota(std::filesystem::space(folder).capacity));
-    auto tier = std::make_unique<DiskTier>(loaded.model(), loaded.host_ledger(),
-                                           DiskOptions{folder, quota});
-    log_line(formatted("disk cache: up to {} in {}", formatted_bytes(quota), folder.string()));
-    return tier;
+    if (quota == 0) throw Error("its file system gives no size, so --cache-disk must");
+    return DiskOptions{folder, quota};
   } catch (const std::runtime_error& error) {
     log_line(formatted("disk cache: off: {}", error.what()));
-    return nullptr;
+    return std::nullopt;
   }
 }
 
 }  // namespace
 
-RunningModel::RunningModel(const ModelOptions& options, std::function<void(std::string_view)> log) {
+RunningModel::RunningModel(ModelOptions options, std::function<void(std::string_view)> log) {
+  const std::optional<DiskOptions> disk = prepare_disk(options);
+  options.cache_disk = disk ? disk->quota : 0;
   load(options);
-  disk_ = open_disk_tier(*loaded_, options);
+  if (disk) {
+    disk_ = std::make_unique<DiskTier>(loaded_->model(), loaded_->host_ledger(), *disk);
+    log_line(formatted("disk cache: up to {} in {}", formatted_bytes(disk->quota),
+                       disk->folder.string()));
+  }
   source_.emplace(loaded_->model(), *served_, loaded_->ledger(), disk_.get());
   trim_heap();
-  governor_.emplace(loaded_->host_ledger(), system_pressure());
+  governor_.emplace(loaded_->host_ledger(), system_pressure(), [this] { loaded_->measure_gpu(); });
   governed_.emplace(*source_, *governor_, loaded_->model().costs());
+  served_->admit = [this](uint64_t bytes) { return governed_->admit(bytes); };
   engine_.emplace(*served_, *governed_, std::move(log));
 }
 
@@ -59,7 +68,10 @@ RunningModel::~RunningModel() {
   if (disk_ == nullptr) return;
   disk_->end_rationing();
   try {
-    source_->flush();
+    const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
+    const auto late = [&] { return std::chrono::steady_clock::now() >= deadline; };
+    source_->flush(late);
+    if (late()) log_line("disk cache: out of time, so the older of the unsaved states are lost");
   } catch (const std::exception& error) {
     log_line(formatted("disk cache: the last turns were not saved: {}", error.what()));
   }

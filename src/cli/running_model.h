@@ -18,8 +18,8 @@ namespace tokspur {
 class RunningModel {
  public:
   // `log` gets a line for each turn.
-  RunningModel(const ModelOptions& options, std::function<void(std::string_view)> log);
-  // Saves what the disk tier lacks.
+  RunningModel(ModelOptions options, std::function<void(std::string_view)> log);
+  // Saves the current conversation, and what else the disk tier lacks for a few seconds.
   ~RunningModel();
 
   Engine& engine() { return *engine_; }

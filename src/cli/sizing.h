@@ -21,7 +21,7 @@ struct ContextRoom {
   uint64_t weights = 0;
   uint64_t working = 0;  // scratch and recurrent states
   uint64_t per_token = 0;
-  uint64_t process = 0;  // with the room for requests; none on a separate GPU
+  uint64_t process = 0;  // with the room for requests; on a separate GPU, its driver
 };
 
 // `wanted` or, for 0, as much as fits. Throws MemoryError, with the sums, if it does not fit or is

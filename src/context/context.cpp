@@ -30,13 +30,15 @@ Context::Context(Model& model, const Ledger& ledger, const ContextOptions& optio
       budget_(options.budget.value_or(default_budget(ledger, costs_, options.context))),
       tree_(costs_) {}
 
-Resumption Context::begin_turn(std::span<const Token> prompt, Standing standing) {
+Resumption Context::begin_turn(std::span<const Token> prompt, Standing standing,
+                               const Interruption& cancelled) {
   TOKSPUR_ASSERT(!prompt.empty() && tokens_.empty());
   tree_.begin_turn(standing);
-  return resume(prompt, prompt.size() - 1);
+  return resume(prompt, prompt.size() - 1, cancelled);
 }
 
-Resumption Context::resume(std::span<const Token> tokens, size_t limit) {
+Resumption Context::resume(std::span<const Token> tokens, size_t limit,
+                           const Interruption& cancelled) {
   const PrefixTree::Match match = tree_.visit(tokens, limit);
   const auto start_from = [&](Sequence sequence, size_t length) {
     live_ = std::move(sequence);
@@ -48,10 +50,11 @@ Resumption Context::resume(std::span<const Token> tokens, size_t limit) {
 
   while (lower_ != nullptr && tokens.size() - match.held > kAllowance) {
     try {
-      const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), live_);
+      const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), live_, cancelled);
       if (!stored) break;
       start_from(*stored, stored->length());
       keep(live_, Place::message);
+      tree_.mark_taken(tokens_);
       break;
     } catch (const MemoryError&) {
       if (!tree_.evict(Pinned::stay)) break;
@@ -157,7 +160,7 @@ bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> ma
   bool done = true;
   try {
     const size_t rows = std::min(model_.backend().prefill_rows(), kIdlePassRows);
-    done = resume(tokens, tokens.size()).reused == tokens.size() ||
+    done = resume(tokens, tokens.size(), cancelled).reused == tokens.size() ||
            read_passes(tokens, marks, rows, Pinned::stay, cancelled).has_value();
   } catch (const MemoryError&) {
     live_ = {};
@@ -166,15 +169,12 @@ bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> ma
   return done;
 }
 
-void Context::offer_to_lower(const Interruption& interrupted) {
-  if (lower_ == nullptr) return;
-  // Sequences may be shed meanwhile, so each is looked up in its turn.
-  for (const PrefixTree::Offer& offer : tree_.offers()) {
-    if (interrupted()) return;
-    const std::optional<Sequence> sequence = tree_.sequence_at(offer.tokens);
-    if (sequence && lower_->store(offer.tokens, *sequence, offer.place, interrupted)) {
-      tree_.mark_taken(offer.tokens);
-    }
+void Context::offer_to_lower(const Interruption& interrupted, Need least) {
+  while (lower_ != nullptr && !interrupted()) {
+    const std::optional<PrefixTree::Offer> offer = tree_.next_offer();
+    if (!offer || offer->need < least) return;
+    if (!lower_->store(offer->tokens, offer->sequence, offer->need, interrupted)) return;
+    tree_.mark_taken(offer->tokens);
   }
 }
 

@@ -48,8 +48,10 @@ class Context {
   Context(Model& model, const Ledger& ledger, const ContextOptions& options = {});
 
   // Starts from the longest prefix of `prompt` that is held, short of its last token, which must
-  // be read to give logits.
-  Resumption begin_turn(std::span<const Token> prompt, Standing standing);
+  // be read to give logits. If it is `cancelled`, it does without the lower tier.
+  Resumption begin_turn(
+      std::span<const Token> prompt, Standing standing,
+      const Interruption& cancelled = [] { return false; });
 
   // Reads the rest of `prompt`, and returns the row of the model's latest pass that holds its last
   // token. If cancelled, returns nothing and keeps the passes that were finished.
@@ -67,8 +69,8 @@ class Context {
   // memory.
   bool read_ahead(std::span<const Token> tokens, std::span<const Mark> marks,
                   const Interruption& interrupted);
-  // Between turns: hands new sequences to the lower tier.
-  void offer_to_lower(const Interruption& interrupted);
+  // Between turns: hands new sequences to the lower tier, down to those of the `least` need.
+  void offer_to_lower(const Interruption& interrupted, Need least = Need::earlier);
 
   // Calls `work` until the ledger lets it finish.
   void with_room(const std::function<void()>& work);
@@ -83,7 +85,7 @@ class Context {
  private:
   using Pinned = PrefixTree::Pinned;
 
-  Resumption resume(std::span<const Token> tokens, size_t limit);
+  Resumption resume(std::span<const Token> tokens, size_t limit, const Interruption& cancelled);
   std::optional<uint32_t> read_passes(std::span<const Token> tokens, std::span<const Mark> marks,
                                       size_t pass_rows, Pinned pinned,
                                       const Interruption& cancelled);

@@ -21,13 +21,14 @@ class LowerTier {
   // The sequence for the longest stored prefix of `tokens`, if that is enough longer than `held`,
   // which has read a shorter one, to be worth loading. Asked before each prompt that has more than
   // kAllowance tokens left to read. After a MemoryError, room is made and it is asked again.
-  virtual std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held) = 0;
+  // Gives nothing soon after it is `cancelled`.
+  virtual std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held,
+                                          const std::function<bool()>& cancelled) = 0;
 
-  // Offers the sequence that has read `tokens`, in idle time, once. The places are the preamble,
-  // and the reply, calls and end of a conversation's latest turn, longest first; the tier takes
-  // those that it wants. Returns false if it was `interrupted`, or wants to wait, and is then
-  // offered the sequence again later.
-  virtual bool store(std::span<const Token> tokens, const Sequence& sequence, Place place,
+  // Offers the sequence that has read `tokens`, in idle time, once, and the most needed first.
+  // Returns false if it was `interrupted`, or wants to wait, and is then offered the sequence again
+  // later.
+  virtual bool store(std::span<const Token> tokens, const Sequence& sequence, Need need,
                      const std::function<bool()>& interrupted) = 0;
 
   // Notes are bytes of the engine's own, which say what tokens a request resolves to. load_notes()

@@ -20,6 +20,13 @@ enum class Place : uint8_t {
   preamble,  // after the tools and the system text, where another conversation starts
 };
 
+// How much a later process would miss a sequence, ascending.
+enum class Need : uint8_t {
+  earlier,  // a boundary that only an edit or a branch goes back to
+  latest,   // a preamble, or the reply or the end of a conversation's latest turn
+  current,  // the end of the latest main turn
+};
+
 struct Mark {
   size_t position = 0;  // the tokens before it
   Place place = Place::message;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "backend/layers.h"
@@ -104,7 +105,7 @@ void PrefixTree::begin_turn(Standing standing) {
 PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit) {
   Match match;
   root_->used = turn_;
-  const Node* source = nullptr;
+  Node* source = nullptr;
   for (Node* node = root_.get(); match.seen < tokens.size();) {
     match.differs = !node->children.empty();
     node = node->child_at(tokens[match.seen]);
@@ -127,6 +128,8 @@ PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit)
                return child->saved_within > 0;
              })->get();
   }
+  // The messages that follow it closely get no state of their own.
+  source->saved->place = std::max(source->saved->place, Place::message);
   match.sequence = &source->saved->sequence;
   return match;
 }
@@ -254,20 +257,28 @@ void PrefixTree::forget_excess() {
 
 void PrefixTree::clear() { root_ = std::make_unique<Node>(); }
 
-std::vector<PrefixTree::Offer> PrefixTree::offers() const {
-  std::vector<Node*> nodes = nodes_from(*root_);
-  std::erase_if(nodes, [this](const Node* node) {
-    const std::optional<Node::Saved>& saved = node->saved;
-    if (!saved || saved->taken || saved->standing == Standing::side) return true;
-    const bool latest = saved->kept == node->used || is_pinned(*node);
-    return saved->place != Place::preamble && (saved->place < Place::calls || !latest);
-  });
-  std::sort(nodes.begin(), nodes.end(),
-            [](const Node* a, const Node* b) { return a->depth > b->depth; });
-  std::vector<Offer> offers;
-  offers.reserve(nodes.size());
-  for (const Node* node : nodes) offers.push_back({node->path(), node->saved->place});
-  return offers;
+std::optional<Need> PrefixTree::need_of(const Node& node) const {
+  const std::optional<Node::Saved>& saved = node.saved;
+  if (!saved || saved->standing == Standing::side || saved->place == Place::interval) return {};
+  if (is_pinned(node)) return Need::current;
+  const bool latest = saved->place >= Place::reply && saved->kept == node.used;
+  const bool whole_branch = costs_.state_bytes == 0;
+  return latest || whole_branch || saved->place == Place::preamble ? Need::latest : Need::earlier;
+}
+
+std::optional<PrefixTree::Offer> PrefixTree::next_offer() const {
+  const Node* best = nullptr;
+  std::tuple<Need, uint64_t, size_t> highest;
+  for (const Node* node : nodes_from(*root_)) {
+    const std::optional<Need> need = need_of(*node);
+    if (!need || node->saved->taken) continue;
+    const std::tuple rank(*need, node->used, node->depth);
+    if (best != nullptr && rank <= highest) continue;
+    best = node;
+    highest = rank;
+  }
+  if (best == nullptr) return {};
+  return Offer{best->path(), best->saved->sequence, std::get<Need>(highest)};
 }
 
 PrefixTree::Node* PrefixTree::saved_at(std::span<const Token> tokens) const {
@@ -278,11 +289,6 @@ PrefixTree::Node* PrefixTree::saved_at(std::span<const Token> tokens) const {
     if (node == nullptr || shared_length(node->tokens, rest) < node->tokens.size()) return nullptr;
   }
   return node->saved ? node : nullptr;
-}
-
-std::optional<Sequence> PrefixTree::sequence_at(std::span<const Token> tokens) const {
-  const Node* node = saved_at(tokens);
-  return node != nullptr ? std::optional(node->saved->sequence) : std::nullopt;
 }
 
 void PrefixTree::mark_taken(std::span<const Token> tokens) {

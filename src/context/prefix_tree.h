@@ -42,7 +42,8 @@ class PrefixTree {
 
   struct Offer {
     std::vector<Token> tokens;
-    Place place = Place::end;
+    Sequence sequence;
+    Need need = Need::earlier;
   };
 
   explicit PrefixTree(SequenceCosts costs);
@@ -64,9 +65,9 @@ class PrefixTree {
   bool evict(Pinned pinned);
   void clear();
 
-  // The sequences that a later process could use and that are not yet taken, the longest first.
-  std::vector<Offer> offers() const;
-  std::optional<Sequence> sequence_at(std::span<const Token> tokens) const;
+  // Of the sequences that a later process could use and that are not yet taken, the most needed;
+  // of those the most recently used, and then the longest.
+  std::optional<Offer> next_offer() const;
   void mark_taken(std::span<const Token> tokens);
 
   size_t saved_count() const;
@@ -79,6 +80,7 @@ class PrefixTree {
   Node* saved_at(std::span<const Token> tokens) const;
   Node& insert(std::span<const Token> tokens);
   bool is_pinned(const Node& node) const;
+  std::optional<Need> need_of(const Node& node) const;
   double worth(const Node& node) const;
   void drop(Node& node);
   void tidy(Node& node);

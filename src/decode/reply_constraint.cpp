@@ -25,12 +25,13 @@ size_t thinking_allowance(const ReplyDemands& demands, size_t limit, size_t clos
 
 ReplyConstraint::ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
                                  std::span<const Tool> tools, const ReplyDemands& demands,
-                                 size_t limit)
+                                 size_t limit, const Admission& admit)
     : vocabulary_(vocabulary),
       syntax_(syntax),
       callable_(callable_tools(tools, demands)),
-      terms_(syntax, callable_, demands),
+      terms_(syntax, callable_, demands, admit),
       masks_(vocabulary.index, terms_.grammar),
+      masks_grant_(admit),
       parser_(syntax, callable_),
       answers_in_json_(!demands.output_schema.empty()),
       state_(terms_.reply),
@@ -73,6 +74,7 @@ std::span<const uint64_t> ReplyConstraint::mask() {
     return known->second;
   }
   if (known_masks_.size() == kMostMasks) known_masks_.clear();
+  masks_grant_.cover((known_masks_.size() + 1) * vocabulary_.tokenizer.size() / 8);
   TokenMask mask = masks_.allowed_after(state_);
   for (const Token token : vocabulary_.index.irregular()) {
     if (allows(token)) add_token(mask, token);

@@ -27,9 +27,11 @@ size_t thinking_allowance(const ReplyDemands& demands, size_t limit, size_t clos
 class ReplyConstraint final : public Constraint {
  public:
   // `vocabulary` must outlive it. `limit` is the most tokens that the reply can have. Throws
-  // RequestError for demands that cannot be met.
+  // RequestError for demands that cannot be met. It asks `admit` for memory as it grows, so any
+  // call may throw what that does.
   ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
-                  std::span<const Tool> tools, const ReplyDemands& demands, size_t limit);
+                  std::span<const Tool> tools, const ReplyDemands& demands, size_t limit,
+                  const Admission& admit = nullptr);
   ReplyConstraint(const ReplyConstraint&) = delete;
   ReplyConstraint& operator=(const ReplyConstraint&) = delete;
 
@@ -54,6 +56,7 @@ class ReplyConstraint final : public Constraint {
   ReplyGrammar terms_;
   TokenMasks masks_;
   std::unordered_map<Term, TokenMask> known_masks_;
+  GrowingGrant masks_grant_;
   ReplyParser parser_;
   bool answers_in_json_;
 

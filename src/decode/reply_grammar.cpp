@@ -69,7 +69,8 @@ std::vector<Tool> callable_tools(std::span<const Tool> tools, const ReplyDemands
 }
 
 ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> callable,
-                           const ReplyDemands& demands) {
+                           const ReplyDemands& demands, const Admission& admit)
+    : grammar(admit) {
   CallTerms calls(grammar, syntax);
   std::vector<Term> bodies;
   for (const Tool& tool : callable) {

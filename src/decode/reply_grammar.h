@@ -20,7 +20,7 @@ std::vector<Tool> callable_tools(std::span<const Tool> tools, const ReplyDemands
 struct ReplyGrammar {
   // Throws RequestError for a schema that is malformed, too large or met by no value.
   ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> callable,
-               const ReplyDemands& demands);
+               const ReplyDemands& demands, const Admission& admit);
 
   Grammar grammar;
   Term reply{};  // all of it, if the demands leave the model no free text

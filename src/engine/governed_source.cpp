@@ -30,6 +30,7 @@ class GovernedSource::Sink final : public TokenSink {
 };
 
 void GovernedSource::generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) {
+  engine_thread_ = std::this_thread::get_id();
   if (request.requester.kind == TurnKind::main) kept_tokens_ = 0;
   kept_tokens_ = std::max<uint64_t>(kept_tokens_, request.prompt.size());
   give_way();
@@ -42,6 +43,11 @@ void GovernedSource::idle(const std::function<bool()>& interrupted) {
   give_way();
   source_.idle([&] { return interrupted() || room_wanted(); });
   give_way();
+}
+
+Ledger::Grant GovernedSource::admit(uint64_t bytes) {
+  if (std::this_thread::get_id() != engine_thread_.load()) return governor_.admit(bytes);
+  return governor_.admit(bytes, [&](uint64_t lacking) { source_.shed(lacking); });
 }
 
 // One conversation has its pages, and states after its preamble and around its latest reply, each

@@ -1,7 +1,9 @@
 // A ModelSource whose caches give way when the governor says so, also in the middle of a turn.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <thread>
 
 #include "engine/model_source.h"
 #include "memory/governor.h"
@@ -16,6 +18,9 @@ class GovernedSource final : public TokenSource {
   void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override;
   void idle(const std::function<bool()>& interrupted) override;
 
+  // An Admission for any thread, also for the engine's own in the middle of a turn.
+  Ledger::Grant admit(uint64_t bytes);
+
  private:
   class Sink;
 
@@ -25,6 +30,7 @@ class GovernedSource final : public TokenSource {
   ModelSource& source_;
   Governor& governor_;
   ModelCosts costs_;
+  std::atomic<std::thread::id> engine_thread_;
   uint64_t kept_tokens_ = 0;  // of the conversation that a warning spares
 };
 

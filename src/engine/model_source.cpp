@@ -67,11 +67,11 @@ void ModelSource::generate(const TurnRequest& request, Sampler& sampler, TokenSi
 // Leaves the first logits in place, unless it is cancelled.
 bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
   const auto start = std::chrono::steady_clock::now();
+  const auto cancelled = [&] { return sink.cancelled(); };
   const Resumption resumption =
-      context_.begin_turn(request.prompt, standing_of(request.requester.kind));
+      context_.begin_turn(request.prompt, standing_of(request.requester.kind), cancelled);
   sink.reused(resumption.reused);
-  const std::optional<uint32_t> row =
-      context_.read(request.prompt, marks_of(request), [&] { return sink.cancelled(); });
+  const std::optional<uint32_t> row = context_.read(request.prompt, marks_of(request), cancelled);
   if (row) context_.with_room([&] { model_.logits(*row, logits_); });
 
   if (std::optional<Miss> miss = find_miss(request, resumption, served_.tokenizer)) {
@@ -143,12 +143,12 @@ bool ModelSource::read_ahead(Role speaker, const std::function<bool()>& interrup
 }
 
 // The notes go first: without them, a later process could not find the sequences.
-void ModelSource::hand_down(const std::function<bool()>& interrupted) {
+void ModelSource::hand_down(const std::function<bool()>& interrupted, Need least) {
   if (lower_ == nullptr) return;
   if (const std::string added = served_.record->take_unsaved(); !added.empty()) {
     lower_->add_notes(added, [&] { return served_.record->take_all(); });
   }
-  context_.offer_to_lower(interrupted);
+  context_.offer_to_lower(interrupted, least);
 }
 
 void ModelSource::shed(uint64_t bytes) {
@@ -157,8 +157,11 @@ void ModelSource::shed(uint64_t bytes) {
   publish_usage();
 }
 
-void ModelSource::flush() {
-  guarded([&] { hand_down([] { return false; }); });
+void ModelSource::flush(const std::function<bool()>& late) {
+  guarded([&] {
+    hand_down([] { return false; }, Need::current);
+    hand_down(late);
+  });
 }
 
 void ModelSource::guarded(const std::function<void()>& work) {

@@ -33,8 +33,8 @@ class ModelSource final : public TokenSource {
   // Drops saved sequences, the least valuable first, until `bytes` are freed or none is left. It
   // may be called from a sink, or from `interrupted`.
   void shed(uint64_t bytes = UINT64_MAX);
-  // Hands the lower tier all that it has not been offered.
-  void flush();
+  // Hands the lower tier the current conversation, and then what else it lacks until it is `late`.
+  void flush(const std::function<bool()>& late);
 
   // Safe on any thread.
   CacheStatus status() const;
@@ -49,7 +49,7 @@ class ModelSource final : public TokenSource {
   bool read_prompt(const TurnRequest& request, TokenSink& sink);
   std::vector<Token> write_reply(const TurnRequest& request, Sampler& sampler, TokenSink& sink);
   void remember(const TurnRequest& request, std::span<const Token> reply, bool delivered);
-  void hand_down(const std::function<bool()>& interrupted);
+  void hand_down(const std::function<bool()>& interrupted, Need least = Need::earlier);
   bool read_ahead(Role speaker, const std::function<bool()>& interrupted);
   void guarded(const std::function<void()>& work);
   void publish_usage();

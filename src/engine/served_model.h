@@ -9,6 +9,7 @@
 
 #include "chat/chat_format.h"
 #include "engine/record.h"
+#include "memory/admission.h"
 #include "model/model_files.h"
 #include "text/tokenizer.h"
 
@@ -30,6 +31,7 @@ struct ServedModel {
   std::vector<Token> textless;                                  // are never sampled
   std::shared_ptr<Record> record = std::make_shared<Record>();  // grows, under its own lock
   std::shared_ptr<const ReplyVocabulary> reply_vocabulary;      // set if `chat` is
+  Admission admit;  // grants what a turn's constraint takes, if set
 };
 
 // With the context that the model was trained for. Throws FileError if its tokenizer cannot be

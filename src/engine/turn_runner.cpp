@@ -13,8 +13,9 @@ TurnRunner::TurnRunner(const ServedModel& model, TurnRequest request)
       summary_{.prompt_tokens = request_.prompt.size()},
       reply_(model, request_, summary_) {
   if (!request_.syntax) return;
-  constraint_ = std::make_unique<ReplyConstraint>(*model.reply_vocabulary, *request_.syntax,
-                                                  request_.tools, request_.demands, reply_.limit());
+  constraint_ =
+      std::make_unique<ReplyConstraint>(*model.reply_vocabulary, *request_.syntax, request_.tools,
+                                        request_.demands, reply_.limit(), model.admit);
 }
 
 void TurnRunner::run(TokenSource& source, const std::function<void(std::string_view)>& log) {

@@ -61,6 +61,7 @@ class HttpExchange final : public Responder {
 
   // Returns only if the connection can take another request.
   void run(const std::string& api_key, const RequestHandler& handler, const Admission& admit) {
+    unread_grant_ = GrowingGrant(admit);
     handler(read_request(api_key, admit), *this);
     if (streaming_ && chunked_) socket_.send("0\r\n\r\n");
     if (!keep_alive_) socket_.drain_and_close();
@@ -94,6 +95,8 @@ class HttpExchange final : public Responder {
   void check_client() override {
     socket_.receive_arrived(unread_);
     if (unread_.size() > kMaxHeaderBytes + kMaxBodyBytes) throw ClientLeft();
+    // A string that doubles its room is held three times.
+    if (unread_.size() > kMaxHeaderBytes) unread_grant_.cover(3 * unread_.capacity());
   }
 
  private:
@@ -143,6 +146,8 @@ class HttpExchange final : public Responder {
       refuse(error_response(413, "request_too_large", error.what()));
     } catch (const MemoryError& error) {
       refuse(error_response(503, "out_of_memory", error.what()));
+    } catch (const StillLoading& error) {
+      refuse(error.response());
     }
   }
 
@@ -178,6 +183,7 @@ class HttpExchange final : public Responder {
   std::string& unread_;
   Ledger::Grant grant_;
   uint64_t granted_bytes_ = 0;
+  GrowingGrant unread_grant_;  // for later requests that arrive while this one is answered
   http::request_parser<http::string_body> parser_;
   std::string path_;  // empty until the headers have been read
   bool head_only_ = false;

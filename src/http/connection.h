@@ -5,14 +5,20 @@
 #include <string>
 
 #include "api/exchange.h"
+#include "base/error.h"
 #include "http/socket.h"
-#include "memory/ledger.h"
+#include "memory/admission.h"
 
 namespace tokspur {
 
 using RequestHandler = std::function<void(const ApiRequest&, Responder&)>;
-// Grants memory for a request. Throws MemoryError for now, or RequestError for good.
-using Admission = std::function<Ledger::Grant(uint64_t bytes)>;
+
+// An Admission may throw this too, so that no body is held before there is a ledger to grant it.
+class StillLoading : public Error {
+ public:
+  StillLoading() : Error("the model is still loading") {}
+  ApiResponse response() const { return error_response(503, "model_loading", what()); }
+};
 
 // Answers requests until the connection ends. /health needs no `api_key`, which may be empty.
 void serve_connection(Socket socket, const std::string& api_key, const RequestHandler& handler,

@@ -56,8 +56,7 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
   std::unique_lock lock(mutex_);
   const bool ready = handler_ != nullptr;
   lock.unlock();
-  if (!ready)
-    return responder.respond(error_response(503, "model_loading", "the model is still loading"));
+  if (!ready) return responder.respond(StillLoading().response());
   const uint64_t number = record_ ? record_->arrived(request) : 0;
   try {
     handler_(request, responder);
@@ -70,6 +69,7 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
 
 Ledger::Grant Server::admit(uint64_t bytes) {
   std::unique_lock lock(mutex_);
+  if (handler_ == nullptr) throw StillLoading();
   const bool charged = admit_ != nullptr;
   lock.unlock();
   return charged ? admit_(bytes) : Ledger::Grant();

@@ -38,8 +38,12 @@ uint64_t Governor::process_bytes(const Ledger& ledger) {
   return ungranted_bytes(ledger) + kExpectedGrowth;
 }
 
-Governor::Governor(Ledger& ledger, std::unique_ptr<PressureSource> source)
-    : ledger_(ledger), source_(std::move(source)), least_process_bytes_(process_bytes(ledger)) {
+Governor::Governor(Ledger& ledger, std::unique_ptr<PressureSource> source,
+                   std::function<void()> measure_more)
+    : ledger_(ledger),
+      source_(std::move(source)),
+      measure_more_(std::move(measure_more)),
+      least_process_bytes_(process_bytes(ledger)) {
   ledger_.set_process_bytes(least_process_bytes_);
 }
 
@@ -48,6 +52,7 @@ bool Governor::wants_room(Clock::time_point now, uint64_t keep) {
     next_look_ = now + kLookInterval;
     follow_pressure();
     measure_process();
+    if (measure_more_) measure_more_();
     const uint64_t cached = cached_bytes();
     unwanted_ = std::min(cached, ledger_.excess());
     if (pressure_ == Pressure::warning) unwanted_ = std::max(unwanted_, surplus(cached, keep));
@@ -67,15 +72,19 @@ void Governor::make_room(const Shed& shed) {
   }
   const std::lock_guard lock(mutex_);
   if (Applicant* applicant = applicant_.exchange(nullptr)) {
-    const uint64_t lacking = surplus(ledger_.used() + applicant->bytes, ledger_.ceiling());
-    if (lacking > 0 && lacking <= cached_bytes()) shed(lacking);
     try {
-      applicant->grant = ledger_.grant(Use::requests, applicant->bytes);
+      applicant->grant = admit(applicant->bytes, shed);
     } catch (const MemoryError&) {
       applicant->grant.reset();
     }
     answered_.notify_one();
   }
+}
+
+Ledger::Grant Governor::admit(uint64_t bytes, const Shed& shed) {
+  const uint64_t lacking = surplus(ledger_.used() + bytes, ledger_.ceiling());
+  if (lacking > 0 && lacking <= cached_bytes()) shed(lacking);
+  return ledger_.grant(Use::requests, bytes);
 }
 
 Ledger::Grant Governor::admit(uint64_t bytes) {

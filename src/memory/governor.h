@@ -23,7 +23,9 @@ class Governor {
   // What the process takes beside its grants, with what it is expected to add in service.
   static uint64_t process_bytes(const Ledger& ledger);
 
-  Governor(Ledger& ledger, std::unique_ptr<PressureSource> source);
+  // `measure_more` is called whenever the process is measured, to do the same for another ledger.
+  Governor(Ledger& ledger, std::unique_ptr<PressureSource> source,
+           std::function<void()> measure_more = nullptr);
 
   // For the thread that owns the caches, which asks at least once a second, and makes room soon
   // after it is wanted. A warning leaves `keep` bytes of pages and states.
@@ -33,6 +35,8 @@ class Governor {
   // From any other thread: memory for a request, for which caches give way. Throws MemoryError if
   // there is none, or RequestError if there never can be.
   Ledger::Grant admit(uint64_t bytes);
+  // The same on the thread that owns the caches, where it throws only MemoryError.
+  Ledger::Grant admit(uint64_t bytes, const Shed& shed);
 
   Pressure pressure() const { return pressure_; }
 
@@ -43,6 +47,7 @@ class Governor {
 
   Ledger& ledger_;
   std::unique_ptr<PressureSource> source_;
+  std::function<void()> measure_more_;
   uint64_t least_process_bytes_;
   uint64_t ungranted_after_trim_ = 0;
   Clock::time_point next_look_;

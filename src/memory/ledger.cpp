@@ -35,14 +35,17 @@ Ledger::Grant Ledger::grant(Use use, uint64_t bytes) {
   if (shortage_) {
     throw MemoryError("the system is short of memory: work resumes when other programs free some");
   }
-  const uint64_t taken = total_ + (use == Use::requests ? 0 : unused_request_room());
+  const uint64_t taken = total_ - pooled_ + (use == Use::requests ? 0 : unused_request_room());
   if (taken > ceiling_ || bytes > ceiling_ - taken) {
     throw MemoryError(formatted("no room for {} of {}: {} of the {} memory ceiling is in use",
                                 formatted_bytes(bytes), name_of(use), formatted_bytes(taken),
                                 formatted_bytes(ceiling_)));
   }
+  const uint64_t reused = std::min(bytes, pooled_);
+  pooled_ -= reused;
+  used_[static_cast<size_t>(Use::process)] -= reused;
   used_[static_cast<size_t>(use)] += bytes;
-  total_ += bytes;
+  total_ += bytes - reused;
   peak_ = std::max(peak_, total_);
   return {this, use, bytes};
 }
@@ -57,8 +60,10 @@ void Ledger::set_request_room(uint64_t bytes) {
   request_room_ = bytes;
 }
 
-void Ledger::set_process_bytes(uint64_t bytes) {
+void Ledger::set_process_bytes(uint64_t bytes, uint64_t pooled) {
+  TOKSPUR_ASSERT(pooled <= bytes);
   const std::lock_guard lock(mutex_);
+  pooled_ = pooled;
   total_ += bytes - std::exchange(used_[static_cast<size_t>(Use::process)], bytes);
   peak_ = std::max(peak_, total_);
 }

@@ -15,7 +15,7 @@ enum class Use : uint8_t {
   recurrent_state,
   scratch,
   requests,  // their bodies, and what is made of them
-  process,   // code, stacks, the tokenizer and the rest of the heap, which are measured
+  process,   // measured: code, stacks and the rest of the heap, or a GPU's driver
 };
 inline constexpr size_t kUseCount = 6;
 
@@ -49,8 +49,9 @@ class Ledger {
   void set_ceiling(uint64_t ceiling);
   // Other uses leave this much to Use::requests, so that a full cache turns no request away.
   void set_request_room(uint64_t bytes);
-  // Use::process is a fact, so it counts even if it passes the ceiling.
-  void set_process_bytes(uint64_t bytes);
+  // Use::process is a fact, so it counts even if it passes the ceiling. `pooled` of the bytes are
+  // free ones that an allocator holds, from which later grants are taken first.
+  void set_process_bytes(uint64_t bytes, uint64_t pooled = 0);
   // Whether the system is so short of memory that nothing is granted.
   void set_shortage(bool shortage);
 
@@ -69,6 +70,7 @@ class Ledger {
   uint64_t ceiling_;
   uint64_t request_room_ = 0;
   bool shortage_ = false;
+  uint64_t pooled_ = 0;
   uint64_t total_ = 0;
   uint64_t peak_ = 0;
   std::array<uint64_t, kUseCount> used_{};

@@ -137,7 +137,7 @@ class WeightLoader {
                                 [&](std::span<const std::byte> read) { store.release(read); });
         ready[i] = quantized[i].tensor;
       }
-      return with_tensor(hash, ready[i]);
+      return options_.hashed ? with_tensor(hash, ready[i]) : hash;
     };
     if (role == Role::experts) {  // one is too small to keep all processors busy
       std::vector<Hash> hashes(parts.size());

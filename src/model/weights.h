@@ -33,6 +33,8 @@ struct LoadOptions {
   // In bytes of the files, after each matrix. It may throw to end the load.
   std::function<void(uint64_t done, uint64_t total)> progress;
   KvType kv_type = KvType::floats;
+  bool hashed =
+      true;  // if not, Weights::hash leaves out the matrices, and must name nothing stored
 };
 
 // The files are not needed afterwards, and their pages leave resident memory as the load goes.

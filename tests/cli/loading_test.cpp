@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "support/gguf_writer.h"
 #include "support/temporary_folder.h"
 
@@ -10,9 +11,12 @@ namespace tokspur {
 namespace {
 
 using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr uint64_t kMiB = 1 << 20;
 
 // A GPU on which nothing can be allocated.
-class BrokenDevice final : public Device {
+class BrokenDevice : public Device {
  public:
   explicit BrokenDevice(uint64_t memory) : facts_{.name = "broken", .memory_bytes = memory} {}
 
@@ -25,12 +29,65 @@ class BrokenDevice final : public Device {
   void submit(const Dispatch& /*dispatch*/) override {}
   void finish() override {}
 
- private:
+ protected:
   DeviceFacts facts_;
 };
 
 GpuChoice broken_gpu(uint64_t memory) {
   return {std::make_unique<BrokenDevice>(memory), {{"a route"}}};
+}
+
+// One that computes nothing, whose driver takes 512 MiB and whose pool never shrinks.
+class HoardingDevice final : public BrokenDevice {
+ public:
+  HoardingDevice() : BrokenDevice(8192 * kMiB) { facts_.driver_bytes = use.driver_bytes; }
+
+  Slice allocate(size_t bytes) override {
+    use.pool_bytes += bytes;
+    return {nullptr, bytes};
+  }
+  void limit_pool(uint64_t bytes) override { limit = bytes; }
+  DeviceUse memory_use() noexcept override { return use; }
+
+  DeviceUse use = {.driver_bytes = 512 * kMiB};
+  uint64_t limit = 0;
+};
+
+TEST(LoadedModel, ASeparateGpusLedgerHasItsDriverAndItsPool) {
+  const TemporaryFolder folder;
+  const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
+  const auto load = [&](uint64_t ceiling) {
+    return LoadedModel(files, {.device = DeviceChoice::gpu, .max_memory = ceiling},
+                       {std::make_unique<HoardingDevice>(), {{"a route"}}});
+  };
+  EXPECT_THAT([&] { load(600 * kMiB); }, ThrowsMessage<MemoryError>(HasSubstr("640.0 MiB for")));
+
+  LoadedModel loaded = load(1024 * kMiB);
+  auto& gpu = static_cast<HoardingDevice&>(*loaded.gpu());
+  Backend& backend = loaded.model().backend();
+  EXPECT_LE(gpu.limit, 512 * kMiB);
+  EXPECT_THROW(backend.allocate(512 * kMiB, Use::kv_pages), MemoryError);
+  backend.allocate(400 * kMiB, Use::kv_pages);
+  gpu.use.driver_bytes += 64 * kMiB;
+  loaded.measure_gpu();
+  EXPECT_EQ(loaded.ledger().used(), gpu.use.driver_bytes + gpu.use.pool_bytes);
+  EXPECT_NO_THROW(backend.allocate(400 * kMiB, Use::kv_pages));
+}
+
+TEST(LoadedModel, TheDefaultCeilingIsThreeQuartersOfTheMachine) {
+  const TemporaryFolder folder;
+  const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen3", 64).file()));
+  const LoadedModel loaded(files, {.threads = 1}, {});
+  EXPECT_EQ(loaded.ledger().ceiling(), machine_memory_bytes() / 4 * 3);
+}
+
+TEST(LoadedModel, TheMatricesAreHashedOnlyForADiskCache) {
+  const TemporaryFolder folder;
+  const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 64).file()));
+  LoadedModel saving(files, {.threads = 1, .cache_disk = 1}, {});
+  const Hash whole = Model(saving.model().backend(), files).fingerprint();
+  EXPECT_EQ(saving.model().fingerprint(), whole);
+  EXPECT_NE(LoadedModel(files, {.threads = 1, .cache_disk = 0}, {}).model().fingerprint(), whole);
 }
 
 TEST(LoadedModel, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {

@@ -122,10 +122,14 @@ def test_clients_are_told_to_return_while_the_model_downloads(built, hub, tmp_pa
     seen = []
 
     def ask_meanwhile(request, contents):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-            connection.request("GET", "/health")
-            response = connection.getresponse()
-            seen.append((response.status, json.load(response)["error"]["code"]))
+        # A body is not waited for, since nothing could grant its memory.
+        for method, path, length in [("GET", "/health", 0), ("POST", "/tokenize", 1 << 20)]:
+            with contextlib.closing(
+                http.client.HTTPConnection("127.0.0.1", port, 20)
+            ) as connection:
+                connection.request(method, path, headers={"Content-Length": length})
+                response = connection.getresponse()
+                seen.append((response.status, json.load(response)["error"]["code"]))
         request.reply(200, contents)
 
     hub.faults.append(ask_meanwhile)
@@ -134,7 +138,7 @@ def test_clients_are_told_to_return_while_the_model_downloads(built, hub, tmp_pa
         *environment, built("tokspur"), "serve", *on_cpu(hub.name), f"--port={port}"
     ) as server:
         assert server.ask("/v1/models")[1]["data"][0]["id"] == hub.name
-    assert seen == [(503, "model_loading")]
+    assert seen == [(503, "model_loading")] * 2
 
 
 def test_a_default_model_that_cannot_be_had_points_to_others(tokspur):

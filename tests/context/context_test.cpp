@@ -25,14 +25,21 @@ struct Chat {
 
 class MapTier final : public LowerTier {
  public:
-  std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held) override {
-    for (; tokens.size() > held.length(); tokens = tokens.first(tokens.size() - 1)) {
-      const auto found = stored.find({tokens.begin(), tokens.end()});
-      if (found != stored.end()) return found->second;
+  std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held,
+                                  const std::function<bool()>& cancelled) override {
+    if (cancelled()) return {};
+    std::optional<Sequence> best;
+    for (auto [path, sequence] : stored) {
+      const size_t shared =
+          std::mismatch(path.begin(), path.end(), tokens.begin(), tokens.end()).first -
+          path.begin();
+      if (shared <= (best ? *best : held).length() || (shared < path.size() && !can_cut)) continue;
+      sequence.truncate(shared);
+      best = sequence;
     }
-    return {};
+    return best;
   }
-  bool store(std::span<const Token> tokens, const Sequence& sequence, Place /*place*/,
+  bool store(std::span<const Token> tokens, const Sequence& sequence, Need /*need*/,
              const std::function<bool()>& /*interrupted*/) override {
     stored[{tokens.begin(), tokens.end()}] = sequence;
     return true;
@@ -40,6 +47,7 @@ class MapTier final : public LowerTier {
   void add_notes(std::string_view /*added*/, const std::function<std::string()>&) override {}
   std::string load_notes() override { return {}; }
 
+  bool can_cut = false;
   std::map<Tokens, Sequence> stored;
 };
 
@@ -106,7 +114,8 @@ class ContextTest : public testing::TestWithParam<const char*> {
   }
 
   // Returns how many tokens before the changed message were read again, at worst.
-  size_t run_random_turns(Context& context, const std::function<void()>& after_turn) {
+  size_t run_random_turns(Context& context, const std::function<void()>& after_turn,
+                          Standing least = Standing::side) {
     std::vector<Chat> chats = {{}};
     size_t worst = 0;
     for (int turn = 0; turn < 60; ++turn) {
@@ -118,7 +127,7 @@ class ContextTest : public testing::TestWithParam<const char*> {
       }
       size_t unchanged = chat.tokens.size();
       for (size_t n = 1 + random() % 3; n > 0; --n) add_message(chat, 1 + random() % 50);
-      const auto standing = static_cast<Standing>(random() % 3);
+      const auto standing = std::max(least, static_cast<Standing>(random() % 3));
       if (random() % 5 == 0) {
         context.read_ahead(chat.tokens, chat.marks, after_passes(random() % 2));
         add_message(chat, 2);
@@ -288,9 +297,25 @@ TEST_P(ContextTest, AnotherContextResumesFromTheLowerTier) {
 
   Context after(model, ledger, {.lower = &tier});
   const Tokens second = extended(first, 10);
+  EXPECT_EQ(after.begin_turn(second, Standing::main, [] { return true; }).reused, 0);
+  after.end_turn();
   const std::vector<float> logits = logits_after(after, second);
   EXPECT_EQ(reused, first.size());
   EXPECT_EQ(logits, cold_logits(second));
+}
+
+TEST_P(ContextTest, RandomTurnsKeepTheAllowanceWithOnlyTheLowerTierToGoBy) {
+  MapTier tier;
+  tier.can_cut = !model.config().is_recurrent();
+  Context context(model, ledger, {.lower = &tier});
+  const size_t worst = run_random_turns(
+      context,
+      [&] {
+        context.offer_to_lower(never);
+        context.clear();
+      },
+      Standing::sub_agent);
+  EXPECT_LE(worst, kAllowance);
 }
 
 TEST_P(ContextTest, SequencesCanBeShedInTheMiddleOfWork) {

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <map>
 #include <random>
 
 #include "context/prefix_tree.h"
@@ -189,7 +190,7 @@ TEST_F(Tree, ItsBookkeepingIsBounded) {
   EXPECT_EQ(tree.saved_count(), PrefixTree::kMaxSaved);
 }
 
-TEST_F(Tree, OffersThePreambleAndTheLatestTurnOnce) {
+TEST_F(Tree, OffersEachBoundaryOnceAndTheMostNeededFirst) {
   const auto save_turn = [&](Token number, size_t end, Standing standing) {
     tree.begin_turn(standing);
     tree.keep(conversation(number, 100), {}, Place::preamble);
@@ -197,17 +198,25 @@ TEST_F(Tree, OffersThePreambleAndTheLatestTurnOnce) {
     tree.keep(conversation(number, end - 40), {}, Place::reply);
     tree.keep(conversation(number, end), {}, Place::end);
   };
+  save_turn(3, 900, Standing::main);
   save_turn(1, 300, Standing::main);
+  tree.keep(conversation(1, 150), {}, Place::interval);
   save_turn(1, 500, Standing::main);
   save_turn(2, 700, Standing::side);
-  const auto offered = [&] {
-    std::vector<size_t> lengths;
-    for (const PrefixTree::Offer& offer : tree.offers()) lengths.push_back(offer.tokens.size());
-    return lengths;
-  };
-  EXPECT_THAT(offered(), ElementsAre(500, 460, 100));
-  tree.mark_taken(conversation(1, 460));
-  EXPECT_THAT(offered(), ElementsAre(500, 100));
+  std::map<Need, std::vector<size_t>> lengths;
+  Need last = Need::current;
+  while (const std::optional<PrefixTree::Offer> offer = tree.next_offer()) {
+    ASSERT_LE(offer->need, last);
+    last = offer->need;
+    lengths[offer->need].push_back(offer->tokens.size());
+    tree.mark_taken(offer->tokens);
+  }
+  EXPECT_THAT(lengths[Need::current], ElementsAre(500));
+  EXPECT_THAT(lengths[Need::latest], ElementsAre(460, 100, 900, 860, 100));
+  EXPECT_THAT(lengths[Need::earlier], ElementsAre(420, 300, 260, 220, 820));
+
+  held(conversation(1, 160));  // a turn resumes inside the long message
+  EXPECT_EQ(tree.next_offer().value().tokens.size(), 150);
 }
 
 }  // namespace

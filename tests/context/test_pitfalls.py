@@ -263,8 +263,9 @@ def test_a_reply_that_was_stopped_after_one_call_comes_back_whole(start, templat
 
 
 def test_side_requests_and_a_sub_agent_leave_the_main_conversation(server):
-    history = [SYSTEM, user(prose(4000, "long"))]
+    history = [SYSTEM, user(prose(20000, "long"))]
     first = server.say(history, tools=TOOLS)
+    assert len(first.prompt) >= 20000
     for title in range(12):
         server.say([{"role": "system", "content": "Name it."}, user(prose(200, title))])
     tool_loop(server, 10, [{"role": "system", "content": prose(300, "agent")}, user("Look.")])

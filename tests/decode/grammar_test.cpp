@@ -5,7 +5,9 @@
 #include <random>
 #include <set>
 
+#include "base/error.h"
 #include "base/format.h"
+#include "base/system.h"
 #include "chat/jinja/json.h"
 #include "decode/grammar/json_terms.h"
 #include "text/utf8.h"
@@ -179,6 +181,24 @@ TEST(Grammar, ObjectsArraysAndReferences) {
       R"({"allOf": [{"$ref": "#/$defs/a~1b"}, {"anyOf": [{"maximum": 3}, {"minimum": 8}]}],
                     "$defs": {"a/b": {"enum": [1, 5, 9, "s"], "type": "integer"}}})",
       {"1", "9"}, {"5", "2", R"("s")"});
+}
+
+TEST(Grammar, IsGrantedItsMemoryBeforeItGrows) {
+  constexpr uint64_t kCeiling = 32 << 20;
+  Ledger ledger(kCeiling);
+  {
+    trim_heap();
+    const uint64_t before = footprint_bytes();
+    Grammar grammar([&](uint64_t bytes) { return ledger.grant(Use::requests, bytes); });
+    Term state = grammar.repeat(grammar.text("a"), 0, 1 << 20);
+    const auto match = [&] {
+      for (int i = 0; i < 1 << 20; ++i) state = grammar.after(state, 'a');
+    };
+    EXPECT_THROW(match(), MemoryError);
+    EXPECT_GT(ledger.used(), kCeiling / 2);
+    EXPECT_LE(footprint_bytes(), before + ledger.used());
+  }
+  EXPECT_EQ(ledger.used(), 0);
 }
 
 }  // namespace

@@ -30,6 +30,17 @@ TEST(Ledger, KeepsRoomForRequests) {
   EXPECT_EQ(ledger.peak(), 100);
 }
 
+TEST(Ledger, PooledBytesCountButAreGrantedFirst) {
+  Ledger ledger(100);
+  ledger.set_process_bytes(90, 30);
+  const Ledger::Grant first = ledger.grant(Use::kv_pages, 20);
+  EXPECT_EQ(ledger.used(), 90);
+  EXPECT_THROW((void)ledger.grant(Use::kv_pages, 21), MemoryError);
+  const Ledger::Grant second = ledger.grant(Use::kv_pages, 20);
+  EXPECT_EQ(ledger.used(), 100);
+  EXPECT_EQ(ledger.used(Use::process), 60);
+}
+
 TEST(Ledger, AGrantCountsOnceWhereverItMoves) {
   Ledger ledger;
   {

@@ -123,6 +123,25 @@ def test_a_request_takes_no_more_than_it_is_granted(built, model, shape):
         wait_until(lambda: resident(server) < before + 8 * MIB)
 
 
+def test_a_schema_whose_matcher_would_pass_the_ceiling_is_refused(built, model):
+    def ask(server, count):
+        # Finding that such a string exists takes a term or more for each of its characters.
+        strings = {
+            f"s{n}": {"type": "string", "pattern": f"^(a{n})*$", "minLength": 20000}
+            for n in range(count)
+        }
+        function = {"name": "f", "strict": True, "parameters": {"properties": strings}}
+        body = {"messages": [user("a")], "max_tokens": 1}
+        body["tools"] = [{"type": "function", "function": function}]
+        return server.ask("/v1/chat/completions", body)
+
+    with serve(built("tokspur"), model, "--max-memory", "64M") as server:
+        status, answer = ask(server, 40)
+        assert status == 503 and "memory ceiling" in answer["error"]["message"]
+        assert resident(server, "VmHWM") <= 64 * MIB
+        assert ask(server, 1)[0] == 200
+
+
 def test_large_bodies_at_once_stay_under_the_ceiling(built, model):
     body = json.dumps({"messages": [user("1" * (MIB // 4))]}).encode()
     with serve(built("tokspur"), model, "--max-memory", "96M") as server:

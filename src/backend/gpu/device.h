@@ -38,9 +38,16 @@ struct DeviceFacts {
   std::string driver;
   uint32_t cores = 1;         // each runs its own threadgroups
   uint64_t memory_bytes = 0;  // that we may use
+  uint64_t driver_bytes = 0;  // that opening a separate GPU took, beside those
   bool shares_host_memory = false;
   // The most work that one dispatch should hold, where the system stops those that run long.
   double dispatch_flops = std::numeric_limits<double>::infinity();
+};
+
+// What a separate GPU holds for this process.
+struct DeviceUse {
+  uint64_t driver_bytes = 0;  // its context, and the kernels
+  uint64_t pool_bytes = 0;    // the allocations, and free memory between them
 };
 
 // Work takes effect in the order of the calls. A failure throws DeviceError, possibly from a
@@ -55,6 +62,10 @@ class Device {
   virtual Slice allocate(size_t bytes) = 0;
   // The memory outlives the work already queued.
   virtual void release(Slice allocation) noexcept = 0;
+  // For a separate GPU, while nothing is allocated: allocate() is to keep the pool within `bytes`.
+  virtual void limit_pool(uint64_t /*bytes*/) {}
+  // First gives back what it can without waiting.
+  virtual DeviceUse memory_use() noexcept { return {}; }
 
   virtual void upload(Slice to, const void* from) = 0;  // `from` is free again on return
   virtual void download(void* to, Slice from) = 0;      // waits

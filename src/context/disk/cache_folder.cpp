@@ -91,7 +91,7 @@ uint64_t FolderLock::limit() const {
   return std::min(quota_, std::max<uint64_t>(used_ + disk.available, left_free) - left_free);
 }
 
-void FolderLock::recount(uint64_t bytes) {
+void FolderLock::recount(uint64_t bytes, fs::file_time_type newest) {
   std::vector<CountedFile> files = list_files(folder_);
   used_ = 0;
   for (const CountedFile& file : files) used_ += file.charge;
@@ -100,7 +100,7 @@ void FolderLock::recount(uint64_t bytes) {
               [](const CountedFile& a, const CountedFile& b) { return a.used_at < b.used_at; });
     // A tenth more goes than must, so that the folder is seldom listed.
     for (const CountedFile& file : files) {
-      if (used_ + bytes <= most - most / 10) break;
+      if (used_ + bytes <= most - most / 10 || file.used_at > newest) break;
       if (unlink(file.path.c_str()) == 0 || errno == ENOENT) used_ -= file.charge;
       rmdir(fs::path(file.path).parent_path().c_str());  // fails unless it is empty
     }

@@ -26,8 +26,10 @@ class FolderLock {
   // The quota, or less if the disk is nearly full.
   uint64_t limit() const;
 
-  // Counts the files anew, and evicts the oldest until `bytes` more fit.
-  void recount(uint64_t bytes);
+  // Counts the files anew, and evicts the oldest until `bytes` more fit, or only those are left
+  // that were used after `newest`.
+  void recount(uint64_t bytes,
+               std::filesystem::file_time_type newest = std::filesystem::file_time_type::max());
   // Evicts if it must, and counts `bytes` as used before they are: a writer that stops early leaves
   // the count too high, never too low.
   void reserve(uint64_t bytes);

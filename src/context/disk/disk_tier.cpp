@@ -20,6 +20,9 @@ using FileTime = std::filesystem::file_time_type;
 
 constexpr std::chrono::seconds kLockPatience{10};
 constexpr uint64_t kMaxNotesBytes = 40 << 20;
+// A state that only an edit needs is marked as this much older, until an edit has used it. So it
+// pushes out nothing of the last day's conversations.
+constexpr std::chrono::hours kEarlierStateAge{24};
 
 // Eviction takes the oldest file first. A page is of use only with all those before it, so each is
 // marked as a little older than its parent.
@@ -43,6 +46,7 @@ struct DiskTier::Offer {
   EntryChain chain;
   std::vector<std::vector<Slice>> parts;  // for each page
   bool has_state = false;
+  Need need = Need::earlier;
   bool settled = false;  // written, or given up
 
   std::filesystem::path file(size_t page) const {
@@ -61,20 +65,20 @@ DiskTier::DiskTier(Model& model, Ledger& host, DiskOptions options)
       read_buffer_(kPieceBytes),
       allowance_(options_.burst_bytes, options_.bytes_per_hour),
       writer_(kPieceBytes) {
-  make_private_folder(options_.folder);
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then one more failed write
   writer_.post([this] { change_folder([] {}, [](FolderLock& folder) { folder.recount(0); }); });
 }
 
-std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const Sequence& held) {
+std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const Sequence& held,
+                                          const std::function<bool()>& cancelled) {
   const DiskClock::time_point start = DiskClock::now();
   const EntryChain chain(options_.folder, root_, tokens);
   // A failure removes a file, so the next search ends sooner. One that stays is not tried again.
-  for (std::filesystem::path tried;;) {
+  for (std::filesystem::path tried; !cancelled();) {
     const std::optional<EntryChain::Found> found = chain.longest_stored(
         held.length(), model_.config().is_recurrent(), std::bind_front(&DiskTier::discard, this));
     if (!found || found->last == std::exchange(tried, found->last)) return std::nullopt;
-    std::optional<Sequence> sequence = load(chain, *found, held);
+    std::optional<Sequence> sequence = load(chain, *found, held, cancelled);
     if (!sequence) continue;
     count(&DiskFigures::restores, 1);
     count(&DiskFigures::restored_tokens, found->length - held.length());
@@ -83,14 +87,17 @@ std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const S
                        took.count()));
     return sequence;
   }
+  return std::nullopt;
 }
 
 std::optional<Sequence> DiskTier::load(const EntryChain& chain, const EntryChain::Found& found,
-                                       const Sequence& held) {
+                                       const Sequence& held,
+                                       const std::function<bool()>& cancelled) {
   Sequence sequence = model_.blank_sequence(held, found.length);
   const FileTime now = FileTime::clock::now();
   const size_t pages = divide_up(found.length, kPageTokens);
   for (size_t page = held.length() / kPageTokens; page < pages; ++page) {
+    if (cancelled()) return std::nullopt;
     const std::filesystem::path path = page + 1 < pages ? chain.page_file(page) : found.last;
     const size_t needed = std::min<size_t>(kPageTokens, found.length - page * kPageTokens);
     try {
@@ -127,17 +134,11 @@ bool DiskTier::trusted(const std::filesystem::path& path) const {
   return !absent && used_at >= damage_found_at_;
 }
 
-bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Place place,
+bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Need need,
                      const std::function<bool()>& interrupted) {
-  TOKSPUR_ASSERT(tokens.size() == sequence.length());
-  // Pages can be cut anywhere. States are large, so only those where prompts part are kept.
-  const bool has_state = model_.config().is_recurrent();
-  const bool wanted =
-      place == Place::end || (has_state && (place == Place::reply || place == Place::preamble));
-  if (!wanted || tokens.empty()) return true;
-
-  const auto offer =
-      std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, has_state});
+  TOKSPUR_ASSERT(!tokens.empty() && tokens.size() == sequence.length());
+  const auto offer = std::make_shared<Offer>(
+      Offer{{options_.folder, root_, tokens}, {}, model_.config().is_recurrent(), need});
   for (size_t page = 0; page < offer->chain.pages(); ++page) {
     offer->parts.push_back(parts_of_page(sequence, page));
   }
@@ -147,20 +148,31 @@ bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Pl
 
 bool DiskTier::write_offer(const Offer& offer) {
   const size_t last = offer.chain.pages() - 1;
-  if (rationed_ && !allowance_.allows(DiskClock::now()) && !trusted(offer.file(last))) return false;
+  const bool earlier = offer.need == Need::earlier;
+  const bool stored = trusted(offer.file(last));
+  if (earlier && stored) return true;
+  const uint64_t reserve = earlier ? options_.reserve_bytes : 0;
+  if (rationed_ && !stored && !allowance_.allows(DiskClock::now(), reserve)) return false;
   const auto check_attended = [&] { writer_.check_attended(); };
   return change_folder(check_attended, [&](FolderLock& folder) {
     // What is there is marked first, so that making room for the rest takes other files.
     const FileTime now = FileTime::clock::now();
     std::vector<size_t> missing;
     uint64_t charge = 0;
+    uint64_t missing_charge = 0;
     for (size_t page = 0; page <= last; ++page) {
       charge += charge_for(offer.contents(page).file_bytes());
       if (trusted(offer.file(page))) {
         mark_used(offer.file(page), page, now);
       } else {
         missing.push_back(page);
+        missing_charge += charge_for(offer.contents(page).file_bytes());
       }
+    }
+    if (earlier) {
+      const auto fits = [&] { return folder.used() + missing_charge <= folder.limit(); };
+      if (!fits()) folder.recount(missing_charge, now - kEarlierStateAge);
+      if (!fits()) return;
     }
     if (const uint64_t most = folder.limit(); charge > most - most / 10) {
       throw Error(formatted("{} tokens take {}, and {} leaves {}", offer.chain.length(),
@@ -181,7 +193,7 @@ bool DiskTier::write_offer(const Offer& offer) {
           return bytes;
         });
       });
-      mark_used(path, page, now);
+      mark_used(path, page, earlier && page == last ? now - kEarlierStateAge : now);
     }
   });
 }

@@ -22,8 +22,10 @@ struct DiskOptions {
   std::filesystem::path folder;
   uint64_t quota = 0;  // for the entries of all models
   // A full page is written once, but each turn ends in new states and a new part of a page. These
-  // are rationed: on the 27B, to 14 states at once and then 41 an hour.
-  uint64_t burst_bytes = uint64_t{2} << 30;
+  // are rationed: on the 27B, to what fills the quota and then 41 states an hour. Those of
+  // Need::earlier leave the reserve, of 14 states, to the others.
+  uint64_t reserve_bytes = uint64_t{2} << 30;
+  uint64_t burst_bytes = reserve_bytes + quota;
   uint64_t bytes_per_hour = uint64_t{6} << 30;
 };
 
@@ -41,11 +43,12 @@ class DiskTier final : public LowerTier {
  public:
   static constexpr uint64_t kBufferBytes = 2 * kPieceBytes;
 
-  // `host` grants the buffers. Throws FileError if the folder cannot be made private.
+  // `host` grants the buffers.
   DiskTier(Model& model, Ledger& host, DiskOptions options);
 
-  std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held) override;
-  bool store(std::span<const Token> tokens, const Sequence& sequence, Place place,
+  std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held,
+                                  const std::function<bool()>& cancelled) override;
+  bool store(std::span<const Token> tokens, const Sequence& sequence, Need need,
              const std::function<bool()>& interrupted) override;
   void add_notes(std::string_view added, const std::function<std::string()>& whole) override;
   std::string load_notes() override;
@@ -61,7 +64,7 @@ class DiskTier final : public LowerTier {
   struct Offer;
 
   std::optional<Sequence> load(const EntryChain& chain, const EntryChain::Found& found,
-                               const Sequence& held);
+                               const Sequence& held, const std::function<bool()>& cancelled);
   void discard(const std::filesystem::path& path, const FileError& error);
   bool trusted(const std::filesystem::path& path) const;
   std::filesystem::path notes_file() const { return options_.folder / root_.hex() / "notes"; }

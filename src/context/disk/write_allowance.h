@@ -16,7 +16,10 @@ class WriteAllowance {
   WriteAllowance(uint64_t burst, uint64_t per_hour)
       : burst_(static_cast<double>(burst)), per_hour_(static_cast<double>(per_hour)) {}
 
-  bool allows(Clock::time_point now) const { return left(now) > 0; }
+  // Whether there is more than `reserve`.
+  bool allows(Clock::time_point now, uint64_t reserve = 0) const {
+    return left(now) > static_cast<double>(reserve);
+  }
 
   void spend(uint64_t bytes, Clock::time_point now) {
     left_ = left(now) - static_cast<double>(bytes);

@@ -1,1 +1,1 @@
-tokspur_library(grammar tokspur_chat)
+tokspur_library(grammar tokspur_chat tokspur_memory)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <utility>
 
 #include "base/error.h"
 
@@ -23,11 +24,23 @@ size_t Grammar::ShapeHash::operator()(const Shape& shape) const {
   return hash >> 32;
 }
 
-Grammar::Grammar()
-    : nodes_{{.distance = UINT32_MAX}, {.distance = 0}},
+Grammar::Grammar(Admission admit)
+    : grant_(std::move(admit)),
+      nodes_{{.distance = UINT32_MAX}, {.distance = 0}},
       table_(1024),
       steps_(size_t{1} << kStepBits),
-      anything_(repeat(range(0, 255))) {}
+      anything_(repeat(range(0, 255))) {
+  cover(table_.size(), 0);
+}
+
+// There is room for a node for every two slots, and what doubles is held one and a half times.
+void Grammar::cover(size_t table_slots, size_t searched_states) {
+  constexpr size_t kSlotBytes = (sizeof(Node) / 2 + sizeof(Term)) * 3 / 2;
+  constexpr size_t kMatchlessBytes = 80;
+  constexpr size_t kSearchedBytes = 256;
+  grant_.cover(steps_.size() * sizeof(Step) + table_slots * kSlotBytes +
+               matchless_.size() * kMatchlessBytes + searched_states * kSearchedBytes);
+}
 
 Term& Grammar::slot_of(const Shape& shape) {
   for (size_t at = ShapeHash()(shape);; ++at) {
@@ -42,9 +55,11 @@ Term Grammar::add(const Shape& shape, uint64_t distance, const ByteSet& first) {
   if (nodes_.size() == kMostTerms) {
     throw RequestError("", "the schema is too intricate to enforce: simplify it");
   }
+  const bool grows = 2 * nodes_.size() == table_.size();
+  if (grows) cover(2 * table_.size(), 0);
   const Term term = slot = static_cast<Term>(nodes_.size());
   nodes_.push_back({shape, static_cast<uint32_t>(std::min(distance, kFarthest)), first});
-  if (2 * nodes_.size() > table_.size()) {
+  if (grows) {
     table_.assign(2 * table_.size(), Term::nothing);
     for (size_t i = 2; i < nodes_.size(); ++i) slot_of(nodes_[i].shape) = static_cast<Term>(i);
   }
@@ -276,6 +291,7 @@ Term Grammar::search(const Shape& start) {
     const Shape next = {from.kind, left, after(from.right, static_cast<uint8_t>(byte))};
     if (Term term{}; !is_settled(next, term)) {
       if (!seen.insert(next).second) continue;
+      cover(table_.size(), seen.size());
       open.emplace(-estimate(next), visits.size());
       visits.push_back({next, at});
     } else if (term != Term::nothing) {

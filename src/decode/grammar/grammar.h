@@ -10,6 +10,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "memory/admission.h"
+
 namespace tokspur {
 
 // Every term but `nothing` has a match, so a matcher that is still alive can always finish.
@@ -22,12 +24,13 @@ struct Member {
   bool required = false;
 };
 
-// Matching adds terms too. Anything here throws RequestError once there are too many.
+// Matching adds terms too. Anything here throws RequestError once there are too many, and
+// whatever its Admission throws.
 class Grammar {
  public:
   static constexpr size_t kMostInAnyOrder = 64;
 
-  Grammar();
+  explicit Grammar(Admission admit = nullptr);
 
   Term range(uint8_t first, uint8_t last);
   Term one_of(std::string_view bytes);
@@ -95,6 +98,7 @@ class Grammar {
   }
   const Node& node(Term term) const { return nodes_[static_cast<uint32_t>(term)]; }
 
+  void cover(size_t table_slots, size_t searched_states);
   Term& slot_of(const Shape& shape);
   Term add(const Shape& shape, uint64_t distance, const ByteSet& first);
   Term link(Term left, Term right);
@@ -109,6 +113,7 @@ class Grammar {
   Term add_filter(const Shape& shape, uint64_t distance);
   Term search(const Shape& start);
 
+  GrowingGrant grant_;
   std::vector<Node> nodes_;
   std::vector<Term> table_;  // open addressing over nodes_; `nothing` marks a free slot
   std::vector<Step> steps_;  // recent derivatives

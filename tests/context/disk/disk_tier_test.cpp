@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 
+#include <map>
 #include <random>
 
 #include "backend/cpu/cpu_backend.h"
@@ -48,7 +49,7 @@ class DiskTest : public testing::TestWithParam<const char*> {
 
   DiskTier open(uint64_t quota = kLargeQuota) { return {model, ledger, {cache, quota}}; }
   void store(DiskTier& tier, const Tokens& tokens) {
-    EXPECT_TRUE(tier.store(tokens, read(tokens), Place::end, never));
+    EXPECT_TRUE(tier.store(tokens, read(tokens), Need::latest, never));
   }
   void store(const Tokens& tokens) {
     DiskTier tier = open();
@@ -57,7 +58,7 @@ class DiskTest : public testing::TestWithParam<const char*> {
 
   // How many of the tokens are restored. What follows them must have the bytes of a cold run.
   size_t restored(DiskTier& tier, const Tokens& tokens, const Sequence& held = {}) {
-    const std::optional<Sequence> found = tier.restore(tokens, held);
+    const std::optional<Sequence> found = tier.restore(tokens, held, never);
     if (!found) return 0;
     const Tokens prompt = extended(tokens, 3);
     const auto logits_from = [&](const Sequence& start) {
@@ -121,9 +122,9 @@ TEST_P(DiskTest, ARestoreSharesThePagesThatAreHeld) {
   DiskTier tier = open();
   const Sequence held = read(prefix(tokens, 140));
   EXPECT_EQ(restored(tier, tokens, held), 200);
-  EXPECT_EQ(tier.restore(tokens, held)->page(1).address, held.page(1).address);
-  EXPECT_NE(tier.restore(tokens, held)->page(2).address, held.page(2).address);
-  EXPECT_FALSE(tier.restore(tokens, read(tokens)));
+  EXPECT_EQ(tier.restore(tokens, held, never)->page(1).address, held.page(1).address);
+  EXPECT_NE(tier.restore(tokens, held, never)->page(2).address, held.page(2).address);
+  EXPECT_FALSE(tier.restore(tokens, read(tokens), never));
 }
 
 TEST_P(DiskTest, OnlyTheUserCanReadIt) {
@@ -143,7 +144,7 @@ TEST_P(DiskTest, OtherWeightsOrNumericsMiss) {
   store(tokens);
   const auto finds = [&](Backend& on, const LoadOptions& options = {}) {
     Model other(on, ModelFiles(weights), options);
-    return DiskTier(other, ledger, {cache, kLargeQuota}).restore(tokens, {}).has_value();
+    return DiskTier(other, ledger, {cache, kLargeQuota}).restore(tokens, {}, never).has_value();
   };
   EXPECT_TRUE(finds(*backend));
   EXPECT_FALSE(finds(*make_reference_backend(ledger)));
@@ -160,6 +161,79 @@ TEST_P(DiskTest, OtherWeightsOrNumericsMiss) {
     fs::last_write_time(folder.write("m.gguf", swapped), written_at);
     EXPECT_FALSE(finds(*backend)) << name;
   }
+}
+
+TEST_P(DiskTest, EntriesOfOtherNumericsAreAPlainMissAndStayWhole) {
+  const Tokens tokens = extended({}, 100);
+  store(tokens);
+  open().add_notes("", [] { return "notes"; });
+  std::map<fs::path, std::string> before;
+  for (const fs::path& file : entries()) before[file] = read_file(file);
+  {
+    const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
+    Model newer(*reference, ModelFiles(weights));
+    DiskTier tier(newer, ledger, {cache, kLargeQuota});
+    EXPECT_EQ(tier.load_notes(), "");
+    EXPECT_FALSE(tier.restore(tokens, {}, never));
+    tier.add_notes("", [] { return "others"; });
+    EXPECT_TRUE(tier.store(tokens, newer.blank_sequence({}, 100), Need::latest, never));
+    EXPECT_EQ(tier.figures().damaged_files, 0);
+  }
+  EXPECT_EQ(take_log(), "");
+  for (const auto& [file, bytes] : before) EXPECT_EQ(read_file(file), bytes) << file;
+  EXPECT_EQ(restored(tokens), 100);
+}
+
+TEST_P(DiskTest, ARestoreThatIsCancelledStopsWithinAPageAndHoldsNothing) {
+  const Tokens tokens = extended({}, 600);
+  store(tokens);
+  DiskTier tier = open();
+  const uint64_t before = ledger.used();
+  int asked = 0;
+  EXPECT_FALSE(tier.restore(tokens, {}, [&] { return ++asked > 3; }));
+  EXPECT_LE(asked, 5);
+  EXPECT_EQ(ledger.used(), before);
+  EXPECT_EQ(tier.figures().damaged_files, 0);
+  EXPECT_EQ(restored(tier, tokens), 600);
+}
+
+TEST_P(DiskTest, EarlierStatesTakeSpareRoomOrThatOfOldFilesAndGoFirst) {
+  const uint64_t six_files = 6 * charge_for(ending_bytes() + 1024);
+  DiskTier tier(model, ledger, {cache, six_files, 0, kLargeQuota});
+  const auto stored = [&](Need need) {
+    Tokens tokens = extended({}, 50);
+    EXPECT_TRUE(tier.store(tokens, read(tokens), need, never));
+    return tokens;
+  };
+  const Tokens first = stored(Need::latest);
+  Tokens earlier;
+  for (int i = 0; i < 10; ++i) earlier = stored(Need::earlier);
+  EXPECT_EQ(restored(tier, earlier), 50);
+  for (int i = 0; i < 3; ++i) stored(Need::latest);
+  EXPECT_EQ(restored(tier, first), 50);
+
+  for (const fs::path& file : entries())
+    fs::last_write_time(file, fs::file_time_type::clock::now());
+  for (size_t count = entries().size(); count < 6; ++count) stored(Need::latest);
+  EXPECT_EQ(restored(tier, stored(Need::earlier)), 0);
+  EXPECT_EQ(entries().size(), 6);
+  for (const fs::path& file : entries()) {
+    fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(25));
+  }
+  EXPECT_EQ(restored(tier, stored(Need::earlier)), 50);
+  EXPECT_EQ(tier.figures().failed_writes, 0);
+}
+
+TEST_P(DiskTest, EarlierStatesLeaveTheReserveOfTheCap) {
+  DiskTier tier(model, ledger, {cache, kLargeQuota, 2 * ending_bytes(), 5 * ending_bytes(), 0});
+  const auto taken = [&](Need need) {
+    for (int count = 0;; ++count) {
+      const Tokens tokens = extended({}, 10);
+      if (count == 9 || !tier.store(tokens, read(tokens), need, never)) return count;
+    }
+  };
+  EXPECT_EQ(taken(Need::earlier), 3);
+  EXPECT_EQ(taken(Need::latest), 2);
 }
 
 TEST_P(DiskTest, AnyDamageIsALoggedMissAndIsMended) {
@@ -227,22 +301,22 @@ TEST_P(DiskTest, AnotherModelsEntriesCountTowardsTheQuotaAndGoFirst) {
     theirs = extended({}, 130);
     Sequence sequence;
     other.prefill(sequence, theirs);
-    others.store(theirs, sequence, Place::end, never);
+    others.store(theirs, sequence, Need::latest, never);
     EXPECT_LE(bytes_of_both(), quota);
   }
-  EXPECT_TRUE(others.restore(theirs, {}));
+  EXPECT_TRUE(others.restore(theirs, {}, never));
   for (int i = 0; i < 8; ++i) {
     const Tokens tokens = extended({}, 130);
     store(ours, tokens);
     EXPECT_EQ(restored(ours, tokens), 130);
     EXPECT_LE(bytes_of_both(), quota);
   }
-  EXPECT_FALSE(others.restore(theirs, {}));
+  EXPECT_FALSE(others.restore(theirs, {}, never));
 
   // A conversation that cannot fit pushes out nothing, and a lower quota holds from the start.
   const uint64_t before = bytes_of_both();
   const Tokens long_one = extended({}, quota / page_bytes() * kPageTokens);
-  ours.store(long_one, model.blank_sequence({}, long_one.size()), Place::end, never);
+  ours.store(long_one, model.blank_sequence({}, long_one.size()), Need::latest, never);
   EXPECT_THAT(take_log(), HasSubstr("--cache-disk leaves"));
   EXPECT_EQ(bytes_of_both(), before);
   open(quota / 2);
@@ -250,17 +324,16 @@ TEST_P(DiskTest, AnotherModelsEntriesCountTowardsTheQuotaAndGoFirst) {
 }
 
 TEST_P(DiskTest, AHundredShortTurnsWriteEachPageOnceAndTheirEndsWithinTheCap) {
-  DiskTier tier(model, ledger, {cache, kLargeQuota, 5 * ending_bytes(), 0});
+  DiskTier tier(model, ledger, {cache, kLargeQuota, 0, 5 * ending_bytes(), 0});
   Tokens tokens;
   Sequence sequence;
   for (int turn = 0; turn < 100; ++turn) {
     tokens = extended(tokens, turn == 0 ? 200 : 7);
     sequence = read(tokens, sequence);
-    EXPECT_TRUE(tier.store(tokens, sequence, Place::calls, never));
-    EXPECT_EQ(tier.store(tokens, sequence, Place::end, never), turn < 5) << turn;
+    EXPECT_EQ(tier.store(tokens, sequence, Need::latest, never), turn < 5) << turn;
   }
   tier.end_rationing();
-  EXPECT_TRUE(tier.store(tokens, sequence, Place::end, never));
+  EXPECT_TRUE(tier.store(tokens, sequence, Need::latest, never));
   EXPECT_EQ(tier.figures().written_bytes, 893 / kPageTokens * page_bytes() + 6 * ending_bytes());
   EXPECT_EQ(restored(tokens), 893);
 }
@@ -271,7 +344,7 @@ TEST_P(DiskTest, AnInterruptionAtAnyPointLeavesOnlyWholeFiles) {
   int interruptions = 0;
   for (int patience = 0;; ++patience, ++interruptions) {
     int asked = 0;  // the sequence is gone as soon as store() returns
-    if (tier.store(tokens, read(tokens), Place::end, [&] { return asked++ >= patience; })) break;
+    if (tier.store(tokens, read(tokens), Need::latest, [&] { return asked++ >= patience; })) break;
     restored(tier, tokens);
   }
   EXPECT_GT(interruptions, 1);
@@ -286,7 +359,7 @@ TEST_P(DiskTest, ALockedFolderHoldsUpNoRequest) {
   const FolderLock other_server(cache, kLargeQuota, [] {});
   const Tokens tokens = extended(old, 10);
   int asked = 0;
-  EXPECT_FALSE(tier.store(tokens, read(tokens), Place::end, [&] { return asked++ > 20; }));
+  EXPECT_FALSE(tier.store(tokens, read(tokens), Need::latest, [&] { return asked++ > 20; }));
   EXPECT_EQ(restored(tier, tokens), 100);
 }
 

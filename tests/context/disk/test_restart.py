@@ -1,5 +1,6 @@
 """Conversations over a restart, a kill and a second server, through the executable."""
 
+import fcntl
 import os
 import random
 import threading
@@ -86,6 +87,46 @@ def test_a_restart_reads_nothing_twice_and_gives_the_bytes_of_a_cold_run(start, 
         retry = server.chat(HISTORY, **CAPITALS)
         assert read_again(retry) <= 32
         assert retry["choices"] == first["choices"]
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_after_a_restart_any_message_can_be_edited(start, cold, ending):
+    history = [SYSTEM]
+    for n in range(3):
+        history += [user(f"Task {n}. " * 12), {"role": "assistant", "content": f"Done {n}. " * 12}]
+    history.append(user("And now? " * 12))
+    with start() as server:
+        server.chat(history[:4], max_tokens=1)
+        server.chat(history, max_tokens=1)
+        (stop if ending == "stop" else settle)(server)
+    with start() as server:
+        for index in reversed(range(1, len(history))):  # so that each must come from the disk
+            edited = [*history[:index], history[index] | {"content": "@ " * 40}, user("Go on.")]
+            text = server.post("/apply-template", messages=edited)["prompt"]
+            before = server.tokenize(text[: text.rindex("<|im_start|>", 0, text.index("@"))])
+            reply = server.chat(edited, **EXACT)
+            assert reused(reply) >= len(before) - 32, index
+    assert reply["choices"] == cold(edited, **EXACT)
+
+
+@pytest.mark.parametrize("model", [HYBRID], ids=["hybrid"], indirect=True)
+def test_a_stop_that_runs_out_of_time_has_saved_the_current_conversation(start, tmp_path):
+    with start() as server, (tmp_path / "a b/states/lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # as a slow disk would, this leaves everything unsaved
+        server.chat([user("An older conversation. " * 20)], max_tokens=1)
+        server.chat(HISTORY, max_tokens=1)
+        server.process.terminate()
+        server.wait_for_log("stopped")
+        time.sleep(5.5)
+        lock.close()
+        server.wait_for_log("out of time")
+        assert server.process.wait(PATIENCE) == 0
+    assert len(list(tmp_path.rglob("*.state"))) == 1
+    with start() as server:
+        assert reused(server.chat([user("An older conversation. " * 20)], max_tokens=1)) < 32
+        prompt = server.post("/apply-template", messages=HISTORY)["prompt"]
+        reply = server.post("/v1/completions", prompt=prompt + "And more.", max_tokens=1)
+        assert read_again(reply) <= 32
 
 
 def test_damage_is_a_logged_miss_and_then_a_right_answer(start, tmp_path):

@@ -42,10 +42,14 @@ class CudaDevice final : public Device {
     size_t total = 0;
     check(cudaMemGetInfo(&facts_.memory_bytes, &total), "starting");
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "starting");
+    replace_pool(0);
+    facts_.driver_bytes = memory_use().driver_bytes;
+    can_limit_pool_ = driver >= kFirstWithPoolLimit;
   }
 
   ~CudaDevice() override {
     cudaStreamSynchronize(stream_);
+    cudaMemPoolDestroy(pool_);
     cudaStreamDestroy(stream_);
   }
 
@@ -53,7 +57,15 @@ class CudaDevice final : public Device {
 
   Slice allocate(size_t bytes) override {
     void* address = nullptr;
-    const cudaError_t status = cudaMallocAsync(&address, std::max<size_t>(bytes, 1), stream_);
+    const auto take = [&] {
+      return cudaMallocFromPoolAsync(&address, std::max<size_t>(bytes, 1), pool_, stream_);
+    };
+    cudaError_t status = take();
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      finish();  // what was released leaves the pool only then
+      status = take();
+    }
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();
       throw MemoryError(
@@ -65,6 +77,24 @@ class CudaDevice final : public Device {
   }
 
   void release(Slice allocation) noexcept override { cudaFreeAsync(allocation.address, stream_); }
+
+  void limit_pool(uint64_t bytes) override {
+    constexpr uint64_t kGrowthStep = 32 << 20;
+    if (can_limit_pool_) replace_pool(std::max(bytes / kGrowthStep, uint64_t{1}) * kGrowthStep);
+  }
+
+  // The runtime tells only what all programs use together. So what is outside our pool counts as
+  // our driver's up to the most that a context takes, which grows with the cores' stacks.
+  DeviceUse memory_use() noexcept override {
+    if (cudaStreamQuery(stream_) == cudaSuccess) cudaStreamSynchronize(stream_);
+    size_t available = 0;
+    size_t total = 0;
+    uint64_t pool = 0;
+    cudaMemGetInfo(&available, &total);
+    cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &pool);
+    const uint64_t outside = std::max<uint64_t>(total - available, pool) - pool;
+    return {std::min(outside, (256 + uint64_t{4} * facts_.cores) << 20), pool};
+  }
 
   // The runtime has taken its own copy of pageable memory when the call returns.
   void upload(Slice to, const void* from) override {
@@ -108,7 +138,26 @@ class CudaDevice final : public Device {
   void finish() override { check(cudaStreamSynchronize(stream_), "its queued work"); }
 
  private:
+  static constexpr int kFirstWithPoolLimit = 12020;  // CUDA 12.2
+
+  // A limit of 0 is none.
+  void replace_pool([[maybe_unused]] uint64_t limit) {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+#if CUDART_VERSION >= 12020
+    properties.maxSize = limit;
+#endif
+    finish();
+    cudaMemPool_t pool = nullptr;
+    check(cudaMemPoolCreate(&pool, &properties), "making its memory pool");
+    if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
+    pool_ = pool;
+  }
+
   DeviceFacts facts_;
+  bool can_limit_pool_ = false;
+  cudaMemPool_t pool_ = nullptr;
   bool overlap_dispatches_ = false;
   cudaStream_t stream_ = nullptr;
 };
