@@ -4,6 +4,7 @@
 #include <charconv>
 #include <random>
 
+#include "api/speculation_status.h"
 #include "base/format.h"
 #include "engine/turn_request.h"
 
@@ -72,6 +73,9 @@ JsonText timings_of(const TurnSummary& summary) {
       {"predicted_n", summary.generated_tokens},
       {"predicted_ms", summary.reply_seconds * 1000},
       {"predicted_per_second", summary.reply_speed()},
+      {"draft_n", summary.yields.proposed()},
+      {"draft_n_accepted", summary.yields.accepted()},
+      {"speculation", JsonText::object(yield_members(summary.yields))},
       {"thinking_cut", summary.thinking_cut},
   });
 }

@@ -82,6 +82,15 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       "The most to save there; 0 saves nothing. Default: 32G, or a tenth of the disk");
 }
 
+void add_speculate_option(CLI::App& command, ModelOptions& model) {
+  add_choice(command, "--speculate", model.speculate,
+             {{"auto", Speculate::automatic},
+              {"off", Speculate::off},
+              {"lookup", Speculate::lookup},
+              {"draft", Speculate::draft}},
+             "What may guess tokens ahead, which never changes a reply. Default: auto, both");
+}
+
 void add_serve_options(CLI::App& command, ServerOptions& options) {
   command.add_option("--host", options.host, "Any but loopback needs --api-key")
       ->capture_default_str();
@@ -183,6 +192,7 @@ int run_command_line(int count, char** arguments) {
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
   for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
+  for (CLI::App* command : {&serve, &launch, &run}) add_speculate_option(*command, model);
   for (CLI::App* command : {&serve, &launch}) {
     add_serve_options(*command, server);
     add_thinking_options(*command, thinking);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/cache_status.h"
+#include "api/speculation_status.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
@@ -47,7 +48,8 @@ RunningModel::RunningModel(ModelOptions options, std::function<void(std::string_
     log_line(formatted("disk cache: up to {} in {}", formatted_bytes(disk->quota),
                        disk->folder.string()));
   }
-  source_.emplace(loaded_->model(), *served_, loaded_->ledger(), disk_.get());
+  source_.emplace(loaded_->model(), *served_, loaded_->ledger(), disk_.get(),
+                  SpeculationOptions{options.speculate, &loaded_->host_ledger()});
   trim_heap();
   governor_.emplace(loaded_->host_ledger(), system_pressure(), [this] { loaded_->measure_gpu(); });
   governed_.emplace(*source_, *governor_, loaded_->model().costs());
@@ -85,6 +87,7 @@ std::vector<StatusSection> RunningModel::status() {
       {"device", [device = device_status_json(*loaded_)] { return JsonText(device); }},
       {"machine", machine_status_json},
       {"cache", [this] { return cache_status_json(source_->status()); }},
+      {"speculation", [this] { return speculation_status_json(source_->speculation_status()); }},
       {"memory", memory},
       {"disk", [this] { return disk_status_json(disk_.get()); }},
   };

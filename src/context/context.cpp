@@ -13,6 +13,7 @@ namespace {
 constexpr size_t kFewStates = 12;
 // Short passes lose little to an interruption, and still keep a GPU busy.
 constexpr uint32_t kIdlePassRows = 512;
+constexpr size_t kReplyInterval = 2 * kInterval;
 
 uint64_t default_budget(const Ledger& ledger, SequenceCosts costs, size_t context) {
   const uint64_t spare = ledger.ceiling() - std::min(ledger.ceiling(), ledger.used());
@@ -130,9 +131,34 @@ bool Context::give_way(std::vector<Mark>& saves, Pinned pinned) {
 }
 
 void Context::append(Token token) {
-  if (tokens_.size() >= last_save_ + 2 * kInterval) save(Place::interval);
+  save_if_due();
   with_room([&] { model_.decode(live_, {&token, 1}); });
   tokens_.push_back(token);
+}
+
+void Context::verify(std::span<const Token> tokens) {
+  save_if_due();
+  with_room([&] { model_.verify(live_, tokens); });
+}
+
+void Context::commit(std::span<const Token> accepted) {
+  with_room([&] { model_.commit(live_, accepted.size()); });
+  tokens_.insert(tokens_.end(), accepted.begin(), accepted.end());
+}
+
+std::vector<Token> Context::propose(Token next, uint32_t count) {
+  std::vector<Token> tokens;
+  with_room([&] { tokens = model_.propose(live_, next, count); });
+  return tokens;
+}
+
+size_t Context::rows_before_save() const {
+  const size_t unsaved = tokens_.size() - last_save_;
+  return unsaved < kReplyInterval ? kReplyInterval - unsaved : kReplyInterval;
+}
+
+void Context::save_if_due() {
+  if (tokens_.size() >= last_save_ + kReplyInterval) save(Place::interval);
 }
 
 void Context::save(Place place) {

@@ -60,6 +60,13 @@ class Context {
 
   // Decodes one token, as row 0 of a pass.
   void append(Token token);
+  // Model::verify(), commit() and propose() for the sequence. As long as no more rows are verified
+  // than rows_before_save(), the same states are saved as if each token were appended.
+  void verify(std::span<const Token> tokens);
+  void commit(std::span<const Token> accepted);
+  std::vector<Token> propose(Token next, uint32_t count);
+  size_t rows_before_save() const;
+  size_t length() const { return live_.length(); }
   // Saves the sequence where it stands, unless a state shortly before serves.
   void save(Place place);
   void end_turn();
@@ -93,6 +100,7 @@ class Context {
                  const Interruption& cancelled);
   bool give_way(std::vector<Mark>& saves, Pinned pinned);
   void keep(const Sequence& sequence, Place place);
+  void save_if_due();
   void trim();
   uint64_t used_bytes() const;
 

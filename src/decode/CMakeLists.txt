@@ -1,2 +1,3 @@
 add_subdirectory(grammar)
-tokspur_library(decode tokspur_grammar)
+add_subdirectory(lookup)
+tokspur_library(decode tokspur_grammar tokspur_lookup)

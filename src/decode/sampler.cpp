@@ -2,25 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <functional>
 #include <limits>
 
 #include "base/error.h"
 #include "base/format.h"
 #include "base/numbers.h"
+#include "decode/four_floats.h"
 
 namespace tokspur {
 namespace {
 
-// One vector pass finds each block's maximum; later steps open only the blocks that can matter.
-constexpr size_t kScoreBlock = 128;
 constexpr float kNever = -std::numeric_limits<float>::infinity();
 // 2^18 tokens with weights of e^-30 hold under 2^-25 of the total: less than its rounding.
 constexpr float kNegligibleLogWeight = -30;
-
-using FourFloats = float __attribute__((vector_size(16)));
-using FourFlags = int32_t __attribute__((vector_size(16)));
 
 FourFloats larger_of(FourFloats a, FourFloats b) { return a > b ? a : b; }
 
@@ -30,10 +25,8 @@ float block_maximum(const float* block) {
   FourFloats odd = even;
   FourFlags sound = {-1, -1, -1, -1};
   for (size_t i = 0; i < kScoreBlock; i += 8) {
-    FourFloats first;
-    FourFloats second;
-    std::memcpy(&first, block + i, sizeof first);
-    std::memcpy(&second, block + i + 4, sizeof second);
+    const FourFloats first = load_four(block + i);
+    const FourFloats second = load_four(block + i + 4);
     even = larger_of(even, first);
     odd = larger_of(odd, second);
     sound &= (first < -kNever) & (second < -kNever);
@@ -48,10 +41,8 @@ void mask_scores(float* scores, uint64_t bits) {
   constexpr FourFlags kLaneBits = {1, 2, 4, 8};
   constexpr FourFloats kRefused = {kNever, kNever, kNever, kNever};
   for (size_t i = 0; i < 64; i += 4, bits >>= 4) {
-    FourFloats four;
-    std::memcpy(&four, scores + i, sizeof four);
-    four = (kLaneBits & static_cast<int32_t>(bits & 15)) != 0 ? four : kRefused;
-    std::memcpy(scores + i, &four, sizeof four);
+    const FourFlags allowed = (kLaneBits & static_cast<int32_t>(bits & 15)) != 0;
+    store_four(scores + i, allowed ? load_four(scores + i) : kRefused);
   }
 }
 
@@ -86,44 +77,104 @@ SampledToken Sampler::next(std::span<const float> logits) {
   for (const Token token : textless_) scores_[token] = kNever;
 
   SampledToken sampled;
-  double log_total = 0;
-  if (settings_.top_logprobs) {
-    const float best = find_block_maxima();
-    double total = 0;
-    for (size_t i = 0; i < logits.size(); ++i) total += std::exp(scores_[i] - best);
-    log_total = best + std::log(total);
-    if (*settings_.top_logprobs > 0) {
-      gather(kNever, *settings_.top_logprobs);
-      std::sort(candidates_.begin(), candidates_.end());
-      for (const Candidate& likely : candidates_) {
-        sampled.likeliest.push_back({likely.token, static_cast<float>(likely.score - log_total)});
-      }
-    }
-  }
-
+  const double log_total = settings_.top_logprobs ? describe_row(sampled) : 0;
   adjust_scores();
   const float best = find_block_maxima();
-  sampled.token = draw(constraint_ != nullptr && constraint_->binds() ? constrain() : best);
-  if (constraint_ != nullptr) {
-    const SettledToken settled = constraint_->settle(sampled.token);
-    sampled.token = settled.token;
-    sampled.forced = settled.forced;
-  }
+  settle(sampled, draw(constraint_ != nullptr && constraint_->binds() ? constrain() : best));
   if (settings_.top_logprobs)
     sampled.logprob = static_cast<float>(logits[sampled.token] - log_total);
-  ++reply_counts_[sampled.token];
-  ++position_;
   return sampled;
 }
 
-void Sampler::adjust_scores() {
-  const float repetition = settings_.repetition_penalty;
-  for (const auto& [token, count] : reply_counts_) {
-    float& score = scores_[token];
-    score = score > 0 ? score / repetition : score * repetition;
-    if (count == 0) continue;
-    score -= settings_.presence_penalty + settings_.frequency_penalty * static_cast<float>(count);
+uint32_t Sampler::deciding_logits(uint32_t most) const {
+  constexpr size_t kMostBiases = 1024;  // each is held against each listed token
+  const uint64_t wanted = settings_.temperature == 0 ? 1 : settings_.top_k;
+  // A token that is not listed could be raised above those that are.
+  const bool raises = settings_.repetition_penalty < 1 || settings_.presence_penalty < 0 ||
+                      settings_.frequency_penalty < 0 ||
+                      std::any_of(
+                          settings_.logit_bias.begin(), settings_.logit_bias.end(),
+                          [](const auto& biased) { return biased.second > 0; });
+  if (settings_.top_logprobs || raises || wanted == 0 || wanted >= most) return 0;
+  if (settings_.logit_bias.size() > kMostBiases) return 0;
+  const bool thins = settings_.repetition_penalty > 1 || settings_.presence_penalty > 0 ||
+                     settings_.frequency_penalty > 0 || !settings_.logit_bias.empty() ||
+                     (constraint_ != nullptr && constraint_->binds());
+  return std::min<uint64_t>(most, thins ? 3 * wanted + 8 : wanted + 3);
+}
+
+// No step raises a score, so a token that ends above the lowest listed logit is above every token
+// that is not listed. If as many as are wanted do, they are the best of the whole row.
+std::optional<SampledToken> Sampler::next_among(std::span<const Token> tokens,
+                                                std::span<const float> logits) {
+  constexpr float kLargestSound = 1e30F;
+  if (deciding_logits(UINT32_MAX) == 0 || !(logits.front() < kLargestSound)) return {};
+  const size_t wanted = settings_.temperature == 0 ? 1 : settings_.top_k;
+  const bool bound = constraint_ != nullptr && constraint_->binds();
+  candidates_.clear();
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const Token token = tokens[i];
+    const auto used = reply_counts_.find(token);
+    float score = used != reply_counts_.end() ? penalised(logits[i], used->second) : logits[i];
+    for (const auto& [biased, bias] : settings_.logit_bias) score += biased == token ? bias : 0;
+    if (score > logits.back() && !std::binary_search(textless_.begin(), textless_.end(), token)) {
+      candidates_.push_back({score, token, 0});
+    }
   }
+  std::sort(candidates_.begin(), candidates_.end());
+  size_t kept = 0;
+  for (size_t i = 0; i < candidates_.size() && kept < wanted; ++i) {
+    if (!bound || constraint_->allows(candidates_[i].token)) candidates_[kept++] = candidates_[i];
+  }
+  if (kept < wanted) return {};
+
+  candidates_.resize(wanted);
+  const float best = candidates_.front().score;
+  std::erase_if(candidates_, [floor = floor_below(best)](const Candidate& other) {
+    return other.score < floor;
+  });
+  std::sort(candidates_.begin(), candidates_.end(),
+            [](const Candidate& a, const Candidate& b) { return a.token < b.token; });
+  SampledToken sampled;
+  settle(sampled, draw_candidate(best));
+  return sampled;
+}
+
+void Sampler::settle(SampledToken& sampled, Token drawn) {
+  const SettledToken settled =
+      constraint_ != nullptr ? constraint_->settle(drawn) : SettledToken{drawn};
+  sampled.token = settled.token;
+  sampled.forced = settled.forced;
+  ++reply_counts_[sampled.token];
+  ++position_;
+}
+
+// Lists the likeliest tokens, and returns the logarithm of the sum of all tokens' weights.
+double Sampler::describe_row(SampledToken& sampled) {
+  const float best = find_block_maxima();
+  const double total = wide_.weigh({scores_, block_maxima_, best, best + kNegligibleLogWeight});
+  const double log_total = best + std::log(total);
+  if (*settings_.top_logprobs == 0) return log_total;
+  gather(kNever, *settings_.top_logprobs);
+  std::sort(candidates_.begin(), candidates_.end());
+  for (const Candidate& likely : candidates_) {
+    sampled.likeliest.push_back({likely.token, static_cast<float>(likely.score - log_total)});
+  }
+  return log_total;
+}
+
+// `count` is of the token's uses in the reply.
+float Sampler::penalised(float score, uint32_t count) const {
+  const float repetition = settings_.repetition_penalty;
+  score = score > 0 ? score / repetition : score * repetition;
+  if (count == 0) return score;
+  return score -
+         (settings_.presence_penalty + settings_.frequency_penalty * static_cast<float>(count));
+}
+
+void Sampler::adjust_scores() {
+  for (const auto& [token, count] : reply_counts_)
+    scores_[token] = penalised(scores_[token], count);
   for (const auto& [token, bias] : settings_.logit_bias) scores_[token] += bias;
 }
 
@@ -257,18 +308,30 @@ void Sampler::keep_nucleus() {
   std::erase_if(candidates_, [&](const Candidate& other) { return *first < other; });
 }
 
-Token Sampler::draw(float best) {
-  const float temperature = settings_.temperature;
-  if (temperature == 0) {
-    gather(best, 0);
-    return candidates_.front().token;
-  }
+// Lower scores are never drawn.
+float Sampler::floor_below(float best) const {
   // min_p can prune early only if no nucleus has to be measured against the whole.
   const float lowest = settings_.top_p < 1 || settings_.min_p == 0 ? kNegligibleLogWeight
                                                                    : std::log(settings_.min_p) - 1;
-  gather(best + lowest * temperature, settings_.top_k);
+  return best + lowest * settings_.temperature;
+}
+
+Token Sampler::draw(float best) {
+  const float floor = floor_below(best);
+  if (settings_.temperature > 0 && settings_.top_k == 0) {
+    const std::optional<Token> token =
+        wide_.draw({scores_, block_maxima_, best, floor, settings_.temperature}, settings_.top_p,
+                   settings_.min_p, uniform_at(settings_.seed, position_));
+    if (token) return *token;
+  }
+  gather(floor, settings_.temperature == 0 ? 0 : settings_.top_k);
+  return draw_candidate(best);
+}
+
+Token Sampler::draw_candidate(float best) {
+  if (settings_.temperature == 0) return candidates_.front().token;
   for (Candidate& candidate : candidates_) {
-    candidate.weight = std::exp((candidate.score - best) / temperature);
+    candidate.weight = std::exp((candidate.score - best) / settings_.temperature);
   }
   if (settings_.top_p < 1) keep_nucleus();
   std::erase_if(candidates_,

@@ -10,6 +10,7 @@
 
 #include "base/token.h"
 #include "decode/constraint.h"
+#include "decode/wide_draw.h"
 
 namespace tokspur {
 
@@ -48,7 +49,7 @@ double uniform_at(uint64_t seed, uint32_t position);
 // logits and the tokens before it.
 class Sampler {
  public:
-  // `textless` are ids that are never sampled, and must outlive the sampler. So must the
+  // `textless` are ascending ids that are never sampled, and must outlive the sampler. So must the
   // constraint, if there is one: tokens are drawn as if those that it refuses had logits of
   // -infinity.
   Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless,
@@ -57,6 +58,14 @@ class Sampler {
   // The token that follows the prompt and those sampled so far. Throws Error if a logit is NaN or
   // +infinity.
   SampledToken next(std::span<const float> logits);
+
+  // How many of a row's highest logits nearly always decide its token, or 0 if that takes more
+  // than `most`, or the whole row.
+  uint32_t deciding_logits(uint32_t most) const;
+  // next(), given only the row's highest logits, the best first, where NaN counts as the highest
+  // number. Gives nothing, and changes nothing, unless the rest of the row can make no difference.
+  std::optional<SampledToken> next_among(std::span<const Token> tokens,
+                                         std::span<const float> logits);
 
  private:
   struct Candidate {
@@ -69,6 +78,8 @@ class Sampler {
     }
   };
 
+  double describe_row(SampledToken& sampled);
+  float penalised(float score, uint32_t count) const;
   void adjust_scores();
   float find_block_maxima();
   float constrain();
@@ -76,7 +87,10 @@ class Sampler {
   void apply_mask(std::span<const uint64_t> mask);
   void gather(float floor, uint32_t limit);
   void keep_nucleus();
+  float floor_below(float best) const;
   Token draw(float best);
+  Token draw_candidate(float best);
+  void settle(SampledToken& sampled, Token drawn);
 
   Sampling settings_;
   std::span<const Token> textless_;
@@ -86,6 +100,7 @@ class Sampler {
   std::vector<float> scores_;                         // the logits, padded to whole blocks
   std::vector<float> block_maxima_;
   std::vector<Candidate> candidates_;  // in order of id
+  WideDraw wide_;
 };
 
 }  // namespace tokspur

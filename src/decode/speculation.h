@@ -17,6 +17,9 @@ struct Yields {
   SourceYield lookup;
   SourceYield draft;
   uint64_t plain_rounds = 0;
+
+  uint64_t proposed() const { return lookup.proposed + draft.proposed; }
+  uint64_t accepted() const { return lookup.accepted + draft.accepted; }
 };
 
 }  // namespace tokspur

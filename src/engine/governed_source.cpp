@@ -12,6 +12,7 @@ class GovernedSource::Sink final : public TokenSink {
 
   void reused(size_t tokens) override { sink_.reused(tokens); }
   void missed(const Miss& miss) override { sink_.missed(miss); }
+  void speculated(const Yields& yields) override { sink_.speculated(yields); }
   bool cancelled() const override {
     owner_.give_way();
     return sink_.cancelled();

@@ -45,11 +45,12 @@ bool drops_reasoning(const Conversation& conversation) {
 }  // namespace
 
 ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
-                         LowerTier* lower)
+                         LowerTier* lower, const SpeculationOptions& speculation)
     : model_(model),
       served_(served),
       lower_(lower),
       context_(model, ledger, {.context = served.context, .lower = lower}),
+      speculation_(model, context_, served, ledger, speculation),
       logits_(model.config().vocabulary),
       status_{.usage = context_.usage()} {
   if (lower != nullptr) served.record->load(lower->load_notes());
@@ -58,7 +59,9 @@ ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& 
 void ModelSource::generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) {
   if (request.requester.kind == TurnKind::main) outlook_ = {};
   guarded([&] {
-    const std::vector<Token> reply = write_reply(request, sampler, sink);
+    std::vector<Token> reply;
+    if (read_prompt(request, sink))
+      reply = speculation_.write_reply(request, sampler, sink, logits_);
     context_.end_turn();
     remember(request, reply, !sink.cancelled());
   });
@@ -83,20 +86,6 @@ bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
     if (status_.misses.size() > kListedMisses) status_.misses.pop_back();
   }
   return row.has_value();
-}
-
-std::vector<Token> ModelSource::write_reply(const TurnRequest& request, Sampler& sampler,
-                                            TokenSink& sink) {
-  std::vector<Token> reply;
-  if (!read_prompt(request, sink)) return reply;
-  for (;;) {
-    SampledToken sampled = sampler.next(logits_);
-    reply.push_back(sampled.token);
-    if (!sink.take(std::move(sampled))) return reply;
-    if (request.syntax && reply.back() == request.syntax->call_open) context_.save(Place::calls);
-    context_.append(reply.back());
-    context_.with_room([&] { model_.logits(0, logits_); });
-  }
 }
 
 void ModelSource::remember(const TurnRequest& request, std::span<const Token> reply,

@@ -8,6 +8,7 @@
 
 #include "context/context.h"
 #include "engine/served_model.h"
+#include "engine/speculation.h"
 #include "engine/token_source.h"
 #include "model/model.h"
 
@@ -23,7 +24,7 @@ class ModelSource final : public TokenSource {
  public:
   // `ledger` is the back end's. All must outlive the source.
   ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
-              LowerTier* lower = nullptr);
+              LowerTier* lower = nullptr, const SpeculationOptions& speculation = {});
 
   void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override;
   // Hands new sequences to the lower tier, and reads the main conversation in the forms that its
@@ -38,6 +39,7 @@ class ModelSource final : public TokenSource {
 
   // Safe on any thread.
   CacheStatus status() const;
+  SpeculationStatus speculation_status() const { return speculation_.status(); }
 
  private:
   // The main conversation with its latest reply, and who may speak next.
@@ -47,7 +49,6 @@ class ModelSource final : public TokenSource {
   };
 
   bool read_prompt(const TurnRequest& request, TokenSink& sink);
-  std::vector<Token> write_reply(const TurnRequest& request, Sampler& sampler, TokenSink& sink);
   void remember(const TurnRequest& request, std::span<const Token> reply, bool delivered);
   void hand_down(const std::function<bool()>& interrupted, Need least = Need::earlier);
   bool read_ahead(Role speaker, const std::function<bool()>& interrupted);
@@ -58,6 +59,7 @@ class ModelSource final : public TokenSource {
   const ServedModel& served_;
   LowerTier* lower_;
   Context context_;
+  Speculation speculation_;
   std::vector<float> logits_;
   Outlook outlook_;
 

@@ -19,6 +19,8 @@ class TokenSink {
   virtual bool cancelled() const = 0;
   // Returns whether another token is wanted.
   virtual bool take(SampledToken token) = 0;
+  // After the last token.
+  virtual void speculated(const Yields& /*yields*/) {}
 };
 
 // Used from the engine's thread alone.

@@ -30,6 +30,9 @@ std::string TurnSummary::description() const {
         formatted(", read in {:.2f} s ({:.0f} tok/s); reply {} tokens in {:.2f} s ({:.1f} tok/s)",
                   prompt_seconds, prompt_speed(), generated_tokens, reply_seconds, reply_speed());
   }
+  if (yields.proposed() > 0) {
+    line += formatted("; {} of {} guesses kept", yields.accepted(), yields.proposed());
+  }
   if (thinking_cut) line += formatted("; thinking cut at {} tokens", reasoning_tokens);
   if (whole_calls > 0) line += formatted("; tool calls: {}", whole_calls);
   line += formatted("; {}", kFinishes[static_cast<size_t>(finish)]);

@@ -11,6 +11,7 @@
 #include "chat/reply.h"
 #include "decode/demands.h"
 #include "decode/sampler.h"
+#include "decode/speculation.h"
 #include "engine/miss.h"
 
 namespace tokspur {
@@ -65,6 +66,7 @@ struct TurnSummary {
   size_t reasoning_tokens = 0;  // of those
   bool thinking_cut = false;    // the think block was closed for the model
   size_t whole_calls = 0;
+  Yields yields;
   double queued_seconds = 0;
   double prompt_seconds = 0;  // up to the first token
   double reply_seconds = 0;   // from the first token to the last

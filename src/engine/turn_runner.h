@@ -30,6 +30,7 @@ class TurnRunner final : public TokenSink {
  private:
   void reused(size_t tokens) override { summary_.reused_tokens = tokens; }
   void missed(const Miss& miss) override { summary_.miss = miss; }
+  void speculated(const Yields& yields) override { summary_.yields = yields; }
   bool take(SampledToken token) override;
   double lap_seconds();
 

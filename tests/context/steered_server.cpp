@@ -30,6 +30,7 @@ class Steering final : public TokenSink {
 
   void reused(size_t tokens) override { sink_.reused(tokens); }
   void missed(const Miss& miss) override { sink_.missed(miss); }
+  void speculated(const Yields& yields) override { sink_.speculated(yields); }
   bool cancelled() const override { return sink_.cancelled(); }
   bool take(SampledToken token) override {
     if (next_ < reply_.size()) aim();
@@ -92,7 +93,7 @@ void serve_steered(const char* path, const char* folder) {
   Ledger ledger;
   const std::unique_ptr<Backend> backend = make_cpu_backend(ledger, {.threads = 1});
   Model model(*backend, files);
-  ModelSource real(model, served, ledger);
+  ModelSource real(model, served, ledger, nullptr, {.host_ledger = &ledger});
   SteeredSource source(real, *served.tokenizer.find("<|im_end|>"), folder);
   Engine engine(served, source, log_line);
   Service service = {engine};

@@ -1,4 +1,6 @@
 tokspur_test(decode tokspur_decode)
 
-add_executable(constraints_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/constraints.cpp)
-target_link_libraries(constraints_bench PRIVATE tokspur_decode)
+foreach(name constraints lookup sampler)
+  add_executable(${name}_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/${name}.cpp)
+  target_link_libraries(${name}_bench PRIVATE tokspur_decode)
+endforeach()

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "chat/jinja/json.h"
 #include "decode/sampler.h"
-#include "text/utf8.h"
+#include "support/byte_tokenizer.h"
 
 namespace tokspur {
 namespace {
@@ -16,53 +16,25 @@ namespace {
 using testing::HasSubstr;
 
 constexpr CallDialect kDialects[] = {CallDialect::xml, CallDialect::json, CallDialect::llama};
-constexpr std::string_view kEnd = "<|im_end|>";
-
-// As byte-level vocabularies spell it.
-std::string printable(std::string_view bytes) {
-  std::string text;
-  for (const char letter : bytes) {
-    const auto byte = static_cast<uint8_t>(letter);
-    char32_t code = byte <= ' ' ? 0x100 + byte : byte;
-    if (byte >= 0x7f && byte <= 0xa0) code = 0x121 + (byte - 0x7f);
-    append_utf8(text, byte == 0xad ? 0x143 : code);
-  }
-  return text;
-}
 
 // The bytes, then tokens that cross the edges of values and tags, then the added tokens.
 const ReplyVocabulary& test_vocabulary() {
   static const ReplyVocabulary vocabulary = [] {
-    std::vector<std::string> spellings;
-    spellings.reserve(320);
-    for (int byte = 0; byte < 256; ++byte)
-      spellings.push_back(printable(std::string(1, char(byte))));
-    for (const char* piece : {"\",",          "\"}",
-                              "\":",          "{\"",
-                              "\"}}",         ">\n",
-                              "\n</",         "</",
-                              "parameter",    "function",
-                              "\n\n",         "\n</parameter>",
-                              "</parameter>", "<parameter=",
-                              "</function>",  "\\n",
-                              "\\\"",         " the",
-                              "12",           "true",
-                              "null",         "é",
-                              "日本語",       "\xe6\x97",
-                              "\xa5x",        "abcdefgh",
-                              "=put",         "[]",
-                              "},",           "abcdefghijklmnopqrstuvwxyz"}) {
-      spellings.push_back(printable(piece));
-    }
-    GgufVocabulary gguf = {.model = "gpt2", .pre = "qwen2"};
-    gguf.tokens.assign(spellings.begin(), spellings.end());
-    gguf.token_types.assign(spellings.size(), 1);
-    for (const std::string_view tag : {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag,
-                                       kEnd, std::string_view("<|im_start|>")}) {
-      gguf.tokens.push_back(tag);
-      gguf.token_types.push_back(tag[1] == '|' ? 3 : 4);
-    }
-    const Tokenizer tokenizer = Tokenizer::from_gguf(gguf);
+    const Tokenizer tokenizer = byte_tokenizer({"\",",          "\"}",
+                                                "\":",          "{\"",
+                                                "\"}}",         ">\n",
+                                                "\n</",         "</",
+                                                "parameter",    "function",
+                                                "\n\n",         "\n</parameter>",
+                                                "</parameter>", "<parameter=",
+                                                "</function>",  "\\n",
+                                                "\\\"",         " the",
+                                                "12",           "true",
+                                                "null",         "é",
+                                                "日本語",       "\xe6\x97",
+                                                "\xa5x",        "abcdefgh",
+                                                "=put",         "[]",
+                                                "},",           "abcdefghijklmnopqrstuvwxyz"});
     return ReplyVocabulary{tokenizer, tokenizer.encode(kEnd), tokenizer.encode("\n</think>\n\n")};
   }();
   return vocabulary;

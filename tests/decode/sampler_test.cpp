@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -95,6 +96,100 @@ TEST(Sampler, AgreesWithItsPlainTwin) {
       reply.push_back(token);
     }
   }
+}
+
+// A top_k that leaves out no token takes the plain way.
+TEST(Sampler, AWideDrawGivesThePlainWaysToken) {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 200; ++trial) {
+    Sampling settings = {.temperature = one_of(random, {1e-30F, 0.01F, 0.7F, 1.0F, 90.0F}),
+                         .top_p = one_of(random, {1.0F, 1.0F, 0.9999F, 0.9F, 0.5F, 0.0F}),
+                         .min_p = one_of(random, {0.0F, 0.0F, 1e-30F, 0.05F, 1.0F}),
+                         .seed = random()};
+    std::vector<float> logits = random_logits(random, 5000);
+    if (const float spread = one_of(random, {0.0F, 1.0F, 9.0F}); spread > 0) {
+      for (float& logit : logits) logit = std::normal_distribution(0.0F, spread)(random);
+    }
+    logits[7] = -INFINITY;
+    Sampler wide(settings, {}, {});
+    settings.top_k = logits.size();
+    Sampler plain(settings, {}, {});
+    for (int i = 0; i < 10; ++i)
+      ASSERT_EQ(wide.next(logits).token, plain.next(logits).token) << trial;
+  }
+}
+
+TEST(WideDraw, ItsWeightsAreWithinTheirBoundAndItDeclinesAtAnEdge) {
+  std::vector<float> scores(kScoreBlock, -INFINITY);
+  WideDraw wide;
+  for (int step = 0; step <= 20000; ++step) {
+    scores[0] = -0.004F * static_cast<float>(step);
+    const double weight = wide.weigh({scores, {scores.data(), 1}, 0, -80});
+    // The rest of the bound is for std::exp.
+    ASSERT_NEAR(weight / std::exp(double{scores[0]}), 1, WideDraw::kWeightError - 0x1p-23) << step;
+  }
+  scores[0] = scores[1] = 0;
+  const ScoreBlocks even = {scores, {scores.data(), 1}, 0, -30};
+  EXPECT_EQ(wide.draw(even, 1, 0, 0.5 - 1e-6), 0);
+  EXPECT_EQ(wide.draw(even, 1, 0, 0.5 + 1e-6), 1);
+  EXPECT_EQ(wide.draw(even, 1, 0, 0.5 + 1e-8), std::nullopt);
+  EXPECT_EQ(wide.draw(even, 0.5F, 0, 0.1), std::nullopt);
+}
+
+class NoMultiplesOfThree final : public Constraint {
+ public:
+  bool binds() const override { return true; }
+  bool allows(Token token) override { return token % 3 != 0; }
+  std::span<const uint64_t> mask() override {
+    for (Token token = 0; token < 1024; ++token) {
+      mask_[token / 64] |= uint64_t{allows(token)} << token % 64;
+    }
+    return mask_;
+  }
+  SettledToken settle(Token drawn) override { return {drawn}; }
+
+ private:
+  std::vector<uint64_t> mask_ = std::vector<uint64_t>(16);
+};
+
+TEST(Sampler, TheHighestLogitsGiveTheWholeRowsTokenOrNone) {
+  std::mt19937 random(4);
+  NoMultiplesOfThree constraint;
+  std::array<size_t, 2> decided{};
+  for (int trial = 0; trial < 300; ++trial) {
+    const std::vector<float> logits = random_logits(random, 700);
+    Tokens order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](Token a, Token b) { return logits[a] > logits[b]; });
+    const Sampling settings = {
+        .repetition_penalty = one_of(random, {1.0F, 1.0F, 1.3F, 1.3F, 0.5F}),
+        .presence_penalty = one_of(random, {0.0F, 0.0F, 1.5F, 1.5F, -3.0F}),
+        .frequency_penalty = one_of(random, {0.0F, 0.4F}),
+        .logit_bias = {{order[random() % 90], one_of(random, {0.0F, -1.0F, -100.0F, 7.0F})}},
+        .temperature = one_of(random, {0.0F, 0.01F, 0.7F, 2.0F}),
+        .top_k = one_of(random, {1U, 4U, 20U}),
+        .top_p = one_of(random, {1.0F, 0.8F}),
+        .min_p = one_of(random, {0.0F, 0.3F}),
+        .seed = random()};
+    const Tokens prompt = {order[1], order[70]};
+    const Tokens textless = {order[random() % 4]};
+    Constraint* bound = random() % 2 == 0 ? &constraint : nullptr;
+    Sampler whole(settings, prompt, textless, bound);
+    Sampler listed(settings, prompt, textless, bound);
+    order.resize(1 + random() % 64);
+    std::vector<float> highest;
+    for (const Token token : order) highest.push_back(logits[token]);
+    for (int i = 0; i < 12; ++i) {
+      const std::optional<SampledToken> sampled = listed.next_among(order, highest);
+      ++decided[sampled ? 1 : 0];
+      ASSERT_EQ((sampled ? *sampled : listed.next(logits)).token, whole.next(logits).token)
+          << trial;
+    }
+  }
+  EXPECT_THAT(decided, testing::Each(testing::Gt(500)));
+  EXPECT_FALSE(Sampler({.temperature = 0}, {}, {}).next_among(Tokens{1, 2, 3}, {{3e38F, 1, 0}}));
+  EXPECT_EQ(Sampler({.temperature = 0, .top_logprobs = 0}, {}, {}).deciding_logits(64), 0);
 }
 
 TEST(Sampler, FrequenciesFollowTheDistributionOverPositionsAndOverSeeds) {

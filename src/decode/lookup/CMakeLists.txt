@@ -1,0 +1,1 @@
+tokspur_library(lookup tokspur_chat tokspur_memory)

@@ -1,0 +1,69 @@
+// What a round of each width costs on this machine, from the rounds that it has run. Pure logic.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace tokspur {
+
+// The row counts that rounds may have. Few, so that each is soon measured.
+inline constexpr std::array<uint32_t, 14> kRoundWidths = {1, 2,  3,  4,  5,  6,  7,
+                                                          8, 12, 16, 24, 32, 48, 64};
+
+// The second lowest of the last five times. Other programs and first uses only add to a time.
+class RecentLow {
+ public:
+  void add(double value);
+  // Forgets all but the value.
+  void condense();
+  size_t count() const { return values_.size(); }
+  double value() const { return low_; }
+
+ private:
+  std::vector<double> values_;
+  double low_ = 0;
+};
+
+// Costs are in plain steps, which leaves them much the same at any depth and under any load. They
+// are hopeful where little is known, so that whatever might pay gets tried.
+class RoundCosts {
+ public:
+  // A plain step has one row.
+  void record_round(uint32_t rows, double seconds);
+  void record_draft_pass(double seconds);
+
+  // Whether the next round should be a plain step, to measure the others by.
+  bool wants_plain_step() const;
+  // Of a round of kRoundWidths[index] rows; infinite while narrower ones are to be tried first.
+  double round(size_t index) const;
+  double draft_pass() const { return draft_pass_.count() < 2 ? 0 : draft_pass_.value(); }
+
+  double step_seconds() const { return step_seconds_.value(); }
+  // Nothing for a width that is not yet known.
+  std::optional<double> measured(size_t index) const;
+
+ private:
+  struct Width {
+    RecentLow steps;
+    uint64_t last_run = 0;  // in rounds
+  };
+  struct Surprise {
+    size_t index;
+    double seconds;
+  };
+
+  void record_plain_step(double seconds);
+  void add_sample(size_t index, double steps);
+  double guess(size_t index) const;
+
+  uint64_t rounds_ = 0;
+  RecentLow step_seconds_;
+  std::array<Width, kRoundWidths.size()> widths_;
+  std::optional<Surprise> surprise_;  // a slow round: was it the width, or the machine?
+  RecentLow draft_pass_;
+};
+
+}  // namespace tokspur

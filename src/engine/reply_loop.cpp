@@ -1,0 +1,99 @@
+#include "engine/reply_loop.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace tokspur {
+
+ReplyLoop::ReplyLoop(Model& model, Context& context, Sampler& sampler, TokenSink& sink,
+                     Proposer* proposer, const ReplyBounds& bounds)
+    : model_(model),
+      context_(context),
+      sampler_(sampler),
+      sink_(sink),
+      proposer_(proposer),
+      bounds_(bounds) {}
+
+std::vector<Token> ReplyLoop::run(std::span<float> logits) {
+  logits_ = logits;
+  for (bool more = deliver(sampler_.next(logits_)); more;) more = play_round();
+  return std::move(reply_);
+}
+
+// Returns whether another token is wanted.
+bool ReplyLoop::deliver(SampledToken sampled) {
+  reply_.push_back(sampled.token);
+  return sink_.take(std::move(sampled));
+}
+
+// Row 0 reads the reply's last token, and row i + 1 the ith that is proposed. A row counts if the
+// token that it read is the one that was sampled from the row before.
+bool ReplyLoop::play_round() {
+  const size_t start = reply_.size();
+  if (reply_.back() == bounds_.call_open) context_.save(Place::calls);
+  const Proposal proposal = propose_and_read();
+  const auto rows = static_cast<uint32_t>(proposal.tokens.size() + 1);
+
+  bool more = true;
+  for (uint32_t row = 0;; ++row) {
+    const uint32_t place = row % proposal.scored_together;
+    if (place == 0 && row > 0) score(row, std::min(proposal.scored_together, rows - row));
+    model_.backend().download(logits_.data(), scored_.part(place, 1).slice());
+    more = deliver(sampler_.next(logits_));
+    if (!more || row + 1 == rows || reply_.back() != proposal.tokens[row] ||
+        reply_.back() == bounds_.call_open) {
+      break;
+    }
+  }
+
+  const std::span<const Token> reply = reply_;
+  if (rows > 1) context_.commit(reply.subspan(start - 1, reply.size() - start));
+  if (proposer_ != nullptr) proposer_->settle(reply.subspan(start));
+  return more;
+}
+
+// Runs the round's pass and scores its first rows. Speculation never makes a reply fail for want of
+// memory: the reply goes on without it.
+Proposal ReplyLoop::propose_and_read() {
+  const size_t length = context_.length();
+  if (proposer_ != nullptr) {
+    try {
+      const size_t rows = std::min(
+          {size_t{bounds_.rows}, bounds_.tokens - reply_.size(), context_.rows_before_save()});
+      const Proposal proposal = proposer_->propose(reply_, rows - 1);
+      if (proposal.tokens.empty()) {
+        read_plainly();
+        return {};
+      }
+      TOKSPUR_ASSERT(proposal.tokens.size() < rows);
+      std::vector<Token> tokens = {reply_.back()};
+      tokens.insert(tokens.end(), proposal.tokens.begin(), proposal.tokens.end());
+      context_.verify(tokens);
+      score(0, std::min<size_t>(proposal.scored_together, tokens.size()));
+      return proposal;
+    } catch (const MemoryError&) {
+      if (context_.length() != length) throw;
+      stand_down();
+    }
+  }
+  read_plainly();
+  return {};
+}
+
+void ReplyLoop::read_plainly() {
+  context_.append(reply_.back());
+  score(0, 1);
+}
+
+void ReplyLoop::stand_down() {
+  std::exchange(proposer_, nullptr)->stand_down();
+  model_.release_verification();
+}
+
+void ReplyLoop::score(uint32_t first_row, uint32_t rows) {
+  context_.with_room([&] { scored_ = model_.logit_rows(first_row, rows); });
+}
+
+}  // namespace tokspur

@@ -1,0 +1,51 @@
+// Writes a reply, in rounds: propose, verify, commit.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "context/context.h"
+#include "decode/proposer.h"
+#include "engine/token_source.h"
+
+namespace tokspur {
+
+struct ReplyBounds {
+  size_t tokens = 0;  // the sink takes no more
+  uint32_t rows = kMaxDecodeRows;
+  std::optional<Token> call_open;  // the state is saved before it
+};
+
+// The sampler sees the logits of plain decoding in their order, and the context ends up with the
+// same tokens and saved states, whatever is proposed. For one reply.
+class ReplyLoop {
+ public:
+  // `context` has read the prompt. Without a proposer, each round is a plain step.
+  ReplyLoop(Model& model, Context& context, Sampler& sampler, TokenSink& sink, Proposer* proposer,
+            const ReplyBounds& bounds);
+
+  // `logits` holds the row that follows the prompt, and is then used for others.
+  std::vector<Token> run(std::span<float> logits);
+
+ private:
+  bool deliver(SampledToken sampled);
+  bool play_round();
+  Proposal propose_and_read();
+  void read_plainly();
+  void stand_down();
+  void score(uint32_t first_row, uint32_t rows);
+
+  Model& model_;
+  Context& context_;
+  Sampler& sampler_;
+  TokenSink& sink_;
+  Proposer* proposer_;
+  ReplyBounds bounds_;
+
+  std::span<float> logits_;
+  std::vector<Token> reply_;  // the context has read all but the last
+  Rows scored_;
+};
+
+}  // namespace tokspur
