@@ -59,6 +59,11 @@ struct BenchOptions {
   bool json = false;
 };
 
+struct PerplexityOptions {
+  std::string file;
+  uint32_t window = 512;  // tokens
+};
+
 // What the process does while its server answers. The result is the exit status.
 using WhileServing = std::function<int(uint16_t port, const ServedModel&)>;
 
@@ -69,8 +74,11 @@ int serve_command(const ModelOptions& model, const ServerOptions& options,
 int launch_command(const LaunchOptions& options, const ServerOptions& address,
                    const std::function<int(const WhileServing&)>& serve);
 int run_command(const ModelOptions& model, const RunOptions& options);
-int pull_command(const ModelOptions& model);
+// With `force`, even a model that cannot run here.
+int pull_command(const ModelOptions& model, bool force);
+int models_command(const ModelOptions& options, const std::vector<std::string>& folders, bool json);
 int doctor_command(std::string_view version);
 int bench_command(const ModelOptions& model, const BenchOptions& options);
+int perplexity_command(ModelOptions model, const PerplexityOptions& options, bool json);
 
 }  // namespace tokspur

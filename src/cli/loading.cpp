@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "engine/served_model.h"
 #include "hub/hub.h"
 #include "memory/governor.h"
 #include "memory/request_cost.h"
@@ -42,6 +43,11 @@ uint64_t working_bytes(const ModelConfig& config, const Backend& backend) {
          2 * config.count(MixerKind::delta_net) * config.delta_net.state_bytes();
 }
 
+MemoryError does_not_fit(const std::string& model, const MemoryError& sums) {
+  return MemoryError(formatted("{} does not fit: {}. See --max-memory, --context and --quantize",
+                               model, sums.what()));
+}
+
 }  // namespace
 
 GpuChoice open_device(const ModelOptions& options) {
@@ -58,8 +64,7 @@ GpuChoice open_device(const ModelOptions& options) {
   return choice;
 }
 
-std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu,
-                                  Revision revision) {
+std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revision revision) {
   std::string name = options.model;
   if (name.empty()) {
     const auto gpu_bytes =
@@ -68,16 +73,26 @@ std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu
     log_line(formatted("the default model for this machine is {}", name));
   }
   ProgressLine line;
-  const HubListener listener = {.progress =
-                                    [&](const DownloadProgress& at) {
-                                      line.show("downloading " + at.file, at.bytes_done,
-                                                at.bytes_total);
-                                    },
-                                .notice = log_line};
+  HubListener listener = {.progress =
+                              [&](const DownloadProgress& at) {
+                                line.show("downloading " + at.file, at.bytes_done, at.bytes_total);
+                              },
+                          .notice = log_line};
+  if (revision != Revision::newest_unchecked) {
+    listener.inspect = [&](const std::filesystem::path& stand_in) {
+      const ModelFiles files(stand_in, Contents::headers);
+      describe_model(files);
+      try {
+        LoadedModel::fit(files, options, gpu);
+      } catch (const MemoryError& error) {
+        throw does_not_fit("it", error);
+      }
+    };
+  }
   try {
     const HubSettings settings = HubSettings::from_environment();
-    return revision == Revision::newest ? pull_model(name, settings, listener)
-                                        : resolve_model(name, settings, listener);
+    return revision != Revision::cached_if_any ? pull_model(name, settings, listener)
+                                               : resolve_model(name, settings, listener);
   } catch (const HubError& error) {
     if (!options.model.empty()) throw;
     throw HubError(formatted(
@@ -93,14 +108,10 @@ CpuOptions cpu_options(const ModelOptions& options) {
 
 LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu)
     : choice_(std::move(gpu)) {
-  if (options.context > files.config().context) {
-    throw Error(formatted("--context {} is more than the {} tokens that the model was trained for",
-                          options.context, files.config().context));
-  }
   if (choice_.device != nullptr && options.device == DeviceChoice::automatic) {
     std::string& why_not = choice_.verdicts.back().why_not;
     try {
-      load(files, options, std::move(choice_.device));
+      load(files, options, choice_.device.get());
       return;
     } catch (const MemoryError& error) {
       why_not = formatted("the model does not fit the GPU: {}", error.what());
@@ -109,17 +120,32 @@ LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, G
     }
     log_line("using the CPU, since " + why_not);
     model_.reset();
+    backend_.reset();
+    choice_.device.reset();
   }
   try {
-    load(files, options, std::move(choice_.device));
+    load(files, options, choice_.device.get());
   } catch (const MemoryError& error) {
-    throw MemoryError(formatted("{} does not fit: {}. See --max-memory, --context and --quantize",
-                                files.name(), error.what()));
+    throw does_not_fit(files.name(), error);
   }
 }
 
-void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
-                       std::unique_ptr<Device> gpu) {
+ModelFit LoadedModel::fit(const ModelFiles& files, const ModelOptions& options, Device* gpu) {
+  try {
+    LoadedModel planned;
+    planned.load(files, options, gpu);
+    return {gpu != nullptr, planned.context_};
+  } catch (const Error&) {
+    if (gpu == nullptr || options.device != DeviceChoice::automatic) throw;
+  }
+  return fit(files, options, nullptr);
+}
+
+void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Device* gpu) {
+  if (options.context > files.config().context) {
+    throw Error(formatted("--context {} is more than the {} tokens that the model was trained for",
+                          options.context, files.config().context));
+  }
   const auto start = std::chrono::steady_clock::now();
   // --max-memory is for the memory that holds the model.
   const bool apart = gpu != nullptr && !gpu->facts().shares_host_memory;
@@ -128,12 +154,12 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
   ledger_->set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));
   host_ledger_.set_request_room(request_room(host_ledger_.ceiling()));
 
-  gpu_ = gpu.get();
+  gpu_ = gpu;
   if (apart) {
     gpu_->limit_pool(gpu_ledger_.ceiling() -
                      std::min(gpu_ledger_.ceiling(), expected_driver_bytes(*gpu_)));
   }
-  backend_ = gpu != nullptr ? make_gpu_backend(std::move(gpu), *ledger_)
+  backend_ = gpu != nullptr ? make_gpu_backend(*gpu, *ledger_)
                             : make_cpu_backend(*ledger_, cpu_options(options));
   ProgressLine line;
   const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
@@ -143,7 +169,8 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
                                     .hashed = options.cache_disk > 0};
 
   const LoadEstimate estimate = estimate_load(files, options.quantize);
-  choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
+  context_ =
+      choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
   const uint64_t peak = apart ? estimate.host_peak : estimate.peak;
   if (host_ledger_.used() + peak > host_ledger_.ceiling()) {
     throw MemoryError(formatted(
@@ -151,6 +178,7 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options,
         formatted_bytes(peak), formatted_bytes(host_ledger_.used()),
         formatted_bytes(host_ledger_.ceiling())));
   }
+  if (only_planned_) return;
 
   model_.emplace(*backend_, files, load_options);
   backend_->finish();

@@ -17,19 +17,26 @@ namespace tokspur {
 // Its device is null for the CPU. Says why when `auto` finds no GPU.
 GpuChoice open_device(const ModelOptions& options);
 
-enum class Revision : uint8_t { cached_if_any, newest };
+enum class Revision : uint8_t { cached_if_any, newest, newest_unchecked };
 
-// The model that the options name, or the default for `gpu`, downloaded if need be.
-std::filesystem::path fetch_model(const ModelOptions& options, const Device* gpu,
-                                  Revision revision);
+// The model that the options name, or the default for `gpu`, downloaded if need be. One that
+// is unsupported or does not fit is refused before its weights are.
+std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revision revision);
 
 CpuOptions cpu_options(const ModelOptions& options);
+
+struct ModelFit {
+  bool on_gpu = false;
+  uint32_t context = 0;
+};
 
 class LoadedModel {
  public:
   // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU.
   // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk tier needs.
   LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu);
+  // Where that would put the model, or why it would refuse it. No weights are read.
+  static ModelFit fit(const ModelFiles& files, const ModelOptions& options, Device* gpu);
 
   Model& model() { return *model_; }
   uint32_t context() const { return context_; }
@@ -37,7 +44,7 @@ class LoadedModel {
   const Ledger& ledger() const { return *ledger_; }
   Ledger& host_ledger() { return host_ledger_; }
   Device* gpu() { return gpu_; }                           // null on the CPU
-  const GpuChoice& gpu_choice() const { return choice_; }  // less its device
+  const GpuChoice& gpu_choice() const { return choice_; }
   std::string device_description() const { return backend_->description(); }
 
   // On the back end's thread: charges a separate GPU's ledger with what the GPU holds beside the
@@ -45,15 +52,18 @@ class LoadedModel {
   void measure_gpu();
 
  private:
-  void load(const ModelFiles& files, const ModelOptions& options, std::unique_ptr<Device> gpu);
+  LoadedModel() : only_planned_(true) {}
+
+  void load(const ModelFiles& files, const ModelOptions& options, Device* gpu);
   ContextRoom room_for(const ModelConfig& config, const LoadOptions& options, uint64_t weights);
 
+  bool only_planned_ = false;
   GpuChoice choice_;
   Ledger host_ledger_;
   Ledger gpu_ledger_;
   Ledger* ledger_ = &host_ledger_;
   std::unique_ptr<Backend> backend_;
-  Device* gpu_ = nullptr;  // the back end owns it
+  Device* gpu_ = nullptr;
   std::optional<Model> model_;
   uint32_t context_ = 0;
 };

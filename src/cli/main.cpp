@@ -52,16 +52,12 @@ void add_size(CLI::App& command, const std::string& flag, uint64_t lowest,
   command.add_option_function<std::string>(flag, parse, help)->type_name("SIZE");
 }
 
-void add_model_options(CLI::App& command, ModelOptions& model) {
-  command.add_option(
-      "-m,--model", model.model,
-      "A file, a folder, OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
+// Those that decide whether a model fits.
+void add_fit_options(CLI::App& command, ModelOptions& model) {
   add_choice(
       command, "--device", model.device,
       {{"auto", DeviceChoice::automatic}, {"cpu", DeviceChoice::cpu}, {"gpu", DeviceChoice::gpu}},
       "Default: auto, the GPU if there is one that the model fits");
-  command.add_option("--threads", model.threads, "On the CPU. Default: one for each fast core")
-      ->check(within(1, 1024));
   command
       .add_option("--context", model.context,
                   "Tokens of prompt and reply together. Default: the model's, or as many as fit")
@@ -73,6 +69,15 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
   add_size(
       command, "--max-memory", 1, [&model](uint64_t bytes) { model.max_memory = bytes; },
       "Such as 96G. Default: 3/4 of the machine's, or most of the GPU's");
+}
+
+void add_model_options(CLI::App& command, ModelOptions& model) {
+  command.add_option(
+      "-m,--model", model.model,
+      "A file, a folder, OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
+  add_fit_options(command, model);
+  command.add_option("--threads", model.threads, "On the CPU. Default: one for each fast core")
+      ->check(within(1, 1024));
   command
       .add_option("--cache-dir", model.cache_dir,
                   "Where conversations are saved. Default: the user's cache folder")
@@ -172,6 +177,19 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
   command.add_flag("--json", options.json, "Print JSON in place of the table");
 }
 
+void add_perplexity_options(CLI::App& bench, PerplexityOptions& options) {
+  CLI::Option* file =
+      bench.add_option("--perplexity", options.file, "Score this text, in place of the timings")
+          ->type_name("FILE");
+  for (const char* timing : {"--prefill", "--decode", "--verify", "--depth", "--repeats"}) {
+    file->excludes(timing);
+  }
+  bench.add_option("--window", options.window, "Tokens read at a time; the second half is scored")
+      ->capture_default_str()
+      ->check(within(6, UINT32_MAX))
+      ->needs(file);
+}
+
 int run_command_line(int count, char** arguments) {
   CLI::App app("Serves a language model to the coding agents on this machine.", "tokspur");
   app.set_version_flag("--version", "tokspur " TOKSPUR_VERSION);
@@ -182,12 +200,17 @@ int run_command_line(int count, char** arguments) {
   RunOptions run_options;
   LaunchOptions launch_options;
   BenchOptions bench_options;
+  PerplexityOptions perplexity;
+  std::vector<std::string> folders;
+  bool force = false;
+  bool list_as_json = false;
 
   CLI::App& serve = *app.add_subcommand("serve", "Serve OpenAI's and Anthropic's APIs");
   CLI::App& launch =
       *app.add_subcommand("launch", "Start a coding agent, and a server if none is running");
   CLI::App& run = *app.add_subcommand("run", "Print one answer, or chat in the terminal");
   CLI::App& pull = *app.add_subcommand("pull", "Download or update a model, and print its path");
+  CLI::App& models = *app.add_subcommand("models", "List the models here, and whether they fit");
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed against this machine's limits");
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
@@ -200,8 +223,13 @@ int run_command_line(int count, char** arguments) {
   add_launch_options(launch, launch_options);
   pull.add_option("model,-m,--model", model.model,
                   "OWNER/REPO or OWNER/REPO:QUANT. Default: one that suits this machine");
+  pull.add_flag("--force", force, "Even if it is unsupported, or does not fit");
+  models.add_option("folders", folders, "To search beside the usual places");
+  models.add_flag("--json", list_as_json, "Print JSON in place of the table");
+  for (CLI::App* command : {&pull, &models}) add_fit_options(*command, model);
   add_run_options(run, run_options);
   add_bench_options(bench, bench_options);
+  add_perplexity_options(bench, perplexity);
 
   try {
     app.parse(count, arguments);
@@ -214,8 +242,11 @@ int run_command_line(int count, char** arguments) {
   if (serve.parsed()) return serve_with(nullptr);
   if (launch.parsed()) return launch_command(launch_options, server, serve_with);
   if (run.parsed()) return run_command(model, run_options);
-  if (pull.parsed()) return pull_command(model);
+  if (pull.parsed()) return pull_command(model, force);
+  if (models.parsed()) return models_command(model, folders, list_as_json);
   if (doctor.parsed()) return doctor_command(TOKSPUR_VERSION);
+  if (bench.count("--perplexity") > 0)
+    return perplexity_command(model, perplexity, bench_options.json);
   if (bench.parsed()) return bench_command(model, bench_options);
   std::fputs(app.help().c_str(), stderr);
   return 2;

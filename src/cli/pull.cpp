@@ -5,9 +5,10 @@
 
 namespace tokspur {
 
-int pull_command(const ModelOptions& model) {
-  const GpuChoice gpu = model.model.empty() ? open_device(model) : GpuChoice();
-  std::puts(fetch_model(model, gpu.device.get(), Revision::newest).c_str());
+int pull_command(const ModelOptions& model, bool force) {
+  const GpuChoice gpu = force && !model.model.empty() ? GpuChoice() : open_device(model);
+  const Revision revision = force ? Revision::newest_unchecked : Revision::newest;
+  std::puts(fetch_model(model, gpu.device.get(), revision).c_str());
   return 0;
 }
 

@@ -1,0 +1,163 @@
+// tokspur models
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <set>
+
+#include "api/json.h"
+#include "base/format.h"
+#include "base/system.h"
+#include "cli/loading.h"
+#include "engine/served_model.h"
+#include "formats/file_names.h"
+#include "formats/model_search.h"
+#include "hub/hub.h"
+
+namespace tokspur {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kSearchDepth = 4;
+
+struct ListedModel {
+  std::string name;  // for --model
+  fs::path path;
+  std::string family;
+  std::string type;    // the one that holds the most bytes
+  uint64_t bytes = 0;  // of its tensors
+  std::optional<ModelFit> fit;
+  std::string_view verdict = "fits";
+  std::string reason;  // if it does not fit
+};
+
+std::vector<fs::path> usual_model_folders(const HubSettings& settings) {
+  std::vector<fs::path> folders = settings.lm_studio;
+  if (const char* chosen = std::getenv("LLAMA_CACHE"))
+    folders.push_back(with_home_expanded(chosen));
+  if (const auto ours = user_cache_folder()) folders.push_back(ours->parent_path() / "llama.cpp");
+  return folders;
+}
+
+// Each once, even if several links lead to it.
+std::vector<ListedModel> models_here(const std::vector<std::string>& further_folders) {
+  const HubSettings settings = HubSettings::from_environment();
+  std::vector<fs::path> folders = usual_model_folders(settings);
+  for (const std::string& given : further_folders) {
+    if (!is_folder(folders.emplace_back(with_home_expanded(given)))) {
+      throw FileError(given, "not a folder");
+    }
+  }
+  std::vector<ListedModel> models;
+  std::set<fs::path> seen;
+  const auto add = [&](const std::string& name, const fs::path& path) {
+    std::error_code dangling;
+    const fs::path target = fs::canonical(path, dangling);
+    if (seen.insert(dangling ? path : target).second) models.push_back({name, path});
+  };
+  for (const auto& [name, path] : cached_models(settings)) add(name, path);
+  const std::string home = with_home_expanded(fs::path("~/")).string();
+  for (const fs::path& folder : folders) {
+    for (const fs::path& path : models_in(folder, kSearchDepth)) {
+      const std::string name = path.string();
+      add(name.starts_with(home) ? "~/" + name.substr(home.size()) : name, path);
+    }
+  }
+  return models;
+}
+
+void describe_weights(const ModelFiles& files, ListedModel& model) {
+  model.family = files.config().family;
+  std::map<std::string, uint64_t> bytes_by_type;
+  for (const auto& [name, entry] : files.store().entries()) {
+    model.bytes += entry.data.size();
+    bytes_by_type[entry.type_name] += entry.data.size();
+  }
+  const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
+  model.type = std::max_element(bytes_by_type.begin(), bytes_by_type.end(), fewer)->first;
+  if (model.type != "U32") return;
+  // MLX's words do not say how wide their codes are. Mixed packs keep this matrix at their default.
+  model.type = name_of(files.weights().layers.front().output.type);
+}
+
+void judge(ListedModel& model, const ModelOptions& options, Device* gpu) {
+  try {
+    const ModelFiles files(model.path);
+    describe_weights(files, model);
+    const ServedModel served = describe_model(files);  // its tokenizer takes memory too
+    model.fit = LoadedModel::fit(files, options, gpu);
+  } catch (const FileError& error) {
+    model.verdict = "unusable";
+    model.reason = error.what();
+    // The model's own path would only repeat its name.
+    for (const std::string& own : {model.path.string() + ": ", model.path.string() + "/"}) {
+      if (model.reason.starts_with(own)) model.reason.erase(0, own.size());
+    }
+  } catch (const Error& error) {
+    model.verdict = "too large";
+    model.reason = error.what();
+  }
+}
+
+// File names are other people's text, and must not steer the terminal.
+std::string printable_line(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == 127; }, '?');
+  return text + "\n";
+}
+
+std::string models_table(const std::vector<ListedModel>& models) {
+  const auto row = [](const auto&... cells) {
+    return printable_line(formatted("{:<10}{:>8}  {:<11}{:<8}{:>9}  {}", cells...));
+  };
+  std::string text = row("FITS", "CONTEXT", "FAMILY", "TYPE", "SIZE", "MODEL");
+  for (const ListedModel& model : models) {
+    const bool read = !model.family.empty();
+    text += row(model.fit ? (model.fit->on_gpu ? "GPU" : "CPU") : model.verdict,
+                model.fit ? std::to_string(model.fit->context) : "-", read ? model.family : "-",
+                read ? model.type : "-", read ? formatted_bytes(model.bytes) : "-", model.name);
+    if (!model.fit) text += printable_line("    " + model.reason);
+  }
+  return text;
+}
+
+std::string models_json(const std::vector<ListedModel>& models) {
+  const auto or_null = [](const std::string& text) {
+    return text.empty() ? JsonText() : JsonText(text);
+  };
+  std::vector<JsonText> items;
+  items.reserve(models.size());
+  for (const ListedModel& model : models) {
+    items.push_back(JsonText::object({
+        {"name", model.name},
+        {"path", model.path.string()},
+        {"family", or_null(model.family)},
+        {"type", or_null(model.type)},
+        {"bytes", model.bytes > 0 ? JsonText(model.bytes) : JsonText()},
+        {"verdict", model.verdict},
+        {"device", model.fit ? JsonText(model.fit->on_gpu ? "gpu" : "cpu") : JsonText()},
+        {"context", model.fit ? JsonText(model.fit->context) : JsonText()},
+        {"reason", or_null(model.reason)},
+    }));
+  }
+  return JsonText::object({{"version", 1}, {"models", JsonText::array(items)}}).text() + "\n";
+}
+
+}  // namespace
+
+int models_command(const ModelOptions& options, const std::vector<std::string>& folders,
+                   bool json) {
+  std::vector<ListedModel> models = models_here(folders);
+  if (models.empty() && !json) {
+    std::fputs("No models were found. `tokspur pull` downloads one that suits this machine.\n",
+               stderr);
+    return 0;
+  }
+  const GpuChoice gpu = open_device(options);
+  for (ListedModel& model : models) judge(model, options, gpu.device.get());
+  std::fputs((json ? models_json(models) : models_table(models)).c_str(), stdout);
+  return 0;
+}
+
+}  // namespace tokspur
