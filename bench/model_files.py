@@ -253,9 +253,13 @@ def write_mlx(
     if shape.family == "qwen3_5":
         outer = {"model_type": shape.model_type, "tie_word_embeddings": shape.tied}
         config = outer | {"text_config": config}
-    config["quantization"] = {"group_size": group, "bits": 4, "mode": "affine"}
-    for weight in shape.weights():
-        if weight.is_router:
-            module = mlx_name(shape, weight).removesuffix(".weight")
-            config["quantization"][module] = {"group_size": group, "bits": mlx_bits(weight)}
+    overrides = {
+        mlx_name(shape, weight).removesuffix(".weight"): {
+            "group_size": group,
+            "bits": mlx_bits(weight),
+        }
+        for weight in shape.weights()
+        if weight.is_router
+    }
+    config["quantization"] = {"group_size": group, "bits": 4, "mode": "affine", **overrides}
     (folder / "config.json").write_text(json.dumps(config, indent=2))

@@ -227,7 +227,7 @@ TEST_F(ModelTest, TheEstimateOfExpertsIsWhatTheyTake) {
 
 TEST_F(ModelTest, TheFingerprintCoversEveryExpertAndTheirRouting) {
   writer_ = random_gguf_model("qwen3moe", 32);
-  std::vector<float> values(kRandomExperts * 32 * 32);
+  std::vector<float> values(size_t{kRandomExperts} * 32 * 32);
   std::set<std::string> seen;
   const auto is_new = [&] {
     writer_.set_tensor("blk.3.ffn_up_exps.weight", {kRandomExperts, 32, 32}, 0,
