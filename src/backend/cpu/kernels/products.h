@@ -1,103 +1,28 @@
-// Matrices times activations. Each output adds up its pieces from the first column to the last,
+// Matrices times activations. Each output adds up its terms from the first column to the last,
 // whatever the number of tokens.
 #pragma once
 
-#include "backend/cpu/kernels/activations.h"
-#include "backend/cpu/kernels/panels.h"
+#include "backend/cpu/kernels/coded_panels.h"
+#include "backend/cpu/kernels/float_panels.h"
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 
-using StripSums = std::array<CellValues, kTileTokens>;  // [token][panel]
-
-template <class Reader>
-TOKSPUR_INLINE void add_tokens(const typename Reader::Piece& piece, uint32_t index,
-                               const typename Reader::Cell* x, size_t tokens, Floats* sums) {
-  static_assert(kTokensAtOnce == 4);
-  size_t t = 0;
-  if (tokens % 2 != 0) Reader::template add_products<1>(piece, index, x, sums);
-  t += tokens % 2;
-  if (tokens % 4 >= 2)
-    Reader::template add_products<2>(piece, index, x + t, sums + t * kCellVectors);
-  for (t = tokens % 4; t < tokens; t += 4) {
-    Reader::template add_products<4>(piece, index, x + t, sums + t * kCellVectors);
-  }
-}
-
-// Each piece is unpacked once, for all the tokens. Several panels are read abreast, which draws
-// more bandwidth than one, and keeps a few tokens' sums from waiting for each other.
-template <class Reader, bool kOneToken>
-void multiply_panels(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
-                     StripSums& strip_sums) {
-  const Reader reader(part);
-  const size_t tokens = kOneToken ? 1 : in.tile_tokens(tile);
-  const size_t stream_bytes = part.stream_bytes;
-  std::fill_n(strip_sums.begin(), tokens, CellValues{});
-  for (size_t first = 0; first < kCellVectors; first += kStreams) {
-    std::array<Floats, kStreams> one_token{};  // in registers
-    const std::byte* bytes = part.panel(strip, first);
-    const typename Reader::Cell* x = Reader::cells_of(in) + in.tile_start(tile);
-    for (const auto* const end = x + tokens * in.cells; x != end;) {
-      std::array<typename Reader::Factors, kStreams> factors;
-      UNROLL for (size_t i = 0; i < kStreams; ++i) {
-        factors[i] = reader.factors(bytes + i * stream_bytes);
-      }
-      bytes += Reader::kFactorBytes;
-      for (uint32_t index = 0; index < reader.block_pieces(); ++index) {
-        if constexpr (kOneToken) {
-          UNROLL for (size_t i = 0; i < kStreams; ++i) {
-            Reader::template add_products<1>(reader.piece(factors[i], bytes + i * stream_bytes),
-                                             index, x, &one_token[i]);
-          }
-        } else {
-          for (size_t i = 0; i < kStreams; ++i) {
-            add_tokens<Reader>(reader.piece(factors[i], bytes + i * stream_bytes), index, x, tokens,
-                               &strip_sums[0][first + i]);
-          }
-        }
-        bytes += Reader::kPieceBytes;
-        if ((index + 1) * Reader::kPieceColumns % kCellColumns == 0) x += tokens;
-      }
-    }
-    UNROLL for (size_t i = 0; kOneToken && i < kStreams; ++i) {
-      strip_sums[0][first + i] = one_token[i];
-    }
-  }
-}
-
-template <class Reader>
-void read_panel_row(const PackedPart& part, uint32_t row, float* out) {
-  const Reader reader(part);
-  const std::byte* bytes = part.panel(row / kStripRows, row % kStripRows / kLanes);
-  for (const std::byte* const end = bytes + part.panel_bytes; bytes != end;) {
-    const typename Reader::Factors factors = reader.factors(bytes);
-    bytes += Reader::kFactorBytes;
-    for (uint32_t index = 0; index < reader.block_pieces(); ++index) {
-      reader.write_lane(reader.piece(factors, bytes), row % kLanes, out);
-      bytes += Reader::kPieceBytes;
-      out += Reader::kPieceColumns;
-    }
-  }
-}
-
 struct FormatKernels {
-  using Multiply = void (*)(const PackedPart&, uint32_t, const Activations&, uint32_t, StripSums&);
-  Multiply multiply_token;
-  Multiply multiply_tile;
+  void (*multiply)(const PackedPart&, uint32_t, const Activations&, uint32_t, StripSums&);
   void (*read_row)(const PackedPart&, uint32_t, float*);
 };
 
-template <template <size_t> class Reader, size_t... kFormat>
+template <template <size_t> class Panels, size_t... kFormat>
 constexpr std::array<FormatKernels, sizeof...(kFormat)> format_table(
     std::index_sequence<kFormat...> /*formats*/) {
-  return {{{multiply_panels<Reader<kFormat>, true>, multiply_panels<Reader<kFormat>, false>,
-            read_panel_row<Reader<kFormat>>}...}};
+  return {{{Panels<kFormat>::multiply, Panels<kFormat>::read_row}...}};
 }
 
 inline const FormatKernels& format_of(const PackedPart& part) {
   static constexpr auto kCoded =
-      format_table<CodedReader>(std::make_index_sequence<kCellFormats.size()>());
+      format_table<CodedPanels>(std::make_index_sequence<kCellFormats.size()>());
   static constexpr auto kFloat =
-      format_table<FloatReader>(std::make_index_sequence<kFloatTypes.size()>());
+      format_table<FloatPanels>(std::make_index_sequence<kFloatTypes.size()>());
   return part.quantized() ? kCoded[part.format] : kFloat[part.format];
 }
 
@@ -107,9 +32,7 @@ inline void read_row(const PackedPart& part, uint32_t row, float* out) {
 
 inline void multiply_strip(const PackedPart& part, uint32_t strip, const Activations& in,
                            uint32_t tile, StripSums& sums) {
-  const FormatKernels& format = format_of(part);
-  const auto kernel = in.tile_tokens(tile) == 1 ? format.multiply_token : format.multiply_tile;
-  kernel(part, strip, in, tile, sums);
+  format_of(part).multiply(part, strip, in, tile, sums);
 }
 
 inline void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,

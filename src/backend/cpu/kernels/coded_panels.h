@@ -1,0 +1,219 @@
+// Products with the quantised panels that packed_matrix.h describes. A cell is unpacked once, into
+// registers, where every token uses it.
+#pragma once
+
+#include "backend/cpu/kernels/strips.h"
+
+namespace tokspur::cpu::TOKSPUR_ISA {
+
+// The inverse of pack_quads(), in every lane.
+template <uint32_t kBits>
+TOKSPUR_INLINE Words unpack_quad(const std::byte* words, size_t quad) {
+  constexpr size_t kStep = sizeof(Words);
+  if constexpr (kBits == 8) return load<Words>(words + quad * kStep);
+  if constexpr (kBits == 3) {
+    if (quad < 6) return load<Words>(words + quad / 2 * kStep) >> (quad % 2 * 3) & each_byte(7);
+    return unpack_quad<6>(words, 3) >> (quad % 2 * 3) & each_byte(7);
+  }
+  if constexpr (kBits == 6) {
+    words += quad / 4 * 3 * kStep;
+    if (quad % 4 < 3) return load<Words>(words + quad % 4 * kStep) & each_byte(0x3f);
+    return (load<Words>(words) >> 6 & each_byte(0x03)) |
+           (load<Words>(words + kStep) >> 4 & each_byte(0x0c)) |
+           (load<Words>(words + 2 * kStep) >> 2 & each_byte(0x30));
+  }
+  const Words nibbles = load<Words>(words + quad / 2 * kStep) >> (quad % 2 * 4) & each_byte(15);
+  if constexpr (kBits == 4) return nibbles;
+  const auto fifths = load<Words>(words + 4 * kStep);
+  return nibbles | ((quad < 4 ? fifths << (4 - quad) : fifths >> (quad - 4)) & each_byte(16));
+}
+
+// The codes that dot() multiplies: of 4 or 5 bits from 0, or of 4, 6 or 8 around their middle.
+struct DotCodes {
+  uint32_t bits;
+  uint32_t zero;
+};
+
+constexpr DotCodes dot_codes(CellFormat format) {
+  if (format.has_levels || format.bits == 8) return {8, 128};
+  if (format.bits == 4 || (format.bits < 6 && format.zero == 0)) {
+    return {std::max(format.bits, 4U), format.zero};
+  }
+  return {6, 32};
+}
+
+template <size_t kIndex>
+class CodedPanels {
+  static constexpr CellFormat kFormat = kCellFormats[kIndex];
+  static constexpr DotCodes kDot = dot_codes(kFormat);
+  static constexpr bool kTwoLevels = kFormat.groups > 0;
+  static constexpr size_t kGroups = std::max(kFormat.groups, 1U);
+  static constexpr size_t kFactorKinds = kFormat.has_offsets ? 2 : 1;
+  static constexpr size_t kCodesAt = kFactorKinds * kFormat.groups * kLanes;
+  static constexpr size_t kFactorBytes = kFactorKinds * kLanes * sizeof(uint16_t);
+  static constexpr size_t kCellBytes = kCodesAt + kFormat.bits * sizeof(Words);
+  static_assert(kGroups == 1 || (kGroups == 2 && !kFormat.has_offsets));
+
+ public:
+  static void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+                       StripSums& sums) {
+    const size_t tokens = in.tile_tokens(tile);
+    const CodedCell* x = in.coded + in.tile_start(tile);
+    if (tokens > 1) std::fill_n(sums.begin(), tokens, CellValues{});
+    const auto kernel = tokens == 1 ? multiply_streams<true> : multiply_streams<false>;
+    for (size_t first = 0; first < kCellVectors; first += kStreams) {
+      kernel(part, part.panel(strip, first), x, tokens, sums.data(), first);
+    }
+  }
+
+  static void read_row(const PackedPart& part, uint32_t row, float* out) {
+    const CodedPanels reader(part);
+    const std::byte* bytes = part.panel(row / kStripRows, row % kStripRows / kLanes);
+    for (const std::byte* const end = bytes + part.panel_bytes; bytes != end;) {
+      const Factors factors = reader.factors(bytes);
+      bytes += kFactorBytes;
+      for (uint32_t cell = 0; cell < reader.block_cells(); ++cell) {
+        reader.write_lane(reader.unpack(factors, bytes), row % kLanes, out);
+        bytes += kCellBytes;
+        out += kCellColumns;
+      }
+    }
+  }
+
+ private:
+  struct Factors {
+    Floats scale;
+    Floats offset;
+  };
+
+  struct Cell {
+    std::array<Floats, kGroups> scales;
+    Floats offset;
+    Floats dot_offset;
+    std::array<DotOperand<kDot.bits>, kCellQuads> operands;
+    const std::byte* codes;
+  };
+
+  TOKSPUR_INLINE explicit CodedPanels(const PackedPart& part) : layout_(part.layout) {
+    if constexpr (kFormat.has_levels) {
+      Words levels{};
+      UNROLL for (size_t i = 0; i < kLanes; ++i) {
+        levels[i] = load<uint32_t>(&(*layout_.levels)[i % 4 * 4]);
+      }
+      levels_ = dot_operand<8, 128>(levels ^ each_byte(128));
+    }
+  }
+
+  // Over the kStreams panels from `bytes` on, of which the first has the place `first` in its
+  // strip.
+  template <bool kOneToken>
+  static void multiply_streams(const PackedPart& part, const std::byte* bytes, const CodedCell* x,
+                               size_t tokens, CellValues* sums, size_t first) {
+    const CodedPanels reader(part);
+    const size_t stream_bytes = part.stream_bytes;
+    CellValues one_token{};  // in registers
+    for (const std::byte* const end = bytes + part.panel_bytes; bytes != end;) {
+      std::array<Factors, kStreams> factors;
+      UNROLL for (size_t i = 0; i < kStreams; ++i) {
+        factors[i] = reader.factors(bytes + i * stream_bytes);
+      }
+      bytes += kFactorBytes;
+      for (uint32_t cell = 0; cell < reader.block_cells(); ++cell) {
+        if constexpr (kOneToken) {
+          UNROLL for (size_t i = 0; i < kStreams; ++i) {
+            add_products<1>(reader.unpack(factors[i], bytes + i * stream_bytes), x, &one_token, i);
+          }
+        } else {
+          for (size_t i = 0; i < kStreams; ++i) {
+            add_tokens(reader.unpack(factors[i], bytes + i * stream_bytes), x, tokens, sums,
+                       first + i);
+          }
+        }
+        bytes += kCellBytes;
+        x += tokens;
+      }
+    }
+    UNROLL for (size_t i = 0; kOneToken && i < kStreams; ++i)
+      sums[0][first + i] = one_token[i];
+  }
+
+  uint32_t block_cells() const {
+    return kTwoLevels || kFormat.has_offsets ? layout_.block / kCellColumns : 1;
+  }
+
+  TOKSPUR_INLINE Factors factors(const std::byte* bytes) const {
+    if constexpr (!kFormat.has_offsets) return {load_f16(bytes), Floats{}};
+    const std::byte* offsets = bytes + kFactorBytes / 2;
+    // Only MLX's layouts have factors in BF16.
+    if (kTwoLevels || layout_.factor_type == TensorType::f16) {
+      return {load_f16(bytes), load_f16(offsets)};
+    }
+    return {load_bf16(bytes), load_bf16(offsets)};
+  }
+
+  TOKSPUR_INLINE Cell unpack(const Factors& block, const std::byte* bytes) const {
+    prefetch_ahead<(kFormat.bits + 1) * sizeof(Words)>(bytes);
+    Cell unpacked{.offset = block.offset, .codes = bytes + kCodesAt};
+    UNROLL for (size_t group = 0; group < kGroups; ++group) {
+      unpacked.scales[group] = block.scale;
+      if constexpr (kTwoLevels) unpacked.scales[group] *= load_int8(bytes + group * kLanes);
+    }
+    if constexpr (kTwoLevels && kFormat.has_offsets) unpacked.offset *= load_uint8(bytes + kLanes);
+    // What dot() takes off the codes beyond their own zero is added to the offset, or else to them.
+    constexpr uint32_t kRaise = kFormat.has_offsets ? 0 : each_byte(kDot.zero - kFormat.zero);
+    unpacked.dot_offset = kDot.zero == 0
+                              ? unpacked.offset
+                              : multiply_add(unpacked.scales[0], splat(kDot.zero), unpacked.offset);
+    UNROLL for (size_t quad = 0; quad < kCellQuads; ++quad) {
+      const Words codes = unpack_quad<kFormat.bits>(unpacked.codes, quad);
+      if constexpr (kFormat.has_levels) {
+        unpacked.operands[quad] = look_up(levels_, codes);
+      } else {
+        unpacked.operands[quad] = dot_operand<kDot.bits, kDot.zero>(codes + kRaise);
+      }
+    }
+    return unpacked;
+  }
+
+  template <size_t kTokens>
+  TOKSPUR_INLINE static void add_products(const Cell& cell, const CodedCell* x, CellValues* sums,
+                                          size_t panel) {
+    const auto dots = dot<kDot.bits, kDot.zero, kGroups, kTokens>(cell.operands.data(), x);
+    UNROLL for (size_t t = 0; t < kTokens; ++t) {
+      Floats sum = sums[t][panel];
+      if constexpr (kFormat.has_offsets) sum = multiply_add(cell.dot_offset, splat(x[t].sum), sum);
+      if constexpr (kGroups == 1) {
+        sums[t][panel] = multiply_add(to_floats(dots[t]), cell.scales[0] * x[t].scale, sum);
+      } else {
+        const Floats first = to_floats(dots[t]) * cell.scales[0];
+        const Floats both = multiply_add(to_floats(dots[kTokens + t]), cell.scales[1], first);
+        sums[t][panel] = multiply_add(both, splat(x[t].scale), sum);
+      }
+    }
+  }
+
+  // The odd tokens go first: after the loop, they would make GCC save every operand around it.
+  TOKSPUR_INLINE static void add_tokens(const Cell& cell, const CodedCell* x, size_t tokens,
+                                        CellValues* sums, size_t panel) {
+    static_assert(kTokensAtOnce == 4);
+    if (tokens % 2 == 1) add_products<1>(cell, x, sums, panel);
+    if (tokens % 4 >= 2) add_products<2>(cell, x + tokens % 2, sums + tokens % 2, panel);
+    for (size_t t = tokens % 4; t < tokens; t += 4) add_products<4>(cell, x + t, sums + t, panel);
+  }
+
+  TOKSPUR_INLINE void write_lane(const Cell& cell, uint32_t lane, float* out) const {
+    for (size_t column = 0; column < kCellColumns; ++column) {
+      const uint32_t quad = unpack_quad<kFormat.bits>(cell.codes, column / 4)[lane];
+      const uint32_t code = quad >> (column % 4 * 8) & 255;
+      const float level = kFormat.has_levels ? static_cast<float>((*layout_.levels)[code])
+                                             : static_cast<float>(code) - kFormat.zero;
+      out[column] = cell.scales[column * kGroups / kCellColumns][lane] * level;
+      if constexpr (kFormat.has_offsets) out[column] += cell.offset[lane];
+    }
+  }
+
+  CodeLayout layout_;
+  DotOperand<8> levels_{};
+};
+
+}  // namespace tokspur::cpu::TOKSPUR_ISA
