@@ -17,29 +17,30 @@ static_assert(std::endian::native == std::endian::little);
 
 using Quads = std::array<uint32_t, kCellQuads>;
 
-// Squeezes a cell's quads into the first `bits` words. unpack_quads() is the inverse.
-Quads pack_quads(const Quads& quads, uint32_t bits) {
-  if (bits == 8) return quads;
+// Squeezes a cell's quads into the first kBits words. unpack_quad() is the inverse.
+template <uint32_t kBits>
+Quads pack_quads(const Quads& quads) {
   Quads words{};
-  if (bits == 3) {
+  if constexpr (kBits == 3) {
     // Two quads make one of six bits.
-    for (size_t i = 0; i < kCellQuads; ++i) words[i / 2] |= quads[i] << (i % 2 * 3);
-    return pack_quads(words, 6);
-  }
-  if (bits == 6) {
+    for (size_t i = 0; i < 4; ++i) words[i] = quads[2 * i] | quads[2 * i + 1] << 3;
+    return pack_quads<6>(words);
+  } else if constexpr (kBits == 6) {
     // Every fourth quad is spread over the top two bits of the three before it.
+#pragma GCC unroll 6
     for (size_t i = 0; i < 6; ++i) {
       const uint32_t spread = quads[i / 3 * 4 + 3] >> (i % 3 * 2) & each_byte(3);
       words[i] = quads[i / 3 * 4 + i % 3] | spread << 6;
     }
-    return words;
+  } else if constexpr (kBits < 6) {
+    // Two quads share a word as nibbles, and a fifth word collects the fifth bits.
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kCellQuads; ++i) {
+      words[i / 2] |= (quads[i] & each_byte(15)) << (i % 2 * 4);
+      words[4] |= (quads[i] >> 4 & each_byte(1)) << i;
+    }
   }
-  // Two quads share a word as nibbles, and a fifth word collects the fifth bits.
-  for (size_t i = 0; i < kCellQuads; ++i) {
-    words[i / 2] |= (quads[i] & each_byte(15)) << (i % 2 * 4);
-    words[4] |= (quads[i] >> 4 & each_byte(1)) << i;
-  }
-  return words;
+  return kBits == 8 ? quads : words;
 }
 
 // Writes one row's values into a panel, where each is followed by those of the other lanes.
@@ -62,6 +63,7 @@ class LaneWriter {
   size_t lanes_;
 };
 
+template <uint32_t kBits>
 void pack_coded_row(const CodedRow& row, const CodeLayout& layout, LaneWriter out) {
   const auto narrow = layout.factor_type == TensorType::f16 ? float_to_f16 : float_to_bf16;
   const bool two_levels = layout.block != layout.group;
@@ -78,8 +80,9 @@ void pack_coded_row(const CodedRow& row, const CodeLayout& layout, LaneWriter ou
       Quads quads;
       std::memcpy(quads.data(), codes, kCellColumns);
       codes += kCellColumns;
-      const Quads words = pack_quads(quads, layout.bits);
-      for (uint32_t i = 0; i < layout.bits; ++i) out.put(words[i]);
+      const Quads words = pack_quads<kBits>(quads);
+#pragma GCC unroll 8
+      for (uint32_t i = 0; i < kBits; ++i) out.put(words[i]);
     }
   }
 }
@@ -98,7 +101,18 @@ void pack_row(const Tensor& tensor, uint32_t row, const PackedPart& part, CodedR
               LaneWriter out) {
   if (part.quantized()) {
     unpack_row(tensor, row, coded);
-    pack_coded_row(coded, part.layout, out);
+    switch (part.layout.bits) {
+      case 3:
+        return pack_coded_row<3>(coded, part.layout, out);
+      case 4:
+        return pack_coded_row<4>(coded, part.layout, out);
+      case 5:
+        return pack_coded_row<5>(coded, part.layout, out);
+      case 6:
+        return pack_coded_row<6>(coded, part.layout, out);
+      default:
+        return pack_coded_row<8>(coded, part.layout, out);
+    }
   } else if (tensor.type == TensorType::f32) {
     pack_float_row<uint32_t>(tensor, row, out);
   } else {
