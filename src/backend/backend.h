@@ -5,6 +5,7 @@
 // calls were cut, or on the thread count. A GPU's bytes may also depend on the Phase.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +29,15 @@ inline constexpr uint32_t kMaxDecodeRows = 64;
 struct KvWindow {
   std::span<const Slice> pages;
   uint32_t position = 0;  // of the first row
+  uint32_t start = 0;     // no row sees the positions before it; at most `position`
+
+  // The first and the last position that one of a call's `rows` sees.
+  uint32_t first_seen(const Attention& layer, uint32_t row) const {
+    return std::max(start, position + row + 1 - std::min(position + row + 1, layer.reach));
+  }
+  uint32_t last_seen(const Attention& layer, uint32_t row, uint32_t rows) const {
+    return position + (layer.sees_block ? rows - 1 : row);
+  }
 };
 
 // Whether a recurrent state moves past the rows of a call.
@@ -38,6 +48,28 @@ struct StateSave {
   uint32_t rows = 0;
   Slice to;
 };
+
+// A convolution down the rows of one call, on either side of a block draft's sublayer:
+//
+//   K(y)[i] = the sum over taps t = 0, 1 of (base[side][t] + factors[i][side][t]) * y[i - t]
+//
+// with zeros before the first row. A factor serves kGroup neighbouring channels.
+struct TwoTaps {
+  static constexpr uint32_t kGroup = 16;
+  // Sublayers add to their input, so the way out first takes off what went in.
+  enum class Side : uint8_t {
+    entering,  // out = entered = K(in)
+    leaving,   // out += K(in - entered)
+  };
+
+  Side side = Side::entering;
+  const float* base = nullptr;  // [side][tap][channel]
+  Rows factors;                 // [row][side][tap][channel / kGroup]
+  Rows entered;
+};
+
+inline constexpr uint32_t kMaxChosen = 64;
+inline constexpr float kLargestScore = 3e38F;
 
 // Used from one thread at a time. Operators take effect in the order of their calls, but may
 // return before they have run: download() and finish() wait, and report a failed device.
@@ -91,12 +123,12 @@ class Backend {
   virtual void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update,
                          Rows x, Phase phase) = 0;
 
-  // delta_net for a prefill, which also makes the `saves`, given in the order of their rows.
+  // delta_net that advances, and also makes the `saves`, given in the order of their rows.
   virtual void delta_net_saving(const DeltaNet& layer, Rows projected, Slice state,
-                                std::span<const StateSave> saves, Rows x) {
+                                std::span<const StateSave> saves, Rows x, Phase phase) {
     between_saves(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
       delta_net(layer, projected.part(first, rows), state, StateUpdate::advance,
-                x.part(first, rows), Phase::prefill);
+                x.part(first, rows), phase);
     });
   }
 
@@ -106,6 +138,20 @@ class Backend {
 
   // Adds the layer's output to x.
   virtual void feed_forward(const FeedForward& layer, Rows x, Phase phase) = 0;
+
+  // For drafts.
+  //
+  // Stores the rows' keys and values as attend() would, and does no more.
+  virtual void store_keys(const Attention& layer, Rows projected, const KvWindow& window) = 0;
+  // Puts N(x) in `out` from `column` on, which is a multiple of 32. The two do not overlap.
+  virtual void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) = 0;
+  virtual void mix_taps(const TwoTaps& taps, Rows in, Rows out) = 0;
+  // Lists each row's scores.width highest logits, up to kMaxChosen, with their Tokens. The best
+  // comes first and, of equal ones, the lowest token. Scores are held within kLargestScore of
+  // zero, and a NaN counts as that largest.
+  virtual void choose(Rows logits, Slice tokens, Rows scores) = 0;
+  // embed() for tokens in the back end's memory, which spares a wait for choose().
+  virtual void embed_chosen(const Matrix& table, Slice tokens, Rows x) = 0;
 
  protected:
   // Calls advance(first, rows) for each stretch of rows, and makes the save that follows it.

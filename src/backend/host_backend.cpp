@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
@@ -75,6 +77,59 @@ void HostBackend::download(void* to, Slice from) { std::memcpy(to, from.address,
 void HostBackend::copy(Slice to, Slice from) {
   TOKSPUR_ASSERT(to.bytes == from.bytes);
   std::memcpy(to.address, from.address, to.bytes);
+}
+
+void HostBackend::normalize(const Norm& norm, Rows x, Rows out, uint32_t column) {
+  TOKSPUR_ASSERT(out.count == x.count && column + x.width <= out.width);
+  for (uint32_t i = 0; i < x.count; ++i) {
+    float* row = out.row(i) + column;
+    std::copy_n(x.row(i), x.width, row);
+    if (norm.gain == nullptr) continue;
+    double squares = 0;
+    for (uint32_t j = 0; j < x.width; ++j) squares += double{row[j]} * row[j];
+    const auto scale = static_cast<float>(1 / std::sqrt(squares / x.width + norm.epsilon));
+    const float* gain = norm.gain->all().as<float>();
+    for (uint32_t j = 0; j < x.width; ++j) row[j] *= scale * gain[j];
+  }
+}
+
+void HostBackend::mix_taps(const TwoTaps& taps, Rows in, Rows out) {
+  const bool leaving = taps.side == TwoTaps::Side::leaving;
+  for (uint32_t i = 0; i < in.count; ++i) {
+    for (uint32_t channel = 0; channel < in.width; ++channel) {
+      float sum = 0;
+      for (uint32_t tap = 0; tap <= std::min(i, 1U); ++tap) {
+        const uint32_t at = ((leaving ? 2 : 0) + tap) * in.width + channel;
+        const float y =
+            in.row(i - tap)[channel] - (leaving ? taps.entered.row(i - tap)[channel] : 0);
+        sum += (taps.base[at] + taps.factors.row(i)[at / TwoTaps::kGroup]) * y;
+      }
+      if (!leaving) taps.entered.row(i)[channel] = sum;
+      out.row(i)[channel] = leaving ? out.row(i)[channel] + sum : sum;
+    }
+  }
+}
+
+void HostBackend::choose(Rows logits, Slice tokens, Rows scores) {
+  const size_t count = scores.width;
+  for (uint32_t i = 0; i < logits.count; ++i) {
+    float* best = scores.row(i);
+    Token* ids = tokens.as<Token>() + i * count;
+    std::fill_n(best, count, -INFINITY);
+    std::fill_n(ids, count, 0);
+    for (uint32_t token = 0; token < logits.width; ++token) {
+      float logit = logits.row(i)[token];
+      if (!(logit <= best[count - 1]) || token < count) {
+        logit = logit < kLargestScore ? std::max(logit, -kLargestScore) : kLargestScore;
+        if (logit <= best[count - 1]) continue;
+        const ptrdiff_t rank = std::upper_bound(best, best + count, logit, std::greater<>()) - best;
+        std::copy_backward(best + rank, best + count - 1, best + count);
+        std::copy_backward(ids + rank, ids + count - 1, ids + count);
+        best[rank] = logit;
+        ids[rank] = static_cast<Token>(token);
+      }
+    }
+  }
 }
 
 }  // namespace tokspur

@@ -1,4 +1,5 @@
-// The memory operations of a back end that computes in the host's own memory.
+// What back ends that compute in the host's own memory share: that memory, and the operators whose
+// plainest form is fast enough.
 #pragma once
 
 #include "backend/backend.h"
@@ -16,6 +17,13 @@ class HostBackend : public Backend {
   void download(void* to, Slice from) final;
   void copy(Slice to, Slice from) final;
   void finish() final {}
+
+  void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) final;
+  void mix_taps(const TwoTaps& taps, Rows in, Rows out) final;
+  void choose(Rows logits, Slice tokens, Rows scores) final;
+  void embed_chosen(const Matrix& table, Slice tokens, Rows x) final {
+    embed(table, {tokens.as<Token>(), x.count}, x);
+  }
 
  private:
   std::byte* take_reserved(size_t bytes);

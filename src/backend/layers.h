@@ -32,7 +32,7 @@ class Matrix {
   size_t bytes_;
 };
 
-// N(x) = gain * x / sqrt(mean(x^2) + epsilon).
+// N(x) = gain * x / sqrt(mean(x^2) + epsilon), or x itself if the gain is null.
 struct Norm {
   std::unique_ptr<Buffer> gain;
   float epsilon = 0;
@@ -102,15 +102,19 @@ struct AttentionShape {
   uint32_t projected_width() const { return values_at() + kv_heads * head_dim; }
 };
 
-// Causal softmax attention with scale 1 / sqrt(head_dim).
+// Softmax attention with scale 1 / sqrt(head_dim).
 struct Attention {
   AttentionShape shape;
-  Norm query_norm;  // over one head, before rotation; a null gain means no norm
+  Norm query_norm;  // over one head, before rotation
   Norm key_norm;
   // [rotary_dim / 2] radians per position. The angle is the float32 product with the position.
   std::shared_ptr<const Buffer> frequencies;
   std::unique_ptr<Matrix> output;
   size_t page_offset = 0;  // where this layer's Backend::page_bytes start in every KV page
+  // A row sees at most this many positions up to its own.
+  uint32_t reach = INT32_MAX;
+  // Whether it also sees the later rows of its call, and so depends on how calls are cut.
+  bool sees_block = false;
 };
 
 // Which key head a value head h reads.

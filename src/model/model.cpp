@@ -71,7 +71,7 @@ void Model::recur(const DeltaNet& layer, size_t index, Rows projected, Rows x, c
     if (pass.saved[i].state_.get() == pass.state) continue;
     saves.push_back({pass.options.save_after[i], layer_state(*pass.saved[i].state_, index)});
   }
-  backend_.delta_net_saving(layer, projected, state, saves, x);
+  backend_.delta_net_saving(layer, projected, state, saves, x, pass.phase);
 }
 
 std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,

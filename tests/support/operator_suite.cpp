@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/check/draft_trials.h"
 #include "backend/check/expert_trials.h"
 #include "backend/check/operator_trials.h"
 #include "backend/reference/reference_backend.h"
@@ -156,6 +157,12 @@ TEST_P(OperatorSuite, AttendAgreesWithTheReference) {
 
 TEST_P(OperatorSuite, DeltaNetAgreesWithTheReference) {
   expect_agreement(GetParam(), *backend_, delta_net_cases(GetParam().size), &Tolerances::delta_net);
+}
+
+TEST_P(OperatorSuite, DraftsOperatorsAgreeWithTheReference) {
+  for (const DraftCase& next : draft_cases(GetParam().decode)) {
+    EXPECT_LE(draft_deviation(*backend_, next).share, next.tolerance) << next.trial.name;
+  }
 }
 
 TEST_P(OperatorSuite, ProjectIgnoresChunking) {

@@ -102,13 +102,6 @@ class FeedForwardTrial final : public Trial {
   FeedForward layer_;
 };
 
-template <class Kind, class... Arguments>
-TrialCase trial_case(std::string name, const Arguments&... arguments) {
-  return {std::move(name), [=](Backend& backend, uint32_t rows) -> std::unique_ptr<Trial> {
-            return std::make_unique<Kind>(backend, arguments..., rows);
-          }};
-}
-
 }  // namespace
 
 void Trial::set_input(std::vector<float> values, uint32_t width) {
@@ -151,10 +144,12 @@ Outcome Trial::run(Phase phase, const std::vector<uint32_t>& calls, uint32_t row
 
 AttentionTrial::AttentionTrial(Backend& backend, const AttentionCase& spec, uint32_t hidden,
                                uint32_t rows)
-    : Trial(backend), position_(spec.position) {
+    : Trial(backend), position_(spec.position), start_(spec.start) {
   Random random(kTrialSeed);
   layer_ = random_attention(backend, random, spec.shape, spec.head_norms, spec.output, hidden);
   layer_.page_offset = kNeighbourBytes;
+  layer_.reach = spec.reach;
+  layer_.sees_block = spec.sees_block;
   // Scores have a deviation of about 2, so that a few positions stand out at any depth.
   constexpr float kDeviation = 1.4F;
   const uint32_t width = spec.shape.projected_width();
@@ -168,27 +163,23 @@ AttentionTrial::AttentionTrial(Backend& backend, const AttentionCase& spec, uint
     const Slice page = pages_.emplace_back(buffers_.back()->all());
     backend.upload(page.part(0, kNeighbourBytes), guard.data());
     backend.upload(page.part(kNeighbourBytes + own_bytes, kNeighbourBytes), guard.data());
-    // Each page of history is filled as the first of a sequence, so that depth has a linear cost.
     if (first < position_) {
       const size_t count = std::min(kPageTokens, position_ - first);
-      attend_to(random.normals(count * width, kDeviation), {{&page, 1}, 0});
+      store(random.normals(count * width, kDeviation), {pages_, first});
     }
   }
 }
 
-void AttentionTrial::attend_to(const std::vector<float>& projected, const KvWindow& window) {
+void AttentionTrial::store(const std::vector<float>& projected, const KvWindow& window) {
   const auto count = static_cast<uint32_t>(projected.size() / input_.width);
   const std::unique_ptr<Buffer> input = uploaded(backend_, projected, Use::scratch);
-  const std::unique_ptr<Buffer> x =
-      backend_.allocate(sizeof(float) * count * width(), Use::scratch);
-  backend_.attend(layer_, {input->all().as<float>(), count, input_.width}, window,
-                  {x->all().as<float>(), count, width()}, Phase::prefill);
+  backend_.store_keys(layer_, {input->all().as<float>(), count, input_.width}, window);
 }
 
 void AttentionTrial::reset_state() {
   const size_t rest = pages_.size() * kPageTokens - position_;
   if (stale_value_ != 0) {
-    attend_to(std::vector<float>(rest * input_.width, stale_value_), {pages_, position_});
+    store(std::vector<float>(rest * input_.width, stale_value_), {pages_, position_});
   }
 }
 
@@ -205,7 +196,8 @@ std::vector<float> AttentionTrial::final_state() {
 
 void AttentionTrial::call(uint32_t first, uint32_t count, Phase phase) {
   const KvWindow window = {{pages_.data(), divide_up(position_ + first + count, kPageTokens)},
-                           position_ + first};
+                           position_ + first,
+                           start_};
   backend_.attend(layer_, input_.part(first, count), window, output_.part(first, count), phase);
 }
 
@@ -326,16 +318,19 @@ std::vector<TrialCase> attention_cases(SuiteSize size) {
       {{3, 1, 64, 64, adjacent, false, KvType::bytes}, false, full ? 2045U : 250U, {bf16}},
       {{2 * kv, kv, 128, 128, halves, false, KvType::bytes}, true, 0, {q8_0}},
       {{3 * kv, kv, 256, 64, halves, true, KvType::bytes}, true, 60, {affine4}},
+      {{2, 1, 64, 64, halves, false}, false, 300, {bf16}, 290},
+      {{3, 1, 64, 64, halves, false, KvType::bytes}, false, full ? 2300U : 270U, {bf16}, 1, 20},
   };
   std::vector<TrialCase> cases;
   for (const AttentionCase& spec : specs) {
     const AttentionShape& shape = spec.shape;
     cases.push_back(trial_case<AttentionTrial>(
-        formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}", shape.query_heads,
+        formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}{}", shape.query_heads,
                   shape.kv_heads, shape.head_dim, shape.rotary_dim,
                   shape.pairs == halves ? "halves" : "adjacent pairs", shape.gated ? ", gated" : "",
                   spec.head_norms ? ", normed" : "",
-                  shape.kv_type == KvType::bytes ? ", as bytes" : "", spec.position),
+                  shape.kv_type == KvType::bytes ? ", as bytes" : "", spec.position,
+                  spec.start > 0 ? ", in a window" : ""),
         spec, full ? 96U : 32U));
   }
   return cases;

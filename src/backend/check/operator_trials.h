@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/check/deviation.h"
@@ -70,6 +71,9 @@ struct AttentionCase {
   bool head_norms = false;
   uint32_t position = 0;  // of the first row
   TensorKind output;
+  uint32_t start = 0;  // as in KvWindow, and the rest as in Attention
+  uint32_t reach = INT32_MAX;
+  bool sees_block = false;
 };
 
 class AttentionTrial final : public Trial {
@@ -84,10 +88,11 @@ class AttentionTrial final : public Trial {
   void reset_state() override;
   std::vector<float> final_state() override;
   void call(uint32_t first, uint32_t count, Phase phase) override;
-  void attend_to(const std::vector<float>& projected, const KvWindow& window);
+  void store(const std::vector<float>& projected, const KvWindow& window);
 
   Attention layer_;
   uint32_t position_;
+  uint32_t start_;
   float stale_value_ = 0;
   std::vector<std::unique_ptr<Buffer>> buffers_;
   std::vector<Slice> pages_;  // with other layers' bytes before and after this one's
@@ -120,6 +125,13 @@ struct TrialCase {
   std::string name;
   std::function<std::unique_ptr<Trial>(Backend&, uint32_t rows)> make;
 };
+
+template <class Kind, class... Arguments>
+TrialCase trial_case(std::string name, const Arguments&... arguments) {
+  return {std::move(name), [=](Backend& backend, uint32_t rows) -> std::unique_ptr<Trial> {
+            return std::make_unique<Kind>(backend, arguments..., rows);
+          }};
+}
 
 std::vector<TrialCase> projection_cases(SuiteSize size);
 std::vector<TrialCase> feed_forward_cases(SuiteSize size);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 
+#include "backend/check/draft_trials.h"
 #include "backend/check/expert_trials.h"
 #include "backend/check/operator_trials.h"
 #include "backend/reference/reference_backend.h"
@@ -89,6 +90,18 @@ CheckResult check_commit(Backend& backend) {
                       });
 }
 
+// The cases differ in tolerance, so errors are given as a share of it.
+CheckResult check_drafting(Backend& backend, const Tolerances& tolerances) {
+  return check_each<DraftCase>(
+      {"drafting", 0, 1}, draft_cases(tolerances),
+      [](const DraftCase& next) { return next.trial.name; },
+      [&](const DraftCase& next, CheckResult& result) {
+        Deviation deviation = draft_deviation(backend, next);
+        deviation.share /= next.tolerance;
+        require_close(result, deviation);
+      });
+}
+
 // Products choose their kernel by the token count. The long rows take a decode kernel round its
 // loop twice, and the many tokens fill the GPU with the widest prefill kernel.
 CheckResult check_row_counts(Backend& backend, uint32_t cores) {
@@ -119,6 +132,7 @@ std::vector<CheckResult> self_check(Backend& backend, const Tolerances& toleranc
       check_operator(backend, "attention", attention_cases(kSize), tolerances.attend),
       check_operator(backend, "Gated DeltaNet", delta_net_cases(kSize), tolerances.delta_net),
       check_commit(backend),
+      check_drafting(backend, tolerances),
       check_row_counts(backend, cores)};
 }
 

@@ -106,10 +106,16 @@ class CpuBackend final : public HostBackend {
 
     pool_.run(x.count, [&](uint32_t token) { kernels_.prepare_token(call, token); });
     const uint32_t segments = divide_up(end, kSegmentTokens);
-    for (uint32_t first = 0; first < segments; first += slots) {
+    for (uint32_t first = call.first_segment(); first < segments; first += slots) {
       attend_segments(call, {first, std::min(slots, segments - first)});
     }
     add_product(*layer.output, call.out, x);
+  }
+
+  void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
+    AttentionCall call{layer, projected, window};
+    call.queries = heads_.rows(projected.count * layer.shape.query_heads, kQueryStride).address;
+    pool_.run(projected.count, [&](uint32_t token) { kernels_.prepare_token(call, token); });
   }
 
   void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,

@@ -106,6 +106,10 @@ struct AttentionCall {
 
   uint32_t group() const { return layer.shape.query_heads / layer.shape.kv_heads; }
   uint32_t query_count() const { return projected.count * group(); }
+  uint32_t first_segment() const { return window.first_seen(layer, 0) / kSegmentTokens; }
+  uint32_t last_seen(uint32_t token) const {
+    return window.last_seen(layer, token, projected.count);
+  }
   float* query(uint32_t kv_head, uint32_t index) const {
     return queries + (size_t{kv_head} * query_count() + index) * kQueryStride;
   }

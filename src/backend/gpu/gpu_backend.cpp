@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/gpu/drafting.h"
 #include "backend/gpu/kernels/params.h"
 #include "backend/gpu/mixture.h"
 #include "backend/gpu/packed_matrix.h"
@@ -54,12 +55,14 @@ std::string attention_kernel(std::string_view phase, const AttentionShape& shape
                    shape.head_dim);
 }
 
-AttentionArgs attention_arguments(const Attention& layer, Rows projected, uint32_t position,
-                                  const Operand& mixed) {
+AttentionArgs attention_arguments(const Attention& layer, Rows projected, const KvWindow& window) {
   const AttentionShape& shape = layer.shape;
   return {
       .tokens = projected.count,
-      .position = position,
+      .position = window.position,
+      .start = window.start,
+      .reach = layer.reach,
+      .block_last = window.last_seen(layer, 0, projected.count),
       .query_heads = shape.query_heads,
       .kv_heads = shape.kv_heads,
       .head_dim = shape.head_dim,
@@ -70,7 +73,6 @@ AttentionArgs attention_arguments(const Attention& layer, Rows projected, uint32
       .page_offset = static_cast<uint32_t>(layer.page_offset / 16),
       .run_chunks = run_bytes(shape) / 16,
       .byte_codes = shape.kv_type == KvType::bytes,
-      .out_steps = mixed.steps,
       .norm_queries = layer.query_norm.gain != nullptr,
       .norm_keys = layer.key_norm.gain != nullptr,
       .query_epsilon = layer.query_norm.epsilon,
@@ -128,13 +130,17 @@ class GpuBackend final : public Backend {
   }
 
   void embed(const Matrix& table, std::span<const Token> tokens, Rows x) override {
-    const MatrixPart& part = packed(table).parts().front();
     const Slice ids = tokens_.reserve(tokens.size_bytes());
     upload(ids, tokens.data());
+    embed_chosen(table, ids, x);
+  }
+
+  void embed_chosen(const Matrix& table, Slice tokens, Rows x) override {
+    const MatrixPart& part = packed(table).parts().front();
     device_->run(formatted("embed_{}", part.coding.format->name),
                  {kEmbedThreads, divide_up(x.width / kUnitColumns, kEmbedThreads), x.count},
                  EmbedArgs{part.arguments, x.width},
-                 {address_of(part.buffer), ids.address, x.address});
+                 {address_of(part.buffer), tokens.address, x.address});
   }
 
   void project(const Projection& projection, Rows x, Rows out, Phase phase) override {
@@ -146,15 +152,11 @@ class GpuBackend final : public Backend {
     const AttentionShape& shape = layer.shape;
     const uint32_t tokens = projected.count;
     const uint32_t columns = shape.query_heads * shape.head_dim;
-    TOKSPUR_ASSERT(window.pages.size() * kPageTokens >= size_t{window.position} + tokens);
     const Operand mixed = products_.mixed(tokens, columns);
-    AttentionArgs arguments = attention_arguments(layer, projected, window.position, mixed);
+    AttentionArgs arguments = attention_arguments(layer, projected, window);
+    arguments.out_steps = mixed.steps;
     const void* pages = page_table(window.pages);
-    const void* queries = heads_.reserve(sizeof(uint16_t) * tokens * columns).address;
-    device_->run(
-        "place_heads", head_grid(shape.query_heads + 2 * shape.kv_heads, tokens), arguments,
-        {projected.address, address_of(layer.query_norm.gain), address_of(layer.key_norm.gain),
-         layer.frequencies->all().address, pages, queries});
+    const void* queries = place_heads(layer, projected, arguments, pages);
 
     const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
     if (phase == Phase::prefill) {
@@ -183,6 +185,11 @@ class GpuBackend final : public Backend {
     products_.add(*layer.output, mixed, x, phase);
   }
 
+  void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
+    place_heads(layer, projected, attention_arguments(layer, projected, window),
+                page_table(window.pages));
+  }
+
   void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
                  Phase phase) override {
     const Rows outputs = head_outputs(layer, x.count);
@@ -192,13 +199,13 @@ class GpuBackend final : public Backend {
 
   // Only the recurrence stops at the saves: the output product is slow on few rows.
   void delta_net_saving(const DeltaNet& layer, Rows projected, Slice state,
-                        std::span<const StateSave> saves, Rows x) override {
+                        std::span<const StateSave> saves, Rows x, Phase phase) override {
     const Rows outputs = head_outputs(layer, x.count);
     between_saves(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
       recur(layer, projected.part(first, rows), state, StateUpdate::advance,
             outputs.part(first, rows));
     });
-    add_gated_outputs(layer, projected, outputs, x, Phase::prefill);
+    add_gated_outputs(layer, projected, outputs, x, phase);
   }
 
   void commit(const DeltaNet& layer, Rows projected, Slice state) override {
@@ -212,6 +219,16 @@ class GpuBackend final : public Backend {
     products_.add(*layer.down, products_.gate_up(*layer.gate_up, input, phase), x, phase);
   }
 
+  void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) override {
+    products_.normalize(norm, x, out, column);
+  }
+  void mix_taps(const TwoTaps& taps, Rows in, Rows out) override {
+    mix_taps_on(*device_, taps, in, out);
+  }
+  void choose(Rows logits, Slice tokens, Rows scores) override {
+    choose_on(*device_, head_sums_, logits, tokens, scores);
+  }
+
  private:
   template <class Waiting>
   void wait(const Waiting& waiting) try {
@@ -219,6 +236,19 @@ class GpuBackend final : public Backend {
   } catch (const DeviceError&) {
     listed_pages_.clear();  // their upload may be among the work that was lost
     throw;
+  }
+
+  // Fills the pages, and returns the queries.
+  const void* place_heads(const Attention& layer, Rows projected, const AttentionArgs& a,
+                          const void* pages) {
+    TOKSPUR_ASSERT(listed_pages_.size() * kPageTokens >= size_t{a.position} + a.tokens);
+    const void* queries =
+        heads_.reserve(sizeof(uint16_t) * a.tokens * a.query_heads * a.head_dim).address;
+    device_->run(
+        "place_heads", head_grid(a.query_heads + 2 * a.kv_heads, a.tokens), a,
+        {projected.address, address_of(layer.query_norm.gain), address_of(layer.key_norm.gain),
+         layer.frequencies->all().address, pages, queries});
+    return queries;
   }
 
   // The threadgroups down that one dispatch of prefill attention may have.

@@ -89,10 +89,20 @@ void Products::add(const Matrix& matrix, const Operand& input, Rows x, Phase pha
 
 Operand Products::normalize(const Norm& norm, Rows x) {
   const Operand operand = normalized_.reserve(x.count, x.width);
-  device_.run("normalize_rows", {kNormThreads, x.count},
-              NormArgs{x.width, operand.steps, norm.epsilon},
-              {x.address, norm.gain->all().address, operand.memory.address});
+  run_norm(norm, x, operand, 0);
   return operand;
+}
+
+void Products::normalize(const Norm& norm, Rows x, Rows out, uint32_t column) {
+  TOKSPUR_ASSERT(out.count == x.count && column + x.width <= out.width);
+  run_norm(norm, x, {out.slice().part(sizeof(float) * column, 0)}, out.width);
+}
+
+void Products::run_norm(const Norm& norm, Rows x, const Operand& to, uint32_t out_stride) {
+  const bool plain = norm.gain == nullptr;
+  device_.run(plain || out_stride != 0 ? "normalize_any" : "normalize_rows",
+              {kNormThreads, x.count}, NormArgs{x.width, to.steps, norm.epsilon, plain, out_stride},
+              {x.address, plain ? nullptr : norm.gain->all().address, to.memory.address});
 }
 
 void Products::multiply(const Matrix& matrix, size_t part_index, const Operand& input,

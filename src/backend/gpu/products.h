@@ -56,12 +56,15 @@ class Products {
   // out = matrix * input.
   void store(const Matrix& matrix, const Operand& input, Rows out, Phase phase,
              const Route& route = {});
+  // As Backend's.
+  void normalize(const Norm& norm, Rows x, Rows out, uint32_t column);
   // x += matrix * input.
   void add(const Matrix& matrix, const Operand& input, Rows x, Phase phase);
 
  private:
   struct Destination;
 
+  void run_norm(const Norm& norm, Rows x, const Operand& to, uint32_t out_stride);
   void multiply(const Matrix& matrix, size_t part_index, const Operand& input,
                 const Destination& to, Phase phase, const Route& route);
   void multiply_parts(const Matrix& matrix, const Operand& input, Destination to, Phase phase,

@@ -27,6 +27,14 @@ Vector rotated_head(const Attention& layer, const Norm& norm, const float* value
   return head;
 }
 
+// The keys of all heads at one position. Their values follow.
+float* keys_at(const Attention& layer, const KvWindow& window, size_t position) {
+  TOKSPUR_ASSERT(position / kPageTokens < window.pages.size());
+  const size_t bytes = attention_page_bytes(layer.shape) / kPageTokens;
+  const Slice page = window.pages[position / kPageTokens];
+  return page.part(layer.page_offset + position % kPageTokens * bytes, bytes).as<float>();
+}
+
 // Pages hold floats for either type, so bytes are only rounded here.
 void store_head(KvType type, const Vector& head, float* to) {
   double largest = 0;
@@ -71,40 +79,39 @@ size_t attention_page_bytes(const AttentionShape& shape) {
   return sizeof(float) * kPageTokens * 2 * shape.kv_heads * shape.head_dim;
 }
 
-Vector attention_step(const Attention& layer, const float* projected, std::span<const Slice> pages,
-                      uint32_t position) {
-  TOKSPUR_ASSERT(position / kPageTokens < pages.size());
+void store_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row) {
   const AttentionShape& shape = layer.shape;
+  const uint32_t position = window.position + row;
   const size_t dim = shape.head_dim;
   const size_t width = shape.kv_heads * dim;
-  const auto keys_of = [&](size_t at) {
-    const Slice page = pages[at / kPageTokens].part(layer.page_offset, attention_page_bytes(shape));
-    return page.as<float>() + at % kPageTokens * 2 * width;
-  };
-  const auto values_of = [&](size_t at) { return keys_of(at) + width; };
-
+  float* stored = keys_at(layer, window, position);
   for (size_t at = 0; at < width; at += dim) {
-    const Vector key =
-        rotated_head(layer, layer.key_norm, projected + shape.keys_at() + at, position);
-    const float* value = projected + shape.values_at() + at;
-    store_head(shape.kv_type, key, keys_of(position) + at);
-    store_head(shape.kv_type, Vector(value, value + dim), values_of(position) + at);
+    const float* key = projected.row(row) + shape.keys_at() + at;
+    const float* value = projected.row(row) + shape.values_at() + at;
+    store_head(shape.kv_type, rotated_head(layer, layer.key_norm, key, position), stored + at);
+    store_head(shape.kv_type, Vector(value, value + dim), stored + width + at);
   }
+}
 
+Vector attend_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row) {
+  const AttentionShape& shape = layer.shape;
+  const size_t dim = shape.head_dim;
+  const size_t first = window.first_seen(layer, row);
   Vector out(shape.query_heads * dim);
-  Vector scores(position + 1);
+  Vector scores(window.last_seen(layer, row, projected.count) + 1 - first);
   for (size_t head = 0; head < shape.query_heads; ++head) {
-    const float* raw = projected + head * shape.query_stride();
-    const Vector query = rotated_head(layer, layer.query_norm, raw, position);
+    const float* raw = projected.row(row) + head * shape.query_stride();
+    const Vector query = rotated_head(layer, layer.query_norm, raw, window.position + row);
     const size_t kv_at = head / (shape.query_heads / shape.kv_heads) * dim;
-    for (size_t at = 0; at <= position; ++at) {
-      scores[at] = std::inner_product(query.begin(), query.end(), keys_of(at) + kv_at, 0.0) /
+    for (size_t at = 0; at < scores.size(); ++at) {
+      const float* key = keys_at(layer, window, first + at) + kv_at;
+      scores[at] = std::inner_product(query.begin(), query.end(), key, 0.0) /
                    std::sqrt(static_cast<double>(dim));
     }
     softmax(scores);
     double* mixed = &out[head * dim];
-    for (size_t at = 0; at <= position; ++at) {
-      const float* value = values_of(at) + kv_at;
+    for (size_t at = 0; at < scores.size(); ++at) {
+      const float* value = keys_at(layer, window, first + at) + shape.kv_heads * dim + kv_at;
       for (size_t i = 0; i < dim; ++i) mixed[i] += scores[at] * value[i];
     }
     for (size_t i = 0; shape.gated && i < dim; ++i) mixed[i] *= sigmoid(raw[dim + i]);

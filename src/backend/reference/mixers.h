@@ -8,9 +8,9 @@ namespace tokspur::reference {
 // A page holds float32 [position][key, value][KV head][head_dim].
 size_t attention_page_bytes(const AttentionShape& shape);
 
-// Stores the key and value of one projected row at `position`, and attends from there.
-Vector attention_step(const Attention& layer, const float* projected, std::span<const Slice> pages,
-                      uint32_t position);
+// Stores the key and value of one projected row, and attends from one, once all are stored.
+void store_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row);
+Vector attend_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row);
 
 // Moves `state` past one projected row. It holds [value head][value][key], then the convolution's
 // inputs as [age, oldest first][channel].

@@ -62,12 +62,17 @@ class ReferenceBackend final : public HostBackend {
 
   void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
               Phase /*phase*/) override {
-    TOKSPUR_ASSERT(projected.width == layer.shape.projected_width());
+    store_keys(layer, projected, window);
     std::vector<Vector> mixed(projected.count);
     for (uint32_t i = 0; i < projected.count; ++i) {
-      mixed[i] = attention_step(layer, projected.row(i), window.pages, window.position + i);
+      mixed[i] = attend_row(layer, projected, window, i);
     }
     StackedMatrix::from(*layer.output).add_product(mixed, x);
+  }
+
+  void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
+    TOKSPUR_ASSERT(projected.width == layer.shape.projected_width());
+    for (uint32_t i = 0; i < projected.count; ++i) store_row(layer, projected, window, i);
   }
 
   void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,

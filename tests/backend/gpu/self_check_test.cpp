@@ -33,7 +33,7 @@ TEST(SelfCheck, RunsEveryKernelOfTheTensorTier) {
 TEST(SelfCheck, NamesEachOperatorThatHasAWrongKernel) {
   emulator::Library library = emulator::tensor_library();
   for (const char* name :
-       {"embed_float32", "decode16_float32", "decode_attention_64", "gate_heads"}) {
+       {"embed_float32", "decode16_float32", "decode_attention_64", "gate_heads", "choose"}) {
     library.at(name).run = [](const Dispatch&, void*, emulator::ThreadPlace) {};
   }
   Ledger ledger;
@@ -42,8 +42,9 @@ TEST(SelfCheck, NamesEachOperatorThatHasAWrongKernel) {
        self_check(*make_gpu_backend(emulator::make_device(library), ledger), kGpuTolerances)) {
     if (!result.failure.empty()) failed.push_back(result.name);
   }
-  EXPECT_THAT(failed, testing::ElementsAre("embedding", "projection", "feed-forward", "attention",
-                                           "Gated DeltaNet", "products at any row count"));
+  EXPECT_THAT(failed,
+              testing::ElementsAre("embedding", "projection", "feed-forward", "attention",
+                                   "Gated DeltaNet", "drafting", "products at any row count"));
 }
 
 TEST(SelfCheck, PassesOnTheDevice) {

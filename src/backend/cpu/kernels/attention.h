@@ -81,9 +81,15 @@ inline void weigh_scores(float* scores, size_t visible, size_t count, float* sum
   summary[1] = lane_sum(sums);
 }
 
-// How many positions of the segment a query sees.
+// How many positions of the segment lie before those that a query sees.
+inline size_t passed_tokens(const AttentionCall& call, uint32_t query, uint32_t segment) {
+  const uint32_t first = call.window.first_seen(call.layer, query / call.group());
+  return first - std::min(first, segment * kSegmentTokens);
+}
+
+// How many lie up to the last that it sees.
 inline size_t visible_tokens(const AttentionCall& call, uint32_t query, uint32_t segment) {
-  const uint32_t end = call.window.position + query / call.group() + 1;
+  const uint32_t end = call.last_seen(query / call.group()) + 1;
   const uint32_t start = segment * kSegmentTokens;
   return end <= start ? 0 : std::min(kSegmentTokens, end - start);
 }
@@ -134,6 +140,8 @@ void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, ui
     float* row = &scores[q * kQueryStride];
     const size_t visible = visible_tokens(call, queries.first + q, segment);
     if constexpr (kScaled<Element>) scale_scores(row, visible, &blocks[0], dim);
+    std::fill_n(row, std::min(visible, passed_tokens(call, queries.first + q, segment)),
+                -std::numeric_limits<float>::infinity());
     weigh_scores(row, visible, tokens, partials + q * kQueryStride + dim);
     if constexpr (kScaled<Element>) scale_scores(row, visible, &blocks[pages], dim);
   }
@@ -188,11 +196,11 @@ inline void merge_segments(const AttentionCall& call, uint32_t kv_head, uint32_t
                            Range segments) {
   const size_t dim = call.layer.shape.head_dim;
   const uint32_t token = query / call.group();
-  const uint32_t last = (call.window.position + token) / kSegmentTokens;
+  const uint32_t last = call.last_seen(token) / kSegmentTokens;
   float* total = call.partial(0, kv_head, query);
   for (uint32_t i = 0; i < segments.count && segments.first + i <= last; ++i) {
     const float* partial = call.partial(1 + i, kv_head, query);
-    if (segments.first + i == 0) {
+    if (segments.first + i == call.first_segment()) {
       std::copy_n(partial, dim + 2, total);
     } else {
       merge_partial(total, partial, dim);

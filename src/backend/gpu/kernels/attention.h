@@ -1,6 +1,6 @@
-// Causal attention over KV pages, with a running softmax. The rows of one KV head are its
-// (token, query head) pairs, so that the heads of a group read each key once. A run that lies
-// wholly after a row leaves that row's sums as they are: rows do not depend on their neighbours.
+// Attention over KV pages, with a running softmax. The rows of one KV head are its
+// (token, query head) pairs, so that the heads of a group read each key once. A run of which a row
+// sees nothing leaves that row's sums as they are: rows do not depend on their neighbours.
 #pragma once
 
 #define ATTENTION_BUFFERS(X)    \
@@ -10,6 +10,13 @@
   X(4, float2, partial_sums)    \
   X(5, float2, partial_weights) \
   X(6, uint4, mixed)
+
+FN uint first_seen(constant AttentionArgs& a, uint token) {
+  return max(a.position + token + 1, a.start + a.reach) - a.reach;
+}
+FN uint last_seen(constant AttentionArgs& a, uint token) {
+  return max(a.position + token, a.block_last);
+}
 
 // One of the two rows that a lane holds.
 struct SoftmaxRow {
@@ -32,10 +39,13 @@ struct SoftmaxRow {
   // must be multiplied by `fade`.
   FN uint4 weigh(constant AttentionArgs& a, float4 first, float4 second, uint position,
                  thread float& fade) thread {
+    // One comparison serves both ends, since a position before the first wraps round.
+    const uint from = first_seen(a, token), seen = last_seen(a, token) - from;
+    position -= from;
     float highest = peak;
     UNROLL for (int j = 0; j < 4; ++j) {
-      first[j] = position + j <= a.position + token ? first[j] * a.score_scale : -2e30f;
-      second[j] = position + j + 4 <= a.position + token ? second[j] * a.score_scale : -2e30f;
+      first[j] = position + j <= seen ? first[j] * a.score_scale : -2e30f;
+      second[j] = position + j + 4 <= seen ? second[j] * a.score_scale : -2e30f;
       highest = max(highest, max(first[j], second[j]));
     }
     highest = line_max(highest);
@@ -100,9 +110,12 @@ struct AttentionTile {
   }
 };
 
-// The last run that the rows up to `row` read.
+// The first run that the rows from `row` on read, and the last that those up to `row` do.
+FN uint first_run(constant AttentionArgs& a, uint row) {
+  return first_seen(a, row / (a.query_heads / a.kv_heads)) / kRunTokens;
+}
 FN uint last_run(constant AttentionArgs& a, uint row) {
-  return (a.position + min(row / (a.query_heads / a.kv_heads), a.tokens - 1)) / kRunTokens;
+  return last_seen(a, min(row / (a.query_heads / a.kv_heads), a.tokens - 1)) / kRunTokens;
 }
 
 // Gates two neighbouring dimensions of a head, and stores them for the output product.
@@ -140,11 +153,12 @@ struct PrefillAttention {
     // The last rows have the most work, so they start first.
     const uint first_row =
         ((a.tokens * (a.query_heads / a.kv_heads) - 1) / rows - a.first_group - t.group_y) * rows;
-    device const uint4* stored = run_start(a, pages, t.group_x, 0);
+    uint run = first_run(a, first_row);
+    device const uint4* stored = run_start(a, pages, t.group_x, run);
     stage_next(s.keys, Run::keys(stored, DIM), t.index);
     AttentionTile<DIM> tile;
     tile.start(a, queries, t.group_x, first_row + t.simd * kAttentionRows, 0, t.lane);
-    for (uint run = 0, last = last_run(a, first_row + rows - 1); run <= last; ++run) {
+    for (const uint last = last_run(a, first_row + rows - 1); run <= last; ++run) {
       stage_next(s.values, Run::values(stored, DIM), t.index);
       stored = run_start(a, pages, t.group_x, min(run + 1, last));
       Sums scores[2];
@@ -209,7 +223,8 @@ struct DecodeAttention {
                first_row = t.group_x / a.kv_heads * kAttentionRows;
     AttentionTile<dims> tile;
     tile.start(a, queries, kv_head, first_row, t.simd * dims, t.lane);
-    for (uint run = t.group_y, last = last_run(a, first_row + kAttentionRows - 1); run <= last;
+    const uint first = first_run(a, first_row), last = last_run(a, first_row + kAttentionRows - 1);
+    for (uint run = first + (t.group_y - first) % kAttentionSplits; run <= last;
          run += kAttentionSplits) {
       device const uint4* stored = run_start(a, pages, kv_head, run);
       const uint share = 4 * dims * t.simd;
@@ -256,7 +271,7 @@ struct JoinSplits {
                      Thread t) {
     const uint token = t.group_y, column = t.group_x * kAttentionDecodeDims + 2 * t.lane;
     const uint head = column / a.head_dim, dim = column % a.head_dim;
-    const uint splits = min((a.position + token) / kRunTokens + 1, uint(kAttentionSplits));
+    const uint splits = min(last_seen(a, token) / kRunTokens + 1, uint(kAttentionSplits));
     const uint first = (token * a.query_heads + head) * kAttentionSplits;
 
     float2 parts[each], weights[each];

@@ -16,6 +16,7 @@
 #include "kv_pages.h"
 #include "attention.h"
 #include "delta_net.h"
+#include "drafting.h"
 // clang-format on
 
 // Wider codes keep as many bytes in flight with fewer steps.
@@ -30,7 +31,8 @@
          PrefillProduct<name##_unit, kPrefillWideTiles, kPrefillSimds>)
 WEIGHT_FORMATS(FORMAT_KERNELS)
 
-KERNEL(normalize_rows, NORM_BUFFERS, Normalize)
+KERNEL(normalize_rows, NORM_BUFFERS, Normalize<false>)
+KERNEL(normalize_any, NORM_BUFFERS, Normalize<true>)
 
 KERNEL(choose_experts, ROUTING_BUFFERS, ChooseExperts)
 KERNEL(group_by_expert, ROUTING_BUFFERS, GroupByExpert)
@@ -51,3 +53,6 @@ KERNEL(join_splits, ATTENTION_BUFFERS, JoinSplits)
 KERNEL(convolve, CONVOLVE_BUFFERS, Convolve)
 KERNEL(recur, RECUR_BUFFERS, Recur)
 KERNEL(gate_heads, GATE_HEADS_BUFFERS, GateHeads)
+
+KERNEL(choose, CHOOSE_BUFFERS, Choose)
+KERNEL(mix_taps, TAPS_BUFFERS, MixTaps)

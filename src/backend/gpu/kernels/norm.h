@@ -6,6 +6,8 @@
   X(2, const float4, gain) \
   X(3, uint4, operand)
 
+// The model's own passes do without the choices that ANY allows.
+template <bool ANY>
 struct Normalize {
   enum { threads = kNormThreads, simds = threads / 32, batch = 6 };
   typedef NormArgs Args;
@@ -39,11 +41,17 @@ struct Normalize {
       float4 v[batch];
       UNROLL for (int i = 0; i < batch; ++i) {
         const uint at = min(first + i * threads, quads - 1);
-        v[i] = x[at] * scale * gain[at];
+        v[i] = x[at];
+        if (!ANY || a.plain == 0) v[i] = v[i] * scale * gain[at];
       }
       UNROLL for (int i = 0; i < batch; ++i) {
         const uint at = first + i * threads;
-        if (at < quads) store_operand_quad(operand, a.steps, t.group_x, 4 * at, v[i]);
+        if (at >= quads) continue;
+        if (ANY && a.out_stride != 0) {
+          ((device float4*)operand)[t.group_x * (a.out_stride / 4) + at] = v[i];
+        } else {
+          store_operand_quad(operand, a.steps, t.group_x, 4 * at, v[i]);
+        }
       }
     }
   }

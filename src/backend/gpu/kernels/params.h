@@ -123,12 +123,29 @@ enum { kEmbedThreads = 64 };
 struct NormArgs {
   uint32_t columns, steps;
   float epsilon;
+  // For normalize_any alone.
+  uint32_t plain;       // whether x passes unchanged
+  uint32_t out_stride;  // of float rows, which take the operand's place; or 0
 };
 enum { kNormThreads = 256 };
+
+struct ChooseArgs {
+  uint32_t width, stretches;  // of a row
+  uint32_t count;             // to choose from each stretch
+  uint32_t listed;            // whether scores come with tokens, and not in their order
+};
+enum { kChooseStretch = 1024 };
+
+struct TapArgs {
+  uint32_t width, leaving;
+};
+enum { kTapThreads = 64, kTapChannels = 16 };
 
 struct AttentionArgs {
   uint32_t tokens;
   uint32_t position;  // of the first token
+  // A token sees `reach` positions up to its own, none before `start`, and all up to `block_last`.
+  uint32_t start, reach, block_last;
   uint32_t query_heads, kv_heads, head_dim;
   uint32_t rotary_dim, adjacent_pairs;
   uint32_t gated;

@@ -1,0 +1,13 @@
+// Dispatch of kernels/drafting.h.
+#pragma once
+
+#include "backend/gpu/device.h"
+#include "backend/scratch.h"
+
+namespace tokspur {
+
+// As Backend's. `lists` holds what each dispatch leaves for the next.
+void choose_on(Device& device, Scratch& lists, Rows logits, Slice tokens, Rows scores);
+void mix_taps_on(Device& device, const TwoTaps& taps, Rows in, Rows out);
+
+}  // namespace tokspur
