@@ -215,7 +215,7 @@ def mlx_bits(weight: Weight) -> int:
     return 8 if weight.is_router else 4
 
 
-def _write_safetensors(path: Path, tensors: Sequence[Tensor]) -> None:
+def write_safetensors(path: Path, tensors: Sequence[Tensor]) -> None:
     header: dict[str, Any] = {"__metadata__": {"format": "mlx"}}
     at = 0
     for tensor in tensors:
@@ -243,7 +243,7 @@ def write_mlx(
     weight_map: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):05}.safetensors"
-        _write_safetensors(folder / name, shard)
+        write_safetensors(folder / name, shard)
         weight_map |= {tensor.name: name for tensor in shard}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
 

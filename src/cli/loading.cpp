@@ -168,7 +168,7 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
                                     .kv_type = options.kv_type,
                                     .hashed = options.cache_disk > 0};
 
-  const LoadEstimate estimate = estimate_load(files, options.quantize);
+  const LoadEstimate estimate = estimate_load(files, load_options);
   context_ =
       choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
   const uint64_t peak = apart ? estimate.host_peak : estimate.peak;

@@ -48,6 +48,20 @@ std::vector<std::filesystem::path> folders_in(const std::filesystem::path& folde
   return folders;
 }
 
+bool names_mtp_head(const std::filesystem::path& side, const std::filesystem::path& model) {
+  const auto lower = [](std::string text) {
+    for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    return text;
+  };
+  if (model.extension() != ".gguf") {
+    return side.extension() == ".safetensors" && lower(side).find("mtp") != std::string::npos;
+  }
+  const std::string name = lower(side.filename());
+  if (!name.starts_with("mtp-") || !name.ends_with(".gguf")) return false;
+  const size_t quant = name.rfind('-');
+  return quant == 3 || lower(model.filename()).starts_with(name.substr(4, quant - 4));
+}
+
 std::optional<ShardName> ShardName::of(const std::filesystem::path& path) {
   constexpr size_t kSuffix = std::string_view("-00002-of-00003").size();
   const std::string stem = path.stem().string();

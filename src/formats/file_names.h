@@ -21,6 +21,11 @@ std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder,
 // Likewise its folders.
 std::vector<std::filesystem::path> folders_in(const std::filesystem::path& folder);
 
+// Whether a path within a repository or a folder is that of a side file with the MTP head for
+// `model`, a GGUF file or a folder of safetensors: mtp-MODEL-QUANT.gguf, or safetensors with "mtp"
+// in their path.
+bool names_mtp_head(const std::filesystem::path& side, const std::filesystem::path& model);
+
 // A name of the form STEM-00002-of-00003.EXTENSION.
 struct ShardName {
   std::string stem;

@@ -46,6 +46,7 @@ struct ModelConfig {
   size_t count(MixerKind kind) const { return std::count(mixers.begin(), mixers.end(), kind); }
   // If so, a sequence cannot be truncated: it goes back only to a copy made earlier.
   bool is_recurrent() const { return count(MixerKind::delta_net) > 0; }
+  size_t state_bytes() const { return count(MixerKind::delta_net) * delta_net.state_bytes(); }
 };
 
 // What the files say about generating: generation_config.json and config.json, or GGUF metadata.

@@ -5,82 +5,76 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/numbers.h"
+#include "model/draft_files.h"
 
 namespace tokspur {
 namespace {
+
+// A draft that reads alone does so when this many tokens have gathered, unless it is asked for a
+// proposal first. Rounds that do without it then share the cost of its weights.
+constexpr size_t kDraftBatch = 32;
 
 uint64_t flops_of(const Matrix& matrix) { return uint64_t{2} * matrix.rows() * matrix.columns(); }
 
 }  // namespace
 
-struct Model::Pass {
-  Phase phase;
-  StateUpdate update;
-  KvWindow window;
-  const Buffer* state;  // of all recurrent layers, or null
-  const PrefillOptions& options;
-  std::span<const Sequence> saved;  // whose states are to be filled, after options.save_after rows
-};
-
 Model::Model(Backend& backend, const ModelFiles& files, const LoadOptions& options)
     : backend_(backend),
       config_(files.config()),
-      weights_(load_weights(backend, files, options)),
-      page_bytes_(config_.count(MixerKind::attention) *
-                  backend.page_bytes(attention_shape(config_, options))),
-      state_bytes_(config_.count(MixerKind::delta_net) * config_.delta_net.state_bytes()),
+      weights_(load_weights(backend, source_of(files), options)),
+      stack_(backend, weights_.layers),
+      own_bytes_{page_bytes(backend, config_, options), config_.state_bytes()},
+      all_bytes_(own_bytes_),
       hidden_scratch_(backend),
-      projected_scratch_(backend),
-      verified_scratch_(backend),
-      logit_scratch_(backend) {}
+      logit_scratch_(backend) {
+  if (options.draft == nullptr) return;
+  draft_ = load_draft(backend, weights_, own_bytes_.page, options);
+  draft_facts_ = draft_->facts();
+  all_bytes_.page += page_bytes(backend, options.draft->source().config, options);
+  all_bytes_.state += options.draft->state_bytes();
+}
+
+// For rows that follow the sequence, with the draft's view of the pages.
+Pass Model::pass_over(const Sequence& sequence, std::span<const Slice> pages, Phase phase) const {
+  return {phase,
+          {pages, sequence.length_, sequence.draft_start_},
+          sequence.state_ != nullptr ? sequence.state_->all() : Slice()};
+}
+
+Pass Model::draft_pass(const Pass& pass) const {
+  return pass.part(own_bytes_.state, all_bytes_.state - own_bytes_.state);
+}
 
 // Returns false if it was cancelled.
-bool Model::forward(std::span<const Token> tokens, const Pass& pass) {
+bool Model::forward(std::span<const Token> tokens, const Pass& pass,
+                    const std::function<bool()>& cancelled) {
   const Rows x = hidden_scratch_.rows(tokens.size(), config_.hidden);
   backend_.embed(*weights_.embedding, tokens, x);
-  size_t recurrent = 0;
-  for (size_t i = 0; i < weights_.layers.size(); ++i) {
-    if (pass.options.cancelled && pass.options.cancelled()) return false;
-    const Layer& layer = weights_.layers[i];
-    const Attention* attention = std::get_if<Attention>(&layer.mixer);
-    const Rows projected = attention == nullptr && pass.update == StateUpdate::keep
-                               ? verified_.part(recurrent * x.count, x.count)
-                               : projected_scratch_.rows(x.count, layer.input.matrix->rows());
-
-    backend_.project(layer.input, x, projected, pass.phase);
-    if (attention != nullptr) {
-      backend_.attend(*attention, projected, pass.window, x, pass.phase);
-    } else {
-      recur(std::get<DeltaNet>(layer.mixer), recurrent++, projected, x, pass);
-    }
-    backend_.feed_forward(layer.feed_forward, x, pass.phase);
-    if (pass.options.observer) pass.options.observer(i, x);
+  Pass own = pass;
+  own.window.start = 0;
+  const auto visit = [&](size_t layers_done, Rows rows) {
+    if (draft_ != nullptr) draft_->observe(layers_done, rows);
+    return layers_done == weights_.layers.size() || !cancelled || !cancelled();
+  };
+  if (!stack_.run(x, own, visit)) return false;
+  if (draft_ != nullptr && (pass.phase == Phase::prefill || !draft_->reads_alone())) {
+    draft_->follow(tokens, x, draft_pass(pass));
   }
   hidden_ = x;
   return true;
 }
 
-// Runs the `index`th recurrent layer, and fills its part of each state that is to be saved.
-void Model::recur(const DeltaNet& layer, size_t index, Rows projected, Rows x, const Pass& pass) {
-  const Slice state = layer_state(*pass.state, index);
-  if (pass.phase == Phase::decode) {
-    return backend_.delta_net(layer, projected, state, pass.update, x, pass.phase);
-  }
-  std::vector<StateSave> saves;
-  for (size_t i = 0; i < pass.saved.size(); ++i) {
-    if (pass.saved[i].state_.get() == pass.state) continue;
-    saves.push_back({pass.options.save_after[i], layer_state(*pass.saved[i].state_, index)});
-  }
-  backend_.delta_net_saving(layer, projected, state, saves, x, pass.phase);
-}
-
 std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
                                                     std::span<const Token> tokens,
                                                     const PrefillOptions& options) {
+  check(tokens);
   // The pass works on a fork, since it may be stopped with only some layers done.
   Sequence next = sequence;
-  const std::vector<Slice> pages = begin_pass(next, tokens);
-  next.state_ = copy_of_state(sequence);
+  own_state(next);
+  settle(next);
+  const std::vector<Slice> pages = own_pages(next, tokens.size());
+  Pass pass = pass_over(next, pages, Phase::prefill);
   next.length_ += tokens.size();
 
   std::vector<Sequence> saved;
@@ -92,62 +86,46 @@ std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
     earlier.state_ = nullptr;
     earlier.truncate(sequence.length_ + rows);
     earlier.state_ = copy_of_state({});
+    if (earlier.state_ != nullptr) pass.saves.push_back({rows, earlier.state_->all()});
   }
 
-  const KvWindow window = {pages, sequence.length_};
-  if (!forward(tokens,
-               {Phase::prefill, StateUpdate::advance, window, next.state_.get(), options, saved})) {
-    return std::nullopt;
-  }
+  if (!forward(tokens, pass, options.cancelled)) return std::nullopt;
   sequence = std::move(next);
   return saved;
 }
 
-void Model::decode(Sequence& sequence, std::span<const Token> tokens,
-                   const LayerObserver& observer) {
+void Model::decode(Sequence& sequence, std::span<const Token> tokens) {
   TOKSPUR_ASSERT(tokens.size() <= kMaxDecodeRows);
-  const std::vector<Slice> pages = begin_pass(sequence, tokens);
-  advance(sequence, tokens.size(), [&](const Buffer* state) {
-    forward(tokens, {Phase::decode,
-                     StateUpdate::advance,
-                     {pages, sequence.length_},
-                     state,
-                     PrefillOptions{.observer = observer}});
-  });
+  check(tokens);
+  settle_batch(sequence);
+  const std::vector<Slice> pages = own_pages(sequence, tokens.size());
+  own_state(sequence);
+  advance(sequence, tokens, [&] { forward(tokens, pass_over(sequence, pages, Phase::decode)); });
 }
 
-void Model::verify(Sequence& sequence, std::span<const Token> tokens,
-                   const LayerObserver& observer) {
+void Model::verify(Sequence& sequence, std::span<const Token> tokens) {
   TOKSPUR_ASSERT(tokens.size() <= kMaxDecodeRows);
-  const std::vector<Slice> pages = begin_pass(sequence, tokens);
-  if (sequence.state_ == nullptr) sequence.state_ = copy_of_state(sequence);
-  if (config_.is_recurrent()) {
-    verified_ = verified_scratch_.rows(config_.count(MixerKind::delta_net) * tokens.size(),
-                                       config_.delta_net.projected_width());
-  }
-  forward(tokens, {Phase::decode,
-                   StateUpdate::keep,
-                   {pages, sequence.length_},
-                   sequence.state_.get(),
-                   PrefillOptions{.observer = observer}});
+  check(tokens);
+  settle_batch(sequence);
+  const std::vector<Slice> pages = own_pages(sequence, tokens.size());
+  if (sequence.state_ == nullptr) own_state(sequence);
+  Pass pass = pass_over(sequence, pages, Phase::decode);
+  pass.update = StateUpdate::keep;
+  forward(tokens, pass);
+  verified_.assign(tokens.begin(), tokens.end());
   verified_at_ = sequence.length_;
 }
 
 void Model::commit(Sequence& sequence, uint32_t accepted) {
   TOKSPUR_ASSERT(verified_at_ == sequence.length_ && accepted <= hidden_.count);
   // The copy comes first, so that a refusal leaves the rows to be committed by another call.
-  if (accepted > 0 && sequence.state_.use_count() != 1) sequence.state_ = copy_of_state(sequence);
+  if (accepted > 0) own_state(sequence);
   verified_at_.reset();
   if (accepted == 0) return sequence.truncate(sequence.length_);
-  advance(sequence, accepted, [&](const Buffer* state) {
-    size_t index = 0;
-    for (const Layer& layer : weights_.layers) {
-      if (const DeltaNet* mixer = std::get_if<DeltaNet>(&layer.mixer)) {
-        backend_.commit(*mixer, verified_.part(index * hidden_.count, accepted),
-                        layer_state(*state, index));
-        ++index;
-      }
-    }
+  advance(sequence, std::span(verified_).first(accepted), [&] {
+    const Pass pass = pass_over(sequence, {}, Phase::decode);
+    stack_.commit(accepted, pass.state);
+    if (draft_ != nullptr) draft_->commit(hidden_.part(0, accepted), draft_pass(pass).state);
   });
 }
 
@@ -170,29 +148,70 @@ Rows Model::logit_rows(uint32_t first_row, uint32_t count) {
 
 void Model::release_verification() {
   verified_at_.reset();
-  verified_scratch_.release();
+  stack_.release_verification();
   logit_scratch_.release();
 }
 
-std::vector<Token> Model::propose(Sequence& /*sequence*/, Token /*next*/, uint32_t count) {
-  TOKSPUR_ASSERT(!verified_at_ && std::min(count, draft_facts_.most_tokens) == 0);
-  return {};
+std::vector<Token> Model::propose(Sequence& sequence, Token next, uint32_t count) {
+  count = std::min(count, draft_facts_.most_tokens);
+  if (count == 0) return {};
+  TOKSPUR_ASSERT(next >= 0 && static_cast<uint32_t>(next) < config_.vocabulary);
+  verified_at_.reset();
+  settle_batch(sequence);
+  const std::vector<Slice> pages =
+      own_pages(sequence, draft_facts_.at_once ? draft_facts_.most_tokens + 1 : count);
+  if (sequence.state_ == nullptr || !sequence.unread_.empty()) own_state(sequence);
+  Pass pass = draft_pass(pass_over(sequence, pages, Phase::decode));
+  pass.window.position -= sequence.unread_.size();
+  std::vector<Token> tokens = sequence.unread_;
+  tokens.push_back(next);
+  std::vector<Token> guesses = draft_->propose(tokens, count, pass);
+  sequence.unread_.clear();
+  // A small model may pad its vocabulary further.
+  const auto foreign = [&](Token id) { return static_cast<uint32_t>(id) >= config_.vocabulary; };
+  guesses.erase(std::find_if(guesses.begin(), guesses.end(), foreign), guesses.end());
+  return guesses;
+}
+
+// The number changes with the layout or the meaning of any draft's bytes.
+std::optional<Hash> Model::draft_fingerprint() const {
+  return draft_ != nullptr ? std::optional(draft_->hash().then("draft 1")) : std::nullopt;
+}
+
+void Model::settle(Sequence& sequence) {
+  std::vector<Token>& unread = sequence.unread_;
+  while (!unread.empty()) {
+    const std::vector<Slice> pages = own_pages(sequence, 0);
+    own_state(sequence);
+    Pass pass = draft_pass(pass_over(sequence, pages, Phase::decode));
+    pass.window.position -= unread.size();
+    const uint32_t rows = std::min<size_t>(unread.size(), kMaxDecodeRows);
+    draft_->follow(std::span(unread).first(rows), {}, pass);
+    unread.erase(unread.begin(), unread.begin() + rows);
+  }
+}
+
+void Model::settle_batch(Sequence& sequence) {
+  if (sequence.unread_.size() >= kDraftBatch) settle(sequence);
 }
 
 Sequence Model::blank_sequence(const Sequence& prefix, uint32_t length) {
   TOKSPUR_ASSERT(prefix.length_ < length);
+  const uint32_t shared = prefix.length_ / kPageTokens;
   Sequence blank;
   blank.length_ = length;
-  blank.pages_.assign(prefix.pages_.begin(), prefix.pages_.begin() + prefix.length_ / kPageTokens);
+  blank.own_bytes_ = own_bytes_;
+  blank.draft_start_ = std::min(prefix.draft_start_, shared * kPageTokens);
+  blank.pages_.assign(prefix.pages_.begin(), prefix.pages_.begin() + shared);
   while (blank.pages_.size() * kPageTokens < length) {
-    blank.pages_.push_back(backend_.allocate(page_bytes_, Use::kv_pages));
+    blank.pages_.push_back(backend_.allocate(all_bytes_.page, Use::kv_pages));
   }
   blank.state_ = copy_of_state({});
   return blank;
 }
 
-// Checks the tokens, and gives the sequence pages for them that it shares with no other.
-std::vector<Slice> Model::begin_pass(Sequence& sequence, std::span<const Token> tokens) {
+// Begins a pass.
+void Model::check(std::span<const Token> tokens) {
   TOKSPUR_ASSERT(!tokens.empty());
   for (const Token token : tokens) {
     if (token < 0 || static_cast<uint32_t>(token) >= config_.vocabulary) {
@@ -202,16 +221,21 @@ std::vector<Slice> Model::begin_pass(Sequence& sequence, std::span<const Token> 
   }
   hidden_ = {};
   verified_at_.reset();
+}
 
-  sequence.truncate(sequence.length_);  // drops the pages of rows that were never committed
+// Gives the sequence pages that it shares with no other, for `rows` more rows and for the tokens
+// that its draft has yet to read. Returns all its pages.
+std::vector<Slice> Model::own_pages(Sequence& sequence, size_t rows) {
   std::vector<std::shared_ptr<const Buffer>>& pages = sequence.pages_;
-  if (sequence.length_ % kPageTokens != 0 && pages.back().use_count() > 1) {
-    std::unique_ptr<Buffer> own = backend_.allocate(page_bytes_, Use::kv_pages);
-    backend_.copy(own->all(), pages.back()->all());
-    pages.back() = std::move(own);
-  }
-  while (pages.size() * kPageTokens < sequence.length_ + tokens.size()) {
-    pages.push_back(backend_.allocate(page_bytes_, Use::kv_pages));
+  sequence.own_bytes_ = own_bytes_;
+  const size_t needed = divide_up(sequence.length_ + rows, kPageTokens);
+  if (pages.size() > needed) pages.resize(needed);  // of rows that were never committed
+  for (size_t i = (sequence.length_ - sequence.unread_.size()) / kPageTokens; i < needed; ++i) {
+    if (i < pages.size() && pages[i].use_count() == 1) continue;
+    std::unique_ptr<Buffer> own = backend_.allocate(all_bytes_.page, Use::kv_pages);
+    if (i * kPageTokens < sequence.length_) backend_.copy(own->all(), pages[i]->all());
+    pages.resize(std::max(pages.size(), i + 1));
+    pages[i] = std::move(own);
   }
 
   std::vector<Slice> slices(pages.size());
@@ -219,31 +243,32 @@ std::vector<Slice> Model::begin_pass(Sequence& sequence, std::span<const Token> 
   return slices;
 }
 
-// Lets `step` move the sequence's state in place, past `rows` rows.
-void Model::advance(Sequence& sequence, uint32_t rows,
-                    const std::function<void(const Buffer*)>& step) {
+void Model::own_state(Sequence& sequence) {
   if (sequence.state_.use_count() != 1) sequence.state_ = copy_of_state(sequence);
+}
+
+// Lets `step` move the sequence's own state in place, past the tokens.
+void Model::advance(Sequence& sequence, std::span<const Token> tokens,
+                    const std::function<void()>& step) {
   try {
-    step(sequence.state_.get());
+    step();
   } catch (...) {
     if (config_.is_recurrent()) sequence = {};  // its layers stand at different tokens
     throw;
   }
-  sequence.length_ += rows;
+  sequence.length_ += tokens.size();
   sequence.truncate(sequence.length_);
+  if (draft_ != nullptr && draft_->reads_alone()) {
+    sequence.unread_.insert(sequence.unread_.end(), tokens.begin(), tokens.end());
+  }
 }
 
 // Zeros for a sequence that has no state yet, and null for a model that needs none.
 std::shared_ptr<const Buffer> Model::copy_of_state(const Sequence& sequence) {
-  if (state_bytes_ == 0) return nullptr;
-  std::unique_ptr<Buffer> state = backend_.allocate(state_bytes_, Use::recurrent_state);
+  if (all_bytes_.state == 0) return nullptr;
+  std::unique_ptr<Buffer> state = backend_.allocate(all_bytes_.state, Use::recurrent_state);
   if (sequence.state_ != nullptr) backend_.copy(state->all(), sequence.state_->all());
   return state;
-}
-
-Slice Model::layer_state(const Buffer& state, size_t index) const {
-  const size_t bytes = config_.delta_net.state_bytes();
-  return state.all().part(index * bytes, bytes);
 }
 
 ModelCosts Model::costs() const {
@@ -253,8 +278,8 @@ ModelCosts Model::costs() const {
       .head_flops = flops_of(*weights_.head.matrix),
       .attention_flops =
           4 * config_.count(MixerKind::attention) * shape.query_heads * shape.head_dim,
-      .kv_bytes_per_token = page_bytes_ / kPageTokens,
-      .recurrent_state_bytes = state_bytes_,
+      .kv_bytes_per_token = all_bytes_.page / kPageTokens,
+      .recurrent_state_bytes = all_bytes_.state,
   };
   // `products` is 2 for a gate_up, whose rows are those of its gates.
   const auto add = [&](const Matrix& matrix, uint32_t products = 1, uint32_t used = 1,

@@ -1,4 +1,4 @@
-// The one forward pass, which serves prefill, decode and verification for every family.
+// A loaded model with its draft, and the passes that move a Sequence on.
 #pragma once
 
 #include <cstdint>
@@ -6,26 +6,23 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "backend/backend.h"
 #include "backend/scratch.h"
 #include "model/config.h"
+#include "model/draft.h"
+#include "model/layer_stack.h"
 #include "model/model_files.h"
 #include "model/sequence.h"
 #include "model/weights.h"
 
 namespace tokspur {
 
-// Shown the hidden vectors that leave each layer, in the back end's memory, to copy those it wants.
-using LayerObserver = std::function<void(size_t layer, Rows hidden)>;
-
 struct PrefillOptions {
   // Row counts, ascending, from 1 to the chunk's, after which to save the sequence.
   std::span<const uint32_t> save_after;
   std::function<bool()> cancelled;  // asked before each layer
-  LayerObserver observer;
 };
 
 // What a model asks of the machine. A multiply and an add are two operations. Of the experts, only
@@ -35,15 +32,8 @@ struct ModelCosts {
   uint64_t layer_flops = 0;            // of the layers' matrices, for each token
   uint64_t head_flops = 0;             // for each row of logits
   uint64_t attention_flops = 0;        // for each token and each position that it attends to
-  uint64_t kv_bytes_per_token = 0;     // held, and read by each later decode step
+  uint64_t kv_bytes_per_token = 0;     // held, and read by each later decode step or proposal
   uint64_t recurrent_state_bytes = 0;  // held by a sequence, whatever its length
-};
-
-// The draft that was loaded with a model.
-struct DraftFacts {
-  std::string_view kind;     // "mtp", "model" or "dflash"; empty if there is none
-  uint32_t most_tokens = 0;  // in one proposal; 0 if there is none
-  bool at_once = false;      // whether a proposal costs the same at any length
 };
 
 // Used from the back end's thread. A pass takes one token or more, and throws RequestError for an
@@ -69,13 +59,11 @@ class Model {
                                                const PrefillOptions& options = {});
 
   // Appends up to kMaxDecodeRows tokens.
-  void decode(Sequence& sequence, std::span<const Token> tokens,
-              const LayerObserver& observer = {});
+  void decode(Sequence& sequence, std::span<const Token> tokens);
 
   // Gives the logits that decode() would, but appends nothing until commit(), which takes the first
   // `accepted` tokens and must come before any other pass.
-  void verify(Sequence& sequence, std::span<const Token> tokens,
-              const LayerObserver& observer = {});
+  void verify(Sequence& sequence, std::span<const Token> tokens);
   void commit(Sequence& sequence, uint32_t accepted);
 
   // Fills `out`, [rows][vocabulary], for rows of the latest pass from `first_row` on. Row i
@@ -92,30 +80,40 @@ class Model {
   // MemoryError, and must not come between verify() and commit(). Waits for the back end, once.
   std::vector<Token> propose(Sequence& sequence, Token next, uint32_t count);
   const DraftFacts& draft() const { return draft_facts_; }
+  // [guess][the draft's vocabulary] for the latest proposal, in the back end's memory.
+  Rows proposal_logits() const { return draft_->logits(); }
+  // Equal for two drafts of this model only if each can go on from the other's bytes.
+  std::optional<Hash> draft_fingerprint() const;
+  // A small model reads generated tokens in batches. This has it read the rest, before the sequence
+  // is stored.
+  void settle(Sequence& sequence);
 
  private:
-  struct Pass;
-
-  bool forward(std::span<const Token> tokens, const Pass& pass);
-  void recur(const DeltaNet& layer, size_t index, Rows projected, Rows x, const Pass& pass);
-  std::vector<Slice> begin_pass(Sequence& sequence, std::span<const Token> tokens);
-  void advance(Sequence& sequence, uint32_t rows, const std::function<void(const Buffer*)>& step);
+  Pass pass_over(const Sequence& sequence, std::span<const Slice> pages, Phase phase) const;
+  bool forward(std::span<const Token> tokens, const Pass& pass,
+               const std::function<bool()>& cancelled = nullptr);
+  void check(std::span<const Token> tokens);
+  std::vector<Slice> own_pages(Sequence& sequence, size_t rows);
+  void own_state(Sequence& sequence);
+  void settle_batch(Sequence& sequence);
+  Pass draft_pass(const Pass& pass) const;
+  void advance(Sequence& sequence, std::span<const Token> tokens,
+               const std::function<void()>& step);
   std::shared_ptr<const Buffer> copy_of_state(const Sequence& sequence);
-  Slice layer_state(const Buffer& state, size_t index) const;
 
   Backend& backend_;
   ModelConfig config_;
   Weights weights_;
+  LayerStack stack_;
+  Sequence::Bytes own_bytes_;  // of this model's layers
+  Sequence::Bytes all_bytes_;  // with the draft's
+  std::unique_ptr<Draft> draft_;
   DraftFacts draft_facts_;
-  size_t page_bytes_;   // for all attention layers
-  size_t state_bytes_;  // for all recurrent layers
 
   Scratch hidden_scratch_;
-  Scratch projected_scratch_;
-  Scratch verified_scratch_;
   Scratch logit_scratch_;
-  Rows hidden_;    // of the latest pass
-  Rows verified_;  // [recurrent layer][row] projected rows that await commit()
+  Rows hidden_;                          // of the latest pass
+  std::vector<Token> verified_;          // that await commit()
   std::optional<uint32_t> verified_at_;  // their sequence's length
 };
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "formats/gguf.h"
 #include "model/config.h"
@@ -20,6 +21,27 @@ struct Settings {
 // From config.json and generation_config.json.
 Settings read_json_settings(const std::filesystem::path& folder);
 Settings read_gguf_settings(const GgufMetadata& metadata, const TensorStore& store);
+
+// A DFlash draft's.
+struct BlockSettings {
+  struct View {  // as in Attention
+    uint32_t reach = 0;
+    bool sees_block = false;
+  };
+
+  ModelConfig config;
+  uint32_t size = 0;  // of a block: the anchor and the masks
+  Token mask = 0;
+  std::vector<uint32_t> taps;  // the model's layers, from 0, whose outputs are joined
+  std::vector<View> layers;
+  uint32_t candidates = 1;  // that DFlash2's selector weighs for each row
+  uint32_t rank = 0;        // of its codes
+
+  bool is_second_version() const { return rank > 0; }
+};
+
+// From config.json, which must suit `model`.
+BlockSettings read_block_settings(const std::filesystem::path& folder, const ModelConfig& model);
 
 // A kind of model, by its name in each format.
 struct Architecture {

@@ -39,11 +39,11 @@ class WeightFinder {
         if (store.contains(prefix + std::string(kEmbedding.safetensors))) model_prefix_ = prefix;
       }
     }
-    gains_lack_one_ = !gguf_ && config.is_hybrid() && !has_mlx_convolutions();
   }
 
   StoredWeights find() {
-    StoredWeights weights;
+    gains_lack_one_ = !gguf_ && config_.is_hybrid() && !has_mlx_convolutions();
+    StoredWeights weights{.gains_lacked_one = gains_lack_one_};
     prefix_ = model_prefix_;
     weights.embedding = matrix(kEmbedding, config_.vocabulary, config_.hidden);
     weights.head_gain = gain({"norm.weight", "output_norm.weight"}, config_.hidden);
@@ -59,6 +59,12 @@ class WeightFinder {
     }
     refuse_further_layer();
     return weights;
+  }
+
+  StoredLayer find_alone(const std::string& prefix, bool gains_lack_one) {
+    prefix_ = prefix;
+    gains_lack_one_ = gains_lack_one;
+    return find_layer(MixerKind::attention);
   }
 
  private:
@@ -309,11 +315,17 @@ uint64_t StoredLayer::bytes() const {
 uint64_t StoredWeights::bytes() const {
   uint64_t total = embedding.bytes() + (head ? head->bytes() : 0);
   for (const StoredLayer& layer : layers) total += layer.bytes();
+  for (const auto& [role, matrix] : matrices) total += matrix.bytes();
   return total;
 }
 
 StoredWeights find_weights(const TensorStore& store, const ModelConfig& config, FileFormat format) {
   return WeightFinder(store, config, format).find();
+}
+
+StoredLayer find_draft_layer(const TensorStore& store, const ModelConfig& config, FileFormat format,
+                             const std::string& prefix, bool gains_lack_one) {
+  return WeightFinder(store, config, format).find_alone(prefix, gains_lack_one);
 }
 
 }  // namespace tokspur

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "formats/tensor_store.h"
@@ -39,10 +41,15 @@ struct StoredLayer {
 };
 
 struct StoredWeights {
-  Tensor embedding;
+  Tensor embedding;  // without rows in a draft that borrows its model's, and its head
   std::vector<StoredLayer> layers;
   std::vector<float> head_gain;
-  std::optional<Tensor> head;  // none if tied
+  std::optional<Tensor> head;     // none if tied
+  bool gains_lacked_one = false;  // in the files
+
+  // What a draft has beside its layers, by role.
+  std::map<std::string, std::vector<float>> vectors;
+  std::map<std::string, Tensor> matrices;
 
   uint64_t bytes() const;  // of the matrices
 };
@@ -52,5 +59,8 @@ enum class FileFormat : uint8_t { safetensors, gguf };
 // Throws FileError for a tensor that is missing or of the wrong shape or an unsupported type, and
 // for one in a layer that the forward pass would leave out.
 StoredWeights find_weights(const TensorStore& store, const ModelConfig& config, FileFormat format);
+// A draft's attention layer, whose tensors' names start with `prefix`.
+StoredLayer find_draft_layer(const TensorStore& store, const ModelConfig& config, FileFormat format,
+                             const std::string& prefix, bool gains_lack_one);
 
 }  // namespace tokspur

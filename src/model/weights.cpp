@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/parallel.h"
+#include "model/draft_files.h"
 
 namespace tokspur {
 namespace {
@@ -39,24 +40,33 @@ Hash with_tensor(Hash hash, const Tensor& tensor) {
 
 class WeightLoader {
  public:
-  WeightLoader(Backend& backend, const ModelFiles& files, const LoadOptions& options)
+  WeightLoader(Backend& backend, const WeightSource& files, const LoadOptions& options,
+               size_t page_offset)
       : backend_(backend),
         files_(files),
-        config_(files.config()),
+        config_(files.config),
         options_(options),
-        total_bytes_(files.weights().bytes()),
+        total_bytes_(files.weights.bytes()),
+        page_offset_(page_offset),
         hash_(hash_of_settings(config_, options)),
         frequencies_(buffer(config_.frequencies)) {}
 
   Weights load() {
     // A matrix is resident twice while it is repacked, so the largest go while little else is.
-    const StoredWeights& stored = files_.weights();
+    const StoredWeights& stored = files_.weights;
     Weights weights;
-    weights.embedding = matrix({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
-    weights.head.matrix = stored.head ? matrix({&*stored.head, 1}, Role::head) : weights.embedding;
+    if (stored.embedding.rows > 0) {
+      weights.embedding = matrix({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
+      weights.head.matrix =
+          stored.head ? matrix({&*stored.head, 1}, Role::head) : weights.embedding;
+    }
     weights.head.norm = norm(stored.head_gain);
     for (size_t i = 0; i < stored.layers.size(); ++i) {
       weights.layers.push_back(layer(stored.layers[i], config_.mixers[i]));
+    }
+    for (const auto& [role, values] : stored.vectors) weights.vectors[role] = buffer(values);
+    for (const auto& [role, tensor] : stored.matrices) {
+      weights.matrices[role] = matrix({&tensor, 1}, Role::head);
     }
     weights.hash = hash_;
     return weights;
@@ -127,7 +137,7 @@ class WeightLoader {
   // Quantises the parts if that was asked for, hands them to `repack`, and lets their pages go.
   template <class Repack>
   std::unique_ptr<Matrix> repacked(std::span<const Tensor> parts, Role role, const Repack& repack) {
-    const TensorStore& store = files_.store();
+    const TensorStore& store = files_.store;
     std::vector<Tensor> ready(parts.begin(), parts.end());
     std::vector<OwnedTensor> quantized(parts.size());
     const auto prepare = [&](size_t i, Hash hash) {
@@ -156,24 +166,17 @@ class WeightLoader {
   }
 
   Backend& backend_;
-  const ModelFiles& files_;
+  const WeightSource& files_;
   const ModelConfig& config_;
   const LoadOptions& options_;
   uint64_t total_bytes_;
   uint64_t done_bytes_ = 0;
-  size_t page_offset_ = 0;
+  size_t page_offset_;
   Hash hash_;
   std::shared_ptr<const Buffer> frequencies_;
 };
 
-}  // namespace
-
-Weights load_weights(Backend& backend, const ModelFiles& files, const LoadOptions& options) {
-  return WeightLoader(backend, files, options).load();
-}
-
-LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize) {
-  LoadEstimate estimate;
+void add_to_estimate(LoadEstimate& estimate, const StoredWeights& stored, Quantize quantize) {
   const auto add = [&](std::span<const Tensor> parts, Role role = Role::other) {
     uint64_t bytes = 0;
     for (const Tensor& part : parts) {
@@ -183,7 +186,6 @@ LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize) {
     estimate.peak = std::max(estimate.peak, estimate.weights + bytes);
     estimate.host_peak = std::max(estimate.host_peak, 2 * bytes);
   };
-  const StoredWeights& stored = files.weights();
   add({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
   if (stored.head) add({&*stored.head, 1}, Role::head);
   for (const StoredLayer& layer : stored.layers) {
@@ -195,6 +197,26 @@ LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize) {
     add(layer.expert_gate_up);
     add(layer.expert_down);
   }
+  for (const auto& [role, tensor] : stored.matrices) add({&tensor, 1}, Role::head);
+}
+
+}  // namespace
+
+WeightSource source_of(const ModelFiles& files) {
+  return {files.store(), files.config(), files.weights()};
+}
+
+Weights load_weights(Backend& backend, const WeightSource& files, const LoadOptions& options,
+                     size_t page_offset) {
+  return WeightLoader(backend, files, options, page_offset).load();
+}
+
+LoadEstimate estimate_load(const ModelFiles& files, const LoadOptions& options) {
+  LoadEstimate estimate;
+  add_to_estimate(estimate, files.weights(), options.quantize);
+  if (const DraftFiles* draft = options.draft) {
+    add_to_estimate(estimate, draft->source().weights, draft->rounding(options.quantize));
+  }
   return estimate;
 }
 
@@ -202,6 +224,10 @@ AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& opt
   AttentionShape shape = config.attention;
   shape.kv_type = options.kv_type;
   return shape;
+}
+
+size_t page_bytes(const Backend& backend, const ModelConfig& config, const LoadOptions& options) {
+  return config.count(MixerKind::attention) * backend.page_bytes(attention_shape(config, options));
 }
 
 }  // namespace tokspur

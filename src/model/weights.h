@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -15,6 +17,8 @@
 
 namespace tokspur {
 
+class DraftFiles;
+
 struct Layer {
   Projection input;
   std::variant<Attention, DeltaNet> mixer;
@@ -25,6 +29,8 @@ struct Weights {
   std::shared_ptr<const Matrix> embedding;
   std::vector<Layer> layers;
   Projection head;
+  std::map<std::string, std::unique_ptr<Buffer>> vectors;  // as in StoredWeights
+  std::map<std::string, std::shared_ptr<const Matrix>> matrices;
   Hash hash;  // of every value and setting that the back end was given
 };
 
@@ -33,12 +39,24 @@ struct LoadOptions {
   // In bytes of the files, after each matrix. It may throw to end the load.
   std::function<void(uint64_t done, uint64_t total)> progress;
   KvType kv_type = KvType::floats;
-  bool hashed =
-      true;  // if not, Weights::hash leaves out the matrices, and must name nothing stored
+  // If not, Weights::hash leaves out the matrices, and must name nothing stored.
+  bool hashed = true;
+  const DraftFiles* draft = nullptr;
 };
 
+// A model's files, or a draft's.
+struct WeightSource {
+  const TensorStore& store;
+  const ModelConfig& config;
+  const StoredWeights& weights;
+};
+
+WeightSource source_of(const ModelFiles& files);
+
 // The files are not needed afterwards, and their pages leave resident memory as the load goes.
-Weights load_weights(Backend& backend, const ModelFiles& files, const LoadOptions& options);
+// The layers' keys and values start at `page_offset` in each page.
+Weights load_weights(Backend& backend, const WeightSource& files, const LoadOptions& options,
+                     size_t page_offset = 0);
 
 // What load_weights() will take, short of the back end's padding.
 struct LoadEstimate {
@@ -47,9 +65,11 @@ struct LoadEstimate {
   uint64_t host_peak = 0;  // if they go elsewhere
 };
 
-LoadEstimate estimate_load(const ModelFiles& files, Quantize quantize);
+LoadEstimate estimate_load(const ModelFiles& files, const LoadOptions& options);
 
 // The shape that the attention layers have, once loaded with these options.
 AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& options);
+// What they take of a page together.
+size_t page_bytes(const Backend& backend, const ModelConfig& config, const LoadOptions& options);
 
 }  // namespace tokspur

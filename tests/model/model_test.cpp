@@ -174,7 +174,7 @@ TEST_F(ModelTest, LoadsATiedHeadOnceAndReportsProgressToTheEnd) {
   const ModelFiles files(write());
   std::vector<uint64_t> reports;
   const Weights weights =
-      load_weights(*backend_, files, {.progress = [&](uint64_t done, uint64_t total) {
+      load_weights(*backend_, source_of(files), {.progress = [&](uint64_t done, uint64_t total) {
         EXPECT_EQ(total, files.weights().bytes());
         reports.push_back(done);
       }});
@@ -214,14 +214,14 @@ TEST_F(ModelTest, TheEstimateOfExpertsIsWhatTheyTake) {
   writer_ = random_gguf_model("qwen3moe", 64);
   const ModelFiles files(write());
   for (const Quantize quantize : {Quantize::none, Quantize::q4}) {
-    const Weights weights = load_weights(*backend_, files, {.quantize = quantize});
+    const Weights weights = load_weights(*backend_, source_of(files), {.quantize = quantize});
     uint64_t bytes = weights.embedding->bytes();
     for (const Layer& layer : weights.layers) {
       const Experts& experts = layer.feed_forward.experts.value();
       bytes += layer.input.matrix->bytes() + std::get<Attention>(layer.mixer).output->bytes() +
                experts.router->bytes() + experts.gate_up->bytes() + experts.down->bytes();
     }
-    EXPECT_EQ(estimate_load(files, quantize).weights, bytes);
+    EXPECT_EQ(estimate_load(files, {.quantize = quantize}).weights, bytes);
   }
 }
 

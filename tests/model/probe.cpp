@@ -2,6 +2,9 @@
 //
 //   model_probe logits MODEL reference|cpu|gpu none|q8|q4|kv8 PREFILLED ID...
 //     A row of logits for each id. The first PREFILLED ids are prefilled, and the rest decoded.
+//   model_probe draft MODEL DRAFT|own reference|cpu|gpu ID...
+//     Reads the ids by each route that keeps a draft in step. For each of four proposals on the
+//     way: its position, its length, its tokens and their logits.
 //   model_probe weights FILE.gguf NAME ROWS COLUMNS
 //     The weights of one matrix.
 //
@@ -15,6 +18,7 @@
 #include "backend/gpu/gpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
+#include "model/draft_files.h"
 #include "model/model.h"
 
 namespace tokspur {
@@ -26,11 +30,17 @@ void write_floats(const std::vector<float>& values) {
   TOKSPUR_ASSERT(std::fwrite(values.data(), sizeof(float), values.size(), stdout) == values.size());
 }
 
+// Null for an absent GPU.
 std::unique_ptr<Backend> backend_named(const std::string& name, Ledger& ledger) {
   if (name == "reference") return make_reference_backend(ledger);
   if (name == "cpu") return make_cpu_backend(ledger, {});
   TOKSPUR_ASSERT(name == "gpu");
-  return make_gpu_backend(open_gpu(), ledger);
+  try {
+    return make_gpu_backend(open_gpu(), ledger);
+  } catch (const DeviceError& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return nullptr;
+  }
 }
 
 void write_logits(Model& model, std::span<const Token> tokens, size_t prefilled) {
@@ -49,15 +59,55 @@ void write_logits(Model& model, std::span<const Token> tokens, size_t prefilled)
   }
 }
 
+void write_proposals(Model& model, std::span<const Token> text) {
+  Sequence sequence;
+  const auto next = [&](size_t count) { return text.subspan(sequence.length(), count); };
+  const auto propose = [&] {
+    const std::vector<Token> tokens = model.propose(sequence, next(1).front(), 7);
+    const Rows rows = model.proposal_logits();
+    std::vector<float> logits(size_t{rows.count} * rows.width);
+    model.backend().download(logits.data(), rows.slice());
+    write_floats({static_cast<float>(sequence.length()), static_cast<float>(tokens.size())});
+    write_floats({tokens.begin(), tokens.end()});
+    write_floats(logits);
+  };
+  const std::vector<uint32_t> save_after = {3};
+  sequence = model.prefill(sequence, next(20), {save_after}).value().front();
+  propose();
+  model.prefill(sequence, next(52));
+  propose();
+  model.decode(sequence, next(1));
+  std::vector<Token> half_right(next(3).begin(), next(3).end());
+  half_right.resize(6, 0);
+  model.verify(sequence, half_right);
+  model.commit(sequence, 3);
+  propose();
+  model.decode(sequence, next(7));
+  model.prefill(sequence, next(2));
+  model.decode(sequence, next(2));
+  propose();
+}
+
+int probe_draft(const std::vector<std::string>& arguments) {
+  Ledger ledger;
+  const std::unique_ptr<Backend> backend = backend_named(arguments.at(3), ledger);
+  if (backend == nullptr) return kNoDevice;
+  const ModelFiles files(arguments.at(1));
+  const std::unique_ptr<DraftFiles> draft = arguments.at(2) == "own"
+                                                ? DraftFiles::own_head(files)
+                                                : std::make_unique<DraftFiles>(files, arguments[2]);
+  if (draft == nullptr) throw Error("the model has no head");
+  Model model(*backend, files, {.draft = draft.get()});
+  std::vector<Token> text;
+  for (size_t i = 4; i < arguments.size(); ++i) text.push_back(std::stoi(arguments[i]));
+  write_proposals(model, text);
+  return 0;
+}
+
 int probe_logits(const std::vector<std::string>& arguments) {
   Ledger ledger;
-  std::unique_ptr<Backend> backend;
-  try {
-    backend = backend_named(arguments.at(2), ledger);
-  } catch (const DeviceError& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return kNoDevice;
-  }
+  const std::unique_ptr<Backend> backend = backend_named(arguments.at(2), ledger);
+  if (backend == nullptr) return kNoDevice;
   LoadOptions options;
   if (arguments.at(3) == "kv8") {
     options.kv_type = KvType::bytes;
@@ -90,6 +140,7 @@ int probe_weights(const std::vector<std::string>& arguments) {
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   try {
+    if (arguments.at(0) == "draft") return tokspur::probe_draft(arguments);
     return arguments.at(0) == "weights" ? tokspur::probe_weights(arguments)
                                         : tokspur::probe_logits(arguments);
   } catch (const tokspur::Error& error) {

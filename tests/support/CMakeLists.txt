@@ -1,6 +1,6 @@
 # Helpers are optimised, unlike test bodies. The suites are object libraries, since nothing refers
 # to their tests by name: link one, and instantiate it for a back end.
-add_library(tokspur_test_support STATIC gguf_writer.cpp)
+add_library(tokspur_test_support STATIC gguf_writer.cpp random_drafts.cpp)
 target_include_directories(tokspur_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tokspur_test_support PUBLIC tokspur_check)
 
@@ -8,6 +8,6 @@ add_library(tokspur_operator_suite OBJECT operator_suite.cpp)
 target_compile_options(tokspur_operator_suite PRIVATE -O1)
 target_link_libraries(tokspur_operator_suite PUBLIC tokspur_test_support GTest::gtest)
 
-add_library(tokspur_model_suite OBJECT model_suite.cpp)
+add_library(tokspur_model_suite OBJECT model_suite.cpp draft_suite.cpp)
 target_compile_options(tokspur_model_suite PRIVATE -O0)
 target_link_libraries(tokspur_model_suite PUBLIC tokspur_model tokspur_test_support GTest::gtest)

@@ -194,11 +194,10 @@ TEST_P(ModelSuite, ACancelledPrefillLeavesTheSequenceAsItWas) {
     const std::vector<float> want = reader.prefill_rest({});
     Sequence sequence = reader.prefilled(kFork);
     for (size_t layers = 0; layers < reader.model.config().mixers.size(); ++layers) {
-      size_t done = 0;
-      const PrefillOptions options = {.cancelled = [&] { return done == layers; },
-                                      .observer = [&](size_t, Rows) { ++done; }};
+      size_t asked = 0;
+      const PrefillOptions options = {.cancelled = [&] { return asked++ == layers; }};
       EXPECT_FALSE(reader.model.prefill(sequence, std::vector<Token>(5, 7), options));
-      EXPECT_EQ(done, layers);
+      EXPECT_EQ(asked, layers + 1);
     }
     EXPECT_TRUE(same_rows(reader.prefill_rest(std::move(sequence)), want, kFork));
   });

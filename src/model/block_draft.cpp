@@ -1,0 +1,163 @@
+#include "model/block_draft.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/format.h"
+
+namespace tokspur {
+
+BlockDraft::BlockDraft(Backend& backend, Weights weights, BlockSettings settings)
+    : Draft(backend, std::move(weights)),
+      settings_(std::move(settings)),
+      join_{.matrix = weights_.matrices.at("join")},
+      context_norm_(take_norm("hidden_norm")),
+      wide_(backend),
+      x_(backend),
+      normalized_(backend),
+      convolved_(backend),
+      factors_(backend) {
+  for (size_t i = 0; i < weights_.layers.size(); ++i) {
+    Layer& layer = weights_.layers[i];
+    auto& attention = std::get<Attention>(layer.mixer);
+    attention.reach = settings_.layers[i].reach;
+    attention.sees_block = settings_.layers[i].sees_block;
+    wrappings_.push_back(wrapping(layer.input.norm, formatted("{}.attention_conv", i)));
+    wrappings_.push_back(settings_.is_second_version()
+                             ? wrapping(layer.feed_forward.norm, formatted("{}.mlp_conv", i))
+                             : Wrapping());
+  }
+}
+
+// Takes the norm out of its sublayer, since the context and the convolution's output skip it.
+BlockDraft::Wrapping BlockDraft::wrapping(Norm& norm, const std::string& name) {
+  Wrapping wrapping{.norm = std::exchange(norm, {})};
+  if (settings_.is_second_version()) {
+    wrapping.factors.matrix = weights_.matrices.at(name);
+    wrapping.base = std::move(weights_.vectors.at(name));
+  }
+  return wrapping;
+}
+
+void BlockDraft::observe(size_t layers_done, Rows x) {
+  for (uint32_t i = 0; i < settings_.taps.size(); ++i) {
+    if (settings_.taps[i] + 1 != layers_done) continue;
+    backend_.normalize({}, x, wide_.rows(x.count, join_.matrix->columns()), i * x.width);
+  }
+}
+
+void BlockDraft::follow(std::span<const Token> /*tokens*/, Rows hidden, const Pass& pass) {
+  const Rows joined = x_.rows(hidden.count, hidden.width);
+  const Rows context = normalized_.rows(hidden.count, hidden.width);
+  backend_.project(join_, wide_.rows(hidden.count, join_.matrix->columns()), joined, pass.phase);
+  backend_.normalize(context_norm_, joined, context, 0);
+  for (const Layer& layer : weights_.layers) {
+    const Rows projected = wide_.rows(hidden.count, layer.input.matrix->rows());
+    backend_.project(layer.input, context, projected, pass.phase);
+    backend_.store_keys(std::get<Attention>(layer.mixer), projected, pass.window);
+  }
+}
+
+Rows BlockDraft::embed_block(Token anchor) {
+  const Rows x = x_.rows(settings_.size, join_.matrix->rows());
+  std::vector<Token> tokens(x.count, settings_.mask);
+  tokens.front() = anchor;
+  backend_.embed(*weights_.embedding, tokens, x);
+  // A quantised embedding may have lost the mask's row, which is tiny.
+  if (const auto own = weights_.matrices.find("mask"); own != weights_.matrices.end()) {
+    backend_.embed(*own->second, std::vector<Token>(x.count - 1, 0), x.part(1, x.count - 1));
+  }
+  return x;
+}
+
+// `sublayer` adds its output to the rows that it is given.
+void BlockDraft::convolve_around(const Wrapping& wrapping, Rows x,
+                                 const std::function<void(Rows)>& sublayer) {
+  const Rows normalized = normalized_.rows(x.count, x.width);
+  const Rows both = convolved_.rows(2 * x.count, x.width);
+  const Rows inner = both.part(0, x.count);
+  TwoTaps taps{.base = wrapping.base->all().as<float>(),
+               .factors = factors_.rows(x.count, wrapping.factors.matrix->rows()),
+               .entered = both.part(x.count, x.count)};
+  backend_.normalize(wrapping.norm, x, normalized, 0);
+  backend_.project(wrapping.factors, normalized, taps.factors, Phase::decode);
+  backend_.mix_taps(taps, normalized, inner);
+  sublayer(inner);
+  taps.side = TwoTaps::Side::leaving;
+  backend_.mix_taps(taps, inner, x);
+}
+
+// The block always has the size that the draft was trained on. Its keys and values lie where the
+// model's next pass will write the true ones.
+std::vector<Token> BlockDraft::propose(std::span<const Token> tokens, uint32_t count,
+                                       const Pass& pass) {
+  const Rows x = embed_block(tokens.back());
+  for (size_t i = 0; i < weights_.layers.size(); ++i) {
+    const Layer& layer = weights_.layers[i];
+    const auto attend = [&](Rows in, Rows out) {
+      const Rows projected = wide_.rows(x.count, layer.input.matrix->rows());
+      backend_.project(layer.input, in, projected, Phase::decode);
+      backend_.attend(std::get<Attention>(layer.mixer), projected, pass.window, out, Phase::decode);
+    };
+    const auto feed = [&](Rows rows) {
+      backend_.feed_forward(layer.feed_forward, rows, Phase::decode);
+    };
+    if (settings_.is_second_version()) {
+      convolve_around(wrappings_[2 * i], x, [&](Rows rows) { attend(rows, rows); });
+      convolve_around(wrappings_[2 * i + 1], x, feed);
+    } else {
+      const Rows normalized = normalized_.rows(x.count, x.width);
+      backend_.normalize(wrappings_[2 * i].norm, x, normalized, 0);
+      attend(normalized, x);
+      feed(x);
+    }
+  }
+  reserve_logits(count);
+  backend_.project(weights_.head, x.part(1, count), logits_, Phase::decode);
+  const Rows scores = scores_.rows(count, settings_.candidates);
+  const Slice candidates = chosen_.reserve(scores.slice().bytes);
+  backend_.choose(logits_, candidates, scores);
+  return settings_.is_second_version() ? select(tokens.back(), x.part(1, count), candidates, scores)
+                                       : downloaded_tokens(candidates);
+}
+
+// Goes along the rows, and takes from each the candidate that best follows the token before it.
+// The codes of all candidates are looked up first, so that the host waits only once.
+std::vector<Token> BlockDraft::select(Token anchor, Rows hidden, Slice candidates, Rows scores) {
+  const uint32_t all = scores.count * scores.width;
+  const uint32_t rank = settings_.rank;
+  // Rows: each candidate as a predecessor, the anchor as one, each as a successor, and `hidden`.
+  const Rows codes = wide_.rows(2 * all + 1 + hidden.count, rank);
+  const Rows normalized = normalized_.rows(hidden.count, hidden.width);
+  const Matrix& predecessors = *weights_.matrices.at("predecessors");
+  backend_.embed_chosen(predecessors, candidates, codes.part(0, all));
+  backend_.embed(predecessors, {&anchor, 1}, codes.part(all, 1));
+  backend_.embed_chosen(*weights_.matrices.at("successors"), candidates, codes.part(all + 1, all));
+  backend_.normalize(weights_.head.norm, hidden, normalized, 0);
+  backend_.project({.matrix = weights_.matrices.at("selector")}, normalized,
+                   codes.part(2 * all + 1, hidden.count), Phase::decode);
+
+  const std::vector<Token> ids = downloaded_tokens(candidates);
+  std::vector<float> totals(all);
+  std::vector<float> values(size_t{codes.count} * rank);
+  backend_.download(totals.data(), scores.slice());
+  backend_.download(values.data(), codes.slice());
+  const Rows host = {values.data(), codes.count, rank};
+
+  std::vector<Token> path;
+  for (uint32_t row = 0, before = all; row < hidden.count; ++row) {
+    const uint32_t first = row * scores.width;
+    for (uint32_t i = first; i < first + scores.width; ++i) {
+      for (uint32_t r = 0; r < rank; ++r) {
+        totals[i] +=
+            host.row(before)[r] * host.row(2 * all + 1 + row)[r] * host.row(all + 1 + i)[r];
+      }
+    }
+    const auto begin = totals.begin() + first;
+    before = first + (std::max_element(begin, begin + scores.width) - begin);
+    path.push_back(ids[before]);
+  }
+  return path;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,211 @@
+#include "model/draft_files.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "base/system.h"
+#include "formats/file_names.h"
+#include "formats/safetensors.h"
+
+namespace tokspur {
+namespace {
+
+constexpr std::string_view kSafetensorsHead = "pre_fc_norm_hidden.weight";
+constexpr std::string_view kGgufHead = "nextn.hnorm.weight";
+
+// What stands before `ending` in the first tensor name that has it.
+std::optional<std::string> prefix_of(const TensorStore& store, std::string_view ending) {
+  for (const auto& [name, entry] : store.entries()) {
+    if (name.ends_with(ending)) return name.substr(0, name.size() - ending.size());
+  }
+  return std::nullopt;
+}
+
+bool holds_head(const TensorStore& store) {
+  return prefix_of(store, kSafetensorsHead) || prefix_of(store, kGgufHead);
+}
+
+// Only hybrids have heads, so a whole model with one also has recurrent layers.
+bool holds_only_head(const TensorStore& store) {
+  return holds_head(store) && !prefix_of(store, ".A_log") && !prefix_of(store, ".ssm_a");
+}
+
+// The files near a model that may hold its head.
+std::vector<std::filesystem::path> side_files_of(const ModelFiles& model) {
+  const std::filesystem::path path = std::filesystem::absolute(model.path());
+  const std::filesystem::path folder = model.gguf() != nullptr ? path.parent_path() : path;
+  std::vector<std::filesystem::path> found;
+  for (const char* inner : {".", "mtp", "MTP", "../MTP"}) {
+    std::error_code absent;
+    if (!std::filesystem::is_directory(folder / inner, absent)) continue;
+    for (const auto& file :
+         files_in(folder / inner, model.gguf() != nullptr ? ".gguf" : ".safetensors")) {
+      if (names_mtp_head(std::filesystem::path(inner) / file.filename(), path.filename())) {
+        found.push_back(file.lexically_normal());
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+DraftFiles::DraftFiles(const ModelFiles& model) : model_(model), store_(&model.store()) {
+  find_head();
+}
+
+DraftFiles::DraftFiles(const ModelFiles& model, const std::filesystem::path& path)
+    : model_(model), own_store_(with_home_expanded(path)), store_(&*own_store_) {
+  std::error_code absent;
+  const std::filesystem::path& given = store_->path();
+  const bool folder = std::filesystem::is_directory(given, absent);
+  if (folder ? !files_in(given, ".safetensors").empty() : given.extension() == ".safetensors") {
+    read_safetensors(given, *own_store_);
+  } else if (!folder && given.extension() == ".gguf") {
+    read_gguf(given, *own_store_);
+  }
+  if (holds_only_head(*store_)) {
+    find_head();
+  } else if (store_->contains("hidden_norm.weight")) {
+    find_block();
+  } else {
+    open_small_model(given);
+  }
+}
+
+std::unique_ptr<DraftFiles> DraftFiles::own_head(const ModelFiles& model) {
+  if (!model.config().is_recurrent()) return nullptr;
+  if (holds_head(model.store())) return std::unique_ptr<DraftFiles>(new DraftFiles(model));
+  for (const std::filesystem::path& path : side_files_of(model)) {
+    auto files = std::make_unique<DraftFiles>(model, path);
+    if (files->kind() == DraftKind::mtp) return files;
+  }
+  return nullptr;
+}
+
+void DraftFiles::find_head() {
+  if (!model_.config().is_recurrent()) {
+    throw FileError(store_->path().string(),
+                    formatted("it is an MTP head, and {} is no model for one", model_.name()));
+  }
+  config_ = model_.config();
+  config_.mixers = {MixerKind::attention};
+  const std::optional<std::string> block = prefix_of(*store_, kGgufHead);
+  const std::string prefix = block.value_or(prefix_of(*store_, kSafetensorsHead).value_or(""));
+  const auto name = [&](const char* safetensors, const char* gguf) {
+    return prefix + (block ? gguf : safetensors) + ".weight";
+  };
+  const uint32_t hidden = config_.hidden;
+
+  // Packs differ in whether they have added the one to a head's gains, and do not say. Published
+  // heads damp the embedding to between 0.2 and 0.6, so the stored values tell.
+  const std::string token_norm = name("pre_fc_norm_embedding", "nextn.enorm");
+  const std::vector<float> stored = store_->values(token_norm, hidden);
+  const bool lack_one =
+      !block && ((!own_store_ && model_.weights().gains_lacked_one) ||
+                 std::accumulate(stored.begin(), stored.end(), 0.0) < 0.1 * hidden);
+  const auto gain = [&](const std::string& full_name) {
+    std::vector<float> gains = store_->values(full_name, hidden);
+    for (float& value : gains) value += lack_one ? 1 : 0;
+    return gains;
+  };
+  weights_.vectors = {{"token_norm", gain(token_norm)},
+                      {"hidden_norm", gain(name("pre_fc_norm_hidden", "nextn.hnorm"))}};
+  weights_.matrices = {{"join", store_->matrix(name("fc", "nextn.eh_proj"), hidden, 2 * hidden)}};
+  weights_.head_gain = gain(name("norm", "nextn.shared_head_norm"));
+  weights_.layers = {find_draft_layer(*store_, config_,
+                                      block ? FileFormat::gguf : FileFormat::safetensors,
+                                      block ? prefix : prefix + "layers.0.", lack_one)};
+}
+
+void DraftFiles::find_block() {
+  kind_ = DraftKind::block;
+  std::error_code absent;
+  const std::filesystem::path& given = store_->path();
+  const std::filesystem::path folder =
+      std::filesystem::is_directory(given, absent) ? given : given.parent_path();
+  block_ = read_block_settings(folder, model_.config());
+  config_ = block_.config;
+  const uint32_t hidden = config_.hidden;
+  weights_.vectors["hidden_norm"] = store_->values("hidden_norm.weight", hidden);
+  weights_.matrices["join"] = store_->matrix("fc.weight", hidden, block_.taps.size() * hidden);
+  weights_.head_gain = store_->values("norm.weight", hidden);
+  for (size_t i = 0; i < config_.mixers.size(); ++i) {
+    weights_.layers.push_back(find_draft_layer(*store_, config_, FileFormat::safetensors,
+                                               formatted("layers.{}.", i), false));
+    for (const char* sublayer : {"attention", "mlp"}) {
+      if (!block_.is_second_version()) break;
+      const std::string name = formatted("{}.{}_conv", i, sublayer);
+      weights_.vectors[name] = store_->values("layers." + name + ".base_kernel", 4 * hidden);
+      weights_.matrices[name] = store_->matrix("layers." + name + ".kernel_projection.weight",
+                                               4 * hidden / TwoTaps::kGroup, hidden);
+    }
+  }
+  if (block_.is_second_version()) {
+    weights_.matrices["selector"] =
+        store_->matrix("candidate_selector.hidden_projection.weight", block_.rank, hidden);
+    for (const std::string role : {"predecessor", "successor"}) {
+      std::string name = "candidate_selector." + role + "_codebook";
+      if (store_->contains(name + ".weight")) name += ".weight";
+      weights_.matrices[role + "s"] = store_->matrix(name, config_.vocabulary, block_.rank);
+    }
+  }
+  const std::filesystem::path mask_file = folder / "mask_embedding.safetensors";
+  if (!store_->contains("mask_embedding") && is_present(mask_file)) {
+    read_safetensors(mask_file, *own_store_);
+  }
+  if (store_->contains("mask_embedding")) {
+    weights_.matrices["mask"] = store_->matrix("mask_embedding", 1, hidden);
+  }
+}
+
+void DraftFiles::open_small_model(const std::filesystem::path& path) {
+  kind_ = DraftKind::model;
+  small_model_.emplace(path);
+  store_ = &small_model_->store();
+  own_store_.reset();
+  config_ = small_model_->config();
+  weights_ = small_model_->weights();
+  if (config_.is_recurrent() && !model_.config().is_recurrent()) {
+    throw FileError(store_->path().string(),
+                    formatted("it has recurrent layers, and so cannot draft for {}, which has none",
+                              model_.name()));
+  }
+}
+
+std::string DraftFiles::description() const {
+  if (small_model_) return "the model " + small_model_->name();
+  if (!own_store_) return "the model's own MTP head";
+  const char* second = block_.is_second_version() ? "2" : "";
+  return formatted("the {} in {}",
+                   kind_ == DraftKind::mtp ? "MTP head" : formatted("DFlash{} draft", second),
+                   store_->path().string());
+}
+
+WeightSource DraftFiles::source() const { return {*store_, config_, weights_}; }
+
+Quantize DraftFiles::rounding(Quantize asked) const {
+  const Tensor& sample = model_.weights().layers.front().input.front();
+  if (!is_quantized(sample.type)) return asked;
+  return sample.bytes() < size_t{sample.rows} * sample.columns ? Quantize::q4 : Quantize::q8;
+}
+
+uint64_t DraftFiles::state_bytes() const {
+  if (kind_ == DraftKind::mtp) return sizeof(float) * config_.hidden;
+  return config_.state_bytes();
+}
+
+// Its widest rows twice, for the back end's copy of them; logits; and a state to guess on.
+uint64_t DraftFiles::working_bytes(uint32_t rows) const {
+  const uint64_t widest =
+      std::max<uint64_t>({config_.attention.projected_width(), config_.delta_net.projected_width(),
+                          config_.feed_forward, block_.taps.size() * config_.hidden});
+  const uint64_t guesses = std::max(block_.size, 16U);
+  return sizeof(float) * (2 * (widest + config_.hidden) * rows + guesses * config_.vocabulary) +
+         state_bytes();
+}
+
+}  // namespace tokspur
