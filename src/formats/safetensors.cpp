@@ -124,8 +124,7 @@ bool lacks_safetensors_header(std::string_view start) {
 }
 
 void read_safetensors(const fs::path& folder, TensorStore& store) {
-  std::error_code absent;
-  if (!fs::is_directory(folder, absent)) return read_safetensors_file(folder, store);
+  if (!is_folder(folder)) return read_safetensors_file(folder, store);
   const std::set<fs::path> shards = shards_to_read(folder);
   if (shards.empty()) throw FileError(folder.string(), "it holds no .safetensors or .gguf file");
   for (const fs::path& shard : shards) read_safetensors_file(shard, store);

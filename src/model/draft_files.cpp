@@ -39,8 +39,7 @@ std::vector<std::filesystem::path> side_files_of(const ModelFiles& model) {
   const std::filesystem::path folder = model.gguf() != nullptr ? path.parent_path() : path;
   std::vector<std::filesystem::path> found;
   for (const char* inner : {".", "mtp", "MTP", "../MTP"}) {
-    std::error_code absent;
-    if (!std::filesystem::is_directory(folder / inner, absent)) continue;
+    if (!is_folder(folder / inner)) continue;
     for (const auto& file :
          files_in(folder / inner, model.gguf() != nullptr ? ".gguf" : ".safetensors")) {
       if (names_mtp_head(std::filesystem::path(inner) / file.filename(), path.filename())) {
@@ -59,9 +58,8 @@ DraftFiles::DraftFiles(const ModelFiles& model) : model_(model), store_(&model.s
 
 DraftFiles::DraftFiles(const ModelFiles& model, const std::filesystem::path& path)
     : model_(model), own_store_(with_home_expanded(path)), store_(&*own_store_) {
-  std::error_code absent;
   const std::filesystem::path& given = store_->path();
-  const bool folder = std::filesystem::is_directory(given, absent);
+  const bool folder = is_folder(given);
   if (folder ? !files_in(given, ".safetensors").empty() : given.extension() == ".safetensors") {
     read_safetensors(given, *own_store_);
   } else if (!folder && given.extension() == ".gguf") {
@@ -123,10 +121,8 @@ void DraftFiles::find_head() {
 
 void DraftFiles::find_block() {
   kind_ = DraftKind::block;
-  std::error_code absent;
   const std::filesystem::path& given = store_->path();
-  const std::filesystem::path folder =
-      std::filesystem::is_directory(given, absent) ? given : given.parent_path();
+  const std::filesystem::path folder = is_folder(given) ? given : given.parent_path();
   block_ = read_block_settings(folder, model_.config());
   config_ = block_.config;
   const uint32_t hidden = config_.hidden;

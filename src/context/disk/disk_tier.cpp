@@ -39,28 +39,33 @@ std::vector<Slice> parts_of_page(const Sequence& sequence, size_t page) {
   return parts;
 }
 
+// A draft's bytes stand in an entry of their own beside the model's, which is thus the same with
+// any draft or none.
+std::filesystem::path draft_file(std::filesystem::path beside, const Hash& draft) {
+  return beside += "." + draft.hex();
+}
+
 }  // namespace
 
 // The slices are for the back end's thread to follow, and only while it attends the writer.
 struct DiskTier::Offer {
+  struct File {
+    size_t page = 0;
+    std::filesystem::path path;
+    EntryContents contents;
+  };
+
   EntryChain chain;
-  std::vector<std::vector<Slice>> parts;  // for each page
-  bool has_state = false;
+  std::vector<File> files;  // the model's for each page, and then the draft's
   Need need = Need::earlier;
   bool settled = false;  // written, or given up
-
-  std::filesystem::path file(size_t page) const {
-    return has_state && page + 1 == chain.pages() ? chain.state_file() : chain.page_file(page);
-  }
-  EntryContents contents(size_t page) const {
-    return {chain.parent(page), chain.tokens(page), parts[page]};
-  }
 };
 
 DiskTier::DiskTier(Model& model, Ledger& host, DiskOptions options)
     : model_(model),
       options_(std::move(options)),
       root_(model.fingerprint().then(formatted("format {}", kDiskFormatVersion))),
+      draft_(model.draft_fingerprint()),
       buffers_(host.grant(Use::scratch, kBufferBytes)),
       read_buffer_(kPieceBytes),
       allowance_(options_.burst_bytes, options_.bytes_per_hour),
@@ -114,8 +119,32 @@ std::optional<Sequence> DiskTier::load(const EntryChain& chain, const EntryChain
       return std::nullopt;
     }
     mark_used(path, page, now);
+    if (!load_draft(path, chain.parent(page), sequence.draft_parts(page)))
+      sequence.lose_draft(page);
+    if (draft_) mark_used(draft_file(path, *draft_), page, now);
   }
   return sequence;
+}
+
+// Returns false if the parts could not be filled, and are left as zeros.
+bool DiskTier::load_draft(const std::filesystem::path& beside, const Hash& parent,
+                          std::span<const Slice> parts) {
+  if (!draft_) return true;
+  const std::filesystem::path path = draft_file(beside, *draft_);
+  std::error_code absent;
+  if (!std::filesystem::exists(path, absent)) return false;
+  std::vector<Slice> filled;
+  try {
+    EntryReader(path, parent.then(draft_->hex())).read_parts(parts, read_buffer_, [&](Slice piece) {
+      model_.backend().upload(filled.emplace_back(piece), read_buffer_.data());
+    });
+    return true;
+  } catch (const FileError& error) {
+    discard(path, error);
+  }
+  std::fill(read_buffer_.begin(), read_buffer_.end(), std::byte{});
+  for (const Slice piece : filled) model_.backend().upload(piece, read_buffer_.data());
+  return false;
 }
 
 void DiskTier::discard(const std::filesystem::path& path, const FileError& error) {
@@ -137,10 +166,27 @@ bool DiskTier::trusted(const std::filesystem::path& path) const {
 bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Need need,
                      const std::function<bool()>& interrupted) {
   TOKSPUR_ASSERT(!tokens.empty() && tokens.size() == sequence.length());
-  const auto offer = std::make_shared<Offer>(
-      Offer{{options_.folder, root_, tokens}, {}, model_.config().is_recurrent(), need});
-  for (size_t page = 0; page < offer->chain.pages(); ++page) {
-    offer->parts.push_back(parts_of_page(sequence, page));
+  const auto offer = std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, need});
+  Sequence settled = sequence;
+  try {
+    model_.settle(settled);
+  } catch (const MemoryError&) {
+    settled = sequence;  // and is stored without its draft's last page
+  }
+  const EntryChain& chain = offer->chain;
+  for (size_t page = 0; page < chain.pages(); ++page) {
+    const bool with_state = model_.config().is_recurrent() && page + 1 == chain.pages();
+    offer->files.push_back(
+        {page,
+         with_state ? chain.state_file() : chain.page_file(page),
+         {chain.parent(page), chain.tokens(page), parts_of_page(settled, page)}});
+  }
+  for (size_t page = 0; draft_ && page < chain.pages(); ++page) {
+    const std::vector<Slice> parts = settled.draft_parts(page);
+    if (parts.empty()) continue;
+    offer->files.push_back({page,
+                            draft_file(offer->files[page].path, *draft_),
+                            {chain.parent(page).then(draft_->hex()), chain.tokens(page), parts}});
   }
   const auto write = [this, offer] { offer->settled = write_offer(*offer); };
   return writer_.attend(model_.backend(), write, interrupted) && offer->settled;
@@ -149,7 +195,7 @@ bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Ne
 bool DiskTier::write_offer(const Offer& offer) {
   const size_t last = offer.chain.pages() - 1;
   const bool earlier = offer.need == Need::earlier;
-  const bool stored = trusted(offer.file(last));
+  const bool stored = trusted(offer.files[last].path);
   if (earlier && stored) return true;
   const uint64_t reserve = earlier ? options_.reserve_bytes : 0;
   if (rationed_ && !stored && !allowance_.allows(DiskClock::now(), reserve)) return false;
@@ -157,16 +203,21 @@ bool DiskTier::write_offer(const Offer& offer) {
   return change_folder(check_attended, [&](FolderLock& folder) {
     // What is there is marked first, so that making room for the rest takes other files.
     const FileTime now = FileTime::clock::now();
-    std::vector<size_t> missing;
+    std::vector<const Offer::File*> missing;
+    const uint64_t most = folder.limit();
+    const uint64_t room = most - most / 10;
     uint64_t charge = 0;
     uint64_t missing_charge = 0;
-    for (size_t page = 0; page <= last; ++page) {
-      charge += charge_for(offer.contents(page).file_bytes());
-      if (trusted(offer.file(page))) {
-        mark_used(offer.file(page), page, now);
+    for (const Offer::File& file : offer.files) {
+      const uint64_t own = charge_for(file.contents.file_bytes());
+      // A draft's files are left out where they would keep the model's from being saved.
+      if (&file > &offer.files[last] && charge + own > room) break;
+      charge += own;
+      if (trusted(file.path)) {
+        mark_used(file.path, file.page, now);
       } else {
-        missing.push_back(page);
-        missing_charge += charge_for(offer.contents(page).file_bytes());
+        missing.push_back(&file);
+        missing_charge += own;
       }
     }
     if (earlier) {
@@ -174,16 +225,16 @@ bool DiskTier::write_offer(const Offer& offer) {
       if (!fits()) folder.recount(missing_charge, now - kEarlierStateAge);
       if (!fits()) return;
     }
-    if (const uint64_t most = folder.limit(); charge > most - most / 10) {
-      throw Error(formatted("{} tokens take {}, and {} leaves {}", offer.chain.length(),
-                            formatted_bytes(charge),
-                            most < options_.quota ? "the full disk" : "--cache-disk",
-                            formatted_bytes(most - most / 10)));
+    if (charge > room) {
+      throw Error(formatted(
+          "{} tokens take {}, and {} leaves {}", offer.chain.length(), formatted_bytes(charge),
+          most < options_.quota ? "the full disk" : "--cache-disk", formatted_bytes(room)));
     }
-    for (const size_t page : missing) {
+    for (const Offer::File* next : missing) {
       check_attended();
-      const EntryContents contents = offer.contents(page);
-      const std::filesystem::path path = offer.file(page);
+      const size_t page = next->page;
+      const EntryContents& contents = next->contents;
+      const std::filesystem::path& path = next->path;
       folder.reserve(charge_for(contents.file_bytes()));
       folder.create(path, [&](const Descriptor& file) {
         write_entry(file, path, contents, [&](Slice piece) {

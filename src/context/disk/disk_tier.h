@@ -65,6 +65,8 @@ class DiskTier final : public LowerTier {
 
   std::optional<Sequence> load(const EntryChain& chain, const EntryChain::Found& found,
                                const Sequence& held, const std::function<bool()>& cancelled);
+  bool load_draft(const std::filesystem::path& beside, const Hash& parent,
+                  std::span<const Slice> parts);
   void discard(const std::filesystem::path& path, const FileError& error);
   bool trusted(const std::filesystem::path& path) const;
   std::filesystem::path notes_file() const { return options_.folder / root_.hex() / "notes"; }
@@ -79,6 +81,7 @@ class DiskTier final : public LowerTier {
   Model& model_;
   DiskOptions options_;
   Hash root_;
+  std::optional<Hash> draft_;
   Ledger::Grant buffers_;
   std::vector<std::byte> read_buffer_;
   uint64_t notes_bytes_ = 0;                   // appended since they were last replaced
