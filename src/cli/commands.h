@@ -24,6 +24,7 @@ enum class DeviceChoice : uint8_t { automatic, cpu, gpu };
 // Zero, empty and absent leave the choice to us.
 struct ModelOptions {
   std::string model;
+  std::string draft;
   DeviceChoice device = DeviceChoice::automatic;
   unsigned threads = 0;
   uint32_t context = 0;

@@ -10,6 +10,7 @@
 #include "hub/hub.h"
 #include "memory/governor.h"
 #include "memory/request_cost.h"
+#include "model/draft_files.h"
 
 namespace tokspur {
 namespace {
@@ -64,6 +65,13 @@ GpuChoice open_device(const ModelOptions& options) {
   return choice;
 }
 
+HubListener download_listener(ProgressLine& line) {
+  const auto progress = [&line](const DownloadProgress& at) {
+    line.show("downloading " + at.file, at.bytes_done, at.bytes_total);
+  };
+  return {.progress = progress, .notice = log_line};
+}
+
 std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revision revision) {
   std::string name = options.model;
   if (name.empty()) {
@@ -73,11 +81,7 @@ std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revi
     log_line(formatted("the default model for this machine is {}", name));
   }
   ProgressLine line;
-  HubListener listener = {.progress =
-                              [&](const DownloadProgress& at) {
-                                line.show("downloading " + at.file, at.bytes_done, at.bytes_total);
-                              },
-                          .notice = log_line};
+  HubListener listener = download_listener(line);
   if (revision != Revision::newest_unchecked) {
     listener.inspect = [&](const std::filesystem::path& stand_in) {
       const ModelFiles files(stand_in, Contents::headers);
@@ -106,12 +110,13 @@ CpuOptions cpu_options(const ModelOptions& options) {
   return options.threads > 0 ? CpuOptions{.threads = options.threads} : CpuOptions{};
 }
 
-LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu)
+LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu,
+                         const DraftFiles* draft)
     : choice_(std::move(gpu)) {
   if (choice_.device != nullptr && options.device == DeviceChoice::automatic) {
     std::string& why_not = choice_.verdicts.back().why_not;
     try {
-      load(files, options, choice_.device.get());
+      load(files, options, choice_.device.get(), draft);
       return;
     } catch (const MemoryError& error) {
       why_not = formatted("the model does not fit the GPU: {}", error.what());
@@ -124,7 +129,7 @@ LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, G
     choice_.device.reset();
   }
   try {
-    load(files, options, choice_.device.get());
+    load(files, options, choice_.device.get(), draft);
   } catch (const MemoryError& error) {
     throw does_not_fit(files.name(), error);
   }
@@ -133,7 +138,7 @@ LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, G
 ModelFit LoadedModel::fit(const ModelFiles& files, const ModelOptions& options, Device* gpu) {
   try {
     LoadedModel planned;
-    planned.load(files, options, gpu);
+    planned.load(files, options, gpu, nullptr);
     return {gpu != nullptr, planned.context_};
   } catch (const Error&) {
     if (gpu == nullptr || options.device != DeviceChoice::automatic) throw;
@@ -141,7 +146,8 @@ ModelFit LoadedModel::fit(const ModelFiles& files, const ModelOptions& options, 
   return fit(files, options, nullptr);
 }
 
-void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Device* gpu) {
+void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Device* gpu,
+                       const DraftFiles* draft) {
   if (options.context > files.config().context) {
     throw Error(formatted("--context {} is more than the {} tokens that the model was trained for",
                           options.context, files.config().context));
@@ -163,20 +169,19 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
                             : make_cpu_backend(*ledger_, cpu_options(options));
   ProgressLine line;
   const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
-  const LoadOptions load_options = {.quantize = options.quantize,
-                                    .progress = progress,
-                                    .kv_type = options.kv_type,
-                                    .hashed = options.cache_disk > 0};
+  LoadOptions load_options = {.quantize = options.quantize,
+                              .progress = progress,
+                              .kv_type = options.kv_type,
+                              .hashed = options.cache_disk > 0,
+                              .draft = draft};
 
-  const LoadEstimate estimate = estimate_load(files, load_options);
-  context_ =
-      choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
-  const uint64_t peak = apart ? estimate.host_peak : estimate.peak;
-  if (host_ledger_.used() + peak > host_ledger_.ceiling()) {
-    throw MemoryError(formatted(
-        "{} of weights as they are repacked and {} for the process are over the {} memory ceiling",
-        formatted_bytes(peak), formatted_bytes(host_ledger_.used()),
-        formatted_bytes(host_ledger_.ceiling())));
+  try {
+    plan(files, options, load_options);
+  } catch (const MemoryError& error) {
+    if (draft == nullptr || !options.draft.empty()) throw;
+    load_options.draft = nullptr;
+    plan(files, options, load_options);
+    log_line(formatted("going without the MTP head: with it, {}", error.what()));
   }
   if (only_planned_) return;
 
@@ -188,6 +193,7 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
   log_line(formatted("loaded {} on {} in {:.1f} s: {} of weights, context {}, memory ceiling {}",
                      files.name(), backend_->description(), took.count(), formatted_bytes(weights),
                      context_, formatted_bytes(ledger_->ceiling())));
+  if (load_options.draft != nullptr) log_line("drafting with " + draft->description());
 }
 
 void LoadedModel::measure_gpu() {
@@ -197,6 +203,21 @@ void LoadedModel::measure_gpu() {
   const uint64_t pooled = use.pool_bytes - std::min(use.pool_bytes, granted);
   gpu_ledger_.set_process_bytes(std::max(use.driver_bytes, expected_driver_bytes(*gpu_)) + pooled,
                                 pooled);
+}
+
+// Throws MemoryError if the load cannot succeed.
+void LoadedModel::plan(const ModelFiles& files, const ModelOptions& options,
+                       const LoadOptions& load_options) {
+  const LoadEstimate estimate = estimate_load(files, load_options);
+  context_ =
+      choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
+  const uint64_t peak = ledger_ == &gpu_ledger_ ? estimate.host_peak : estimate.peak;
+  if (host_ledger_.used() + peak > host_ledger_.ceiling()) {
+    throw MemoryError(formatted(
+        "{} of weights as they are repacked and {} for the process are over the {} memory ceiling",
+        formatted_bytes(peak), formatted_bytes(host_ledger_.used()),
+        formatted_bytes(host_ledger_.ceiling())));
+  }
 }
 
 // Measures the process anew.
@@ -209,15 +230,19 @@ ContextRoom LoadedModel::room_for(const ModelConfig& config, const LoadOptions& 
   // A GPU's pool grows in steps, and loses a little between its allocations.
   const uint64_t driver = gpu_ledger_.used(Use::process);
   const uint64_t reserved_on_gpu = driver > 0 ? driver + (uint64_t{96} << 20) : 0;
-  const size_t layer_page_bytes = backend_->page_bytes(attention_shape(config, options));
   // The disk tier's buffers and a little growth must not take from the context.
   const uint64_t reserved = process + request_room(host_ledger_.ceiling()) + (uint64_t{4} << 20);
   const bool on_host = ledger_ == &host_ledger_;
-  const uint64_t kv_bytes = config.count(MixerKind::attention) * layer_page_bytes / kPageTokens;
+  uint64_t kv_bytes = page_bytes(*backend_, config, options) / kPageTokens;
+  uint64_t working = working_bytes(config, *backend_);
+  if (const DraftFiles* draft = options.draft) {
+    kv_bytes += page_bytes(*backend_, draft->source().config, options) / kPageTokens;
+    working += draft->working_bytes(backend_->prefill_rows()) + 2 * draft->state_bytes();
+  }
   return {.trained = config.context,
           .ceiling = ledger_->ceiling(),
           .weights = weights,
-          .working = working_bytes(config, *backend_),
+          .working = working,
           // A prompt is held beside its pages, at worst as a list of ids.
           .per_token = kv_bytes + (on_host ? parsing_cost("123456, ") : 0),
           .process = on_host ? reserved : reserved_on_gpu};

@@ -7,15 +7,20 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/gpu/gpu_backend.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/gpu_choice.h"
 #include "cli/sizing.h"
+#include "hub/hub.h"
 #include "model/model.h"
 
 namespace tokspur {
 
 // Its device is null for the CPU. Says why when `auto` finds no GPU.
 GpuChoice open_device(const ModelOptions& options);
+
+// Shows downloads on `line`, which must outlive it.
+HubListener download_listener(ProgressLine& line);
 
 enum class Revision : uint8_t { cached_if_any, newest, newest_unchecked };
 
@@ -33,8 +38,10 @@ struct ModelFit {
 class LoadedModel {
  public:
   // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU.
+  // A `draft` that the options do not name is left out if it does not fit.
   // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk tier needs.
-  LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu);
+  LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu,
+              const DraftFiles* draft = nullptr);
   // Where that would put the model, or why it would refuse it. No weights are read.
   static ModelFit fit(const ModelFiles& files, const ModelOptions& options, Device* gpu);
 
@@ -43,7 +50,7 @@ class LoadedModel {
   // The back end's, which is the host's unless a GPU has memory of its own.
   const Ledger& ledger() const { return *ledger_; }
   Ledger& host_ledger() { return host_ledger_; }
-  Device* gpu() { return gpu_; }                           // null on the CPU
+  Device* gpu() { return gpu_; }  // null on the CPU
   const GpuChoice& gpu_choice() const { return choice_; }
   std::string device_description() const { return backend_->description(); }
 
@@ -54,7 +61,9 @@ class LoadedModel {
  private:
   LoadedModel() : only_planned_(true) {}
 
-  void load(const ModelFiles& files, const ModelOptions& options, Device* gpu);
+  void load(const ModelFiles& files, const ModelOptions& options, Device* gpu,
+            const DraftFiles* draft);
+  void plan(const ModelFiles& files, const ModelOptions& options, const LoadOptions& load_options);
   ContextRoom room_for(const ModelConfig& config, const LoadOptions& options, uint64_t weights);
 
   bool only_planned_ = false;

@@ -94,6 +94,9 @@ void add_speculate_option(CLI::App& command, ModelOptions& model) {
               {"lookup", Speculate::lookup},
               {"draft", Speculate::draft}},
              "What may guess tokens ahead, which never changes a reply. Default: auto, both");
+  command.add_option("--draft", model.draft,
+                     "A DFlash draft, a small model of the same vocabulary or an MTP head, named "
+                     "as a model is. Default: the model's own MTP head");
 }
 
 void add_serve_options(CLI::App& command, ServerOptions& options) {

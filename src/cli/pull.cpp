@@ -1,6 +1,7 @@
 // tokspur pull
 #include <cstdio>
 
+#include "cli/draft_choice.h"
 #include "cli/loading.h"
 
 namespace tokspur {
@@ -8,7 +9,13 @@ namespace tokspur {
 int pull_command(const ModelOptions& model, bool force) {
   const GpuChoice gpu = force && !model.model.empty() ? GpuChoice() : open_device(model);
   const Revision revision = force ? Revision::newest_unchecked : Revision::newest;
-  std::puts(fetch_model(model, gpu.device.get(), revision).c_str());
+  const std::filesystem::path path = fetch_model(model, gpu.device.get(), revision);
+  try {
+    if (!force) find_head(ModelFiles(path), model);
+  } catch (const FileError& error) {
+    log_line(error.what());  // the files are there, as was asked, but cannot be served
+  }
+  std::puts(path.c_str());
   return 0;
 }
 

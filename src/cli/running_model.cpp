@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "cli/device_status.h"
+#include "cli/draft_choice.h"
 #include "cli/memory_status.h"
 #include "cli/sizing.h"
 
@@ -61,7 +62,8 @@ void RunningModel::load(const ModelOptions& options) {
   GpuChoice gpu = open_device(options);
   const ModelFiles files(fetch_model(options, gpu.device.get(), Revision::cached_if_any));
   served_ = describe_model(files);  // first, so that a bad tokenizer fails before the long load
-  loaded_.emplace(files, options, std::move(gpu));
+  const std::unique_ptr<DraftFiles> draft = choose_draft(files, served_->tokenizer, options);
+  loaded_.emplace(files, options, std::move(gpu), draft.get());
   served_->context = loaded_->context();
 }
 

@@ -24,10 +24,21 @@ constexpr uint32_t kSmallestDefaultContext = 2048;
 std::string_view default_model(std::optional<uint64_t> gpu_bytes, uint64_t host_bytes) {
   if (gpu_bytes >= 20 * kGibibyte) return "mlx-community/Qwen3.8-27B-4bit";
   if (gpu_bytes >= 6 * kGibibyte) return "mlx-community/Qwen3.5-4B-4bit";
-  if (std::max(gpu_bytes.value_or(0), host_bytes) >= 3 * kGibibyte) {
+  // No MLX head is published for this size.
+  if (gpu_bytes >= 3 * kGibibyte) return "unsloth/Qwen3.5-2B-MTP-GGUF:Q4_K_M";
+  if (host_bytes >= 3 * kGibibyte) {
     return "mlx-community/Qwen3.5-2B-4bit";
   }
   return "mlx-community/Qwen3.5-0.8B-4bit";
+}
+
+std::string head_repository(std::string_view model_name) {
+  const std::string_view name = model_name.substr(model_name.find('/') + 1);
+  for (const std::string_view release :
+       {"Qwen3.8-27B-", "Qwen3.6-27B-", "Qwen3.6-35B-A3B-", "Qwen3.5-9B-", "Qwen3.5-4B-"}) {
+    if (name.starts_with(release)) return formatted("mlx-community/{}MTP-4bit", release);
+  }
+  return "";
 }
 
 uint64_t request_room(uint64_t ceiling) { return std::min(ceiling / 16, kGibibyte / 4); }

@@ -3,12 +3,16 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace tokspur {
 
 // From the memory that may be used on a GPU, if there is one, and on the host.
 std::string_view default_model(std::optional<uint64_t> gpu_bytes, uint64_t host_bytes);
+
+// Where the MTP head of an MLX model is published, since conversion drops it. Empty if unknown.
+std::string head_repository(std::string_view model_name);
 
 // What the ledger keeps free for requests. A larger one makes the caches give way.
 uint64_t request_room(uint64_t ceiling);

@@ -70,6 +70,21 @@ class ModelFetch {
     return fetch(remote, commit, use);
   }
 
+  std::optional<fs::path> side_head() {
+    const std::string commit = cache_.main_commit();
+    const Listing listing = cache_.listing(commit).value_or(Listing{});
+    if (!whole_in(cache_.snapshot(commit), listing)) return std::nullopt;
+    const Listing files = select_head(select_files(name_, listing), listing);
+    if (files.empty()) return std::nullopt;
+    const fs::path path = cache_.snapshot(commit) / files.front().path;
+    if (has_right_size(path, files.front())) return path;
+    if (settings_.offline) return std::nullopt;
+    RemoteRepository remote(name_.repository, settings_, listener_);
+    download(remote, commit, {files}, files);
+    cache_.link(commit, files.front());
+    return path;
+  }
+
  private:
   // The model, if the folder has all the files of the listing that it needs.
   std::optional<fs::path> whole_in(const fs::path& folder, const Listing& listing) const {
@@ -212,15 +227,16 @@ class ModelFetch {
 };
 
 fs::path locate_model(const std::string& model, const HubSettings& settings,
-                      const HubListener& listener, CacheUse use) {
+                      const HubListener& listener, CacheUse use, bool is_draft = false) {
   fs::path local = with_home_expanded(model);
   std::error_code unreachable;
   if (fs::exists(fs::symlink_status(local, unreachable))) return local;
-  const std::optional<HubName> name = HubName::parse(model);
+  std::optional<HubName> name = HubName::parse(model);
   if (!name) {
     throw FileError(model, unreachable.message() +
                                ". A model is a file, a folder, OWNER/REPO or OWNER/REPO:QUANT");
   }
+  name->is_draft = is_draft;
   try {
     return ModelFetch(*name, settings, listener).run(use);
   } catch (const fs::filesystem_error& error) {
@@ -238,6 +254,19 @@ fs::path resolve_model(const std::string& model, const HubSettings& settings,
 fs::path pull_model(const std::string& model, const HubSettings& settings,
                     const HubListener& listener) {
   return locate_model(model, settings, listener, CacheUse::refresh);
+}
+
+fs::path resolve_draft(const std::string& draft, const HubSettings& settings,
+                       const HubListener& listener) {
+  return locate_model(draft, settings, listener, CacheUse::trust, true);
+}
+
+std::optional<fs::path> fetch_side_head(const std::string& model, const HubSettings& settings,
+                                        const HubListener& listener) try {
+  const std::optional<HubName> name = HubName::parse(model);
+  return name ? ModelFetch(*name, settings, listener).side_head() : std::nullopt;
+} catch (const fs::filesystem_error& error) {
+  throw FileError(error.path1().string(), error.code().message());
 }
 
 std::map<std::string, fs::path> cached_models(const HubSettings& settings) {

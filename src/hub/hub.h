@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -65,6 +66,16 @@ std::filesystem::path resolve_model(const std::string& model, const HubSettings&
 // cached files that fail their checksums.
 std::filesystem::path pull_model(const std::string& model, const HubSettings& settings,
                                  const HubListener& listener = {});
+
+// resolve_model() for a draft, which may have no tokenizer.
+std::filesystem::path resolve_draft(const std::string& draft, const HubSettings& settings,
+                                    const HubListener& listener = {});
+
+// For a hub model that is in the cache: the side file of the same commit that holds its MTP head,
+// downloaded if need be. Where the cached listing has none, it gives nothing and makes no request.
+std::optional<std::filesystem::path> fetch_side_head(const std::string& model,
+                                                     const HubSettings& settings,
+                                                     const HubListener& listener = {});
 
 // Every model of which the cache has some weights, whole or not, by the name that resolves to it.
 std::map<std::string, std::filesystem::path> cached_models(const HubSettings& settings);

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/format.h"
+#include "formats/file_names.h"
 #include "hub/hub.h"
 #include "hub/settings.h"
 
@@ -172,7 +173,9 @@ Listing safetensors_files(const Listing& listing) {
   }
   if (files.empty()) return files;
   if (lists(files, "model.safetensors")) {
-    std::erase_if(files, [](const auto& file) { return file.path != "model.safetensors"; });
+    std::erase_if(files, [](const auto& file) {
+      return file.path != "model.safetensors" && file.path != "mask_embedding.safetensors";
+    });
   }
   for (const RepositoryFile& file : listing) {
     if (std::count(std::begin(kModelDescriptions), std::end(kModelDescriptions), file.path) != 0) {
@@ -224,12 +227,22 @@ Selection select_files(const HubName& name, const Listing& listing) {
   Selection selection{name.quant.empty() ? safetensors_files(listing) : Listing{}};
   for (const char* needed : {"config.json", "tokenizer.json"}) {
     if (selection.files.empty() || lists(listing, needed)) continue;
+    if (name.is_draft && needed == std::string_view("tokenizer.json")) continue;
     if (choices.empty()) throw HubError(formatted("{} has no {}", name.repository, needed));
     selection.files.clear();
   }
   if (selection.files.empty()) selection = select_gguf(name, choices);
   require_every_part(name, selection.files);
   return selection;
+}
+
+Listing select_head(const Selection& model, const Listing& listing) {
+  Listing best;
+  for (const RepositoryFile& file : listing) {
+    if (!names_mtp_head(file.path, model.gguf) || lists(model.files, file.path)) continue;
+    if (best.empty() || file.size < best.front().size) best = {file};
+  }
+  return best;
 }
 
 std::map<std::string, Selection> models_among(const std::string& repository,

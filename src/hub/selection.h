@@ -15,7 +15,8 @@ struct HubName {
   std::string text() const { return quant.empty() ? repository : repository + ":" + quant; }
 
   std::string repository;
-  std::string quant;  // may be empty
+  std::string quant;      // may be empty
+  bool is_draft = false;  // which needs no tokenizer
 };
 
 struct Selection {
@@ -26,6 +27,9 @@ struct Selection {
 
 // Throws HubError, which lists the choices.
 Selection select_files(const HubName& name, const Listing& listing);
+
+// The side file with the MTP head for that model, in the smallest form; or nothing.
+Listing select_head(const Selection& model, const Listing& listing);
 
 // Each model among the files, whole or not, by the QUANT that selects it: none for safetensors.
 std::map<std::string, Selection> models_among(const std::string& repository,

@@ -20,6 +20,16 @@ TEST(DefaultModel, IsTheLargestThatRunsWell) {
   EXPECT_EQ(default_model(std::nullopt, 2 * kGiB), "mlx-community/Qwen3.5-0.8B-4bit");
 }
 
+// From a Mac of 8 GiB, whose GPU may use two thirds of it.
+TEST(DefaultModel, HasAnMtpHeadOnEveryMac) {
+  EXPECT_EQ(default_model(5 * kGiB, 6 * kGiB), "unsloth/Qwen3.5-2B-MTP-GGUF:Q4_K_M");
+  EXPECT_EQ(head_repository(default_model(10 * kGiB, 12 * kGiB)),
+            "mlx-community/Qwen3.5-4B-MTP-4bit");
+  EXPECT_EQ(head_repository(default_model(96 * kGiB, 96 * kGiB)),
+            "mlx-community/Qwen3.8-27B-MTP-4bit");
+  EXPECT_EQ(head_repository("mlx-community/Qwen3.5-0.8B-4bit"), "");
+}
+
 TEST(ChooseContext, TakesWhatFitsAndRefusesWithTheSums) {
   ContextRoom room = {.trained = 262144,
                       .ceiling = 20 * kGiB,
