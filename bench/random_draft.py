@@ -1,6 +1,6 @@
 """Writes a DFlash2 draft with random weights for a preset, shaped like Qwen3.8-27B's.
 
-    python3 -m bench.random_draft qwen3.8-27b /dev/shm/draft
+python3 -m bench.random_draft qwen3.8-27b /dev/shm/draft
 """
 
 import argparse

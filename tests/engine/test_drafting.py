@@ -82,7 +82,9 @@ def test_a_damaged_head_is_left_out_unless_it_was_asked_for(built, tmp_path):
 def test_a_draft_counts_in_the_sums_at_the_start(built, model):
     def sums(*flags):
         text = failure(built, "--model", model, "--max-memory", "1M", "--context", "8192", *flags)
-        found = re.search(r"fit: (.*?) of weights, (.*?) of working.* and (.*?) for a context", text)
+        found = re.search(
+            r"fit: (.*?) of weights, (.*?) of working.* and (.*?) for a context", text
+        )
         units = {"KiB": 1 << 10, "MiB": 1 << 20}
         return [float(number) * units[unit] for number, unit in map(str.split, found.groups())]
 

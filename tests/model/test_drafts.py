@@ -135,7 +135,9 @@ def test_a_small_model(probe, tmp_path, model, draft, device):
 
 
 def block_proposals(probe, folder, draft, device="reference"):
-    return proposals(probe, draft.oracle.save(folder / "model"), draft.save(folder / "draft"), device)
+    return proposals(
+        probe, draft.oracle.save(folder / "model"), draft.save(folder / "draft"), device
+    )
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -217,7 +217,9 @@ class BlockDraft(Borrower):
                 (layer.mlp, "post_attention", "mlp_conv"),
             ]:
                 y = getattr(layer, norm + "_layernorm")(x)
-                x = x + (getattr(layer, taps).around(sublayer, y, fault) if self.second else sublayer(y))
+                x = x + (
+                    getattr(layer, taps).around(sublayer, y, fault) if self.second else sublayer(y)
+                )
         return self.norm(x)[1 : 1 + len(proposal.tokens)]
 
     @torch.no_grad()
