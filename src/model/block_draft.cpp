@@ -64,8 +64,8 @@ Rows BlockDraft::embed_block(Token anchor) {
   tokens.front() = anchor;
   backend_.embed(*weights_.embedding, tokens, x);
   // A quantised embedding may have lost the mask's row, which is tiny.
-  if (const auto own = weights_.matrices.find("mask"); own != weights_.matrices.end()) {
-    backend_.embed(*own->second, std::vector<Token>(x.count - 1, 0), x.part(1, x.count - 1));
+  if (const auto own = weights_.vectors.find("masks"); own != weights_.vectors.end()) {
+    backend_.copy(x.part(1, x.count - 1).slice(), own->second->all());
   }
   return x;
 }

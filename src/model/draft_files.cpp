@@ -154,7 +154,10 @@ void DraftFiles::find_block() {
     read_safetensors(mask_file, *own_store_);
   }
   if (store_->contains("mask_embedding")) {
-    weights_.matrices["mask"] = store_->matrix("mask_embedding", 1, hidden);
+    // Once for each masked row, and not as a matrix, which might be rounded to zeros again.
+    const std::vector<float> row = store_->values("mask_embedding", hidden);
+    std::vector<float>& masks = weights_.vectors["masks"];
+    for (uint32_t i = 1; i < block_.size; ++i) masks.insert(masks.end(), row.begin(), row.end());
   }
 }
 

@@ -150,9 +150,15 @@ class BlockDraft(Borrower):
         hidden, vocabulary = self.oracle.shape.hidden, self.oracle.shape.vocabulary
         self.second, self.size = second, 8 if second else 16
         self.config = Qwen3Config(
-            **{"hidden_size": hidden, "vocab_size": vocabulary, "intermediate_size": 128},
-            **{"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2},
-            **{"head_dim": 128, "use_sliding_window": True, "sliding_window": self.WINDOW},
+            hidden_size=hidden,
+            vocab_size=vocabulary,
+            intermediate_size=128,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            head_dim=128,
+            use_sliding_window=True,
+            sliding_window=self.WINDOW,
             layer_types=["sliding_attention", "sliding_attention" if second else "full_attention"],
             rope_parameters={"rope_type": "default", "rope_theta": 1e5},
         )
