@@ -24,10 +24,11 @@ def _fill(columns: int, to: Bytes) -> None:
 
 def write_random_draft(folder: Path, model: Shape) -> None:
     hidden = model.hidden
+    taps = sorted({i * model.layers // LAYERS for i in range(LAYERS)})
     width = 3 * hidden if model.experts else model.feed_forward
     shape = Shape("qwen3", hidden, LAYERS, 32, 8, 128, width, model.vocabulary, True, 1e7, 262144)
     shapes = {x.name: x.shape for x in shape.weights() if "embed_tokens" not in x.name}
-    shapes |= {"fc.weight": (hidden, LAYERS * hidden), "hidden_norm.weight": (hidden,)}
+    shapes |= {"fc.weight": (hidden, len(taps) * hidden), "hidden_norm.weight": (hidden,)}
     shapes["candidate_selector.hidden_projection.weight"] = (RANK, hidden)
     for role in ("predecessor", "successor"):
         shapes[f"candidate_selector.{role}_codebook"] = (model.vocabulary, RANK)
@@ -48,7 +49,7 @@ def write_random_draft(folder: Path, model: Shape) -> None:
         "mask_token_id": model.vocabulary - 1,
         "selector_rank": RANK,
         "selector_top_k": 16,
-        "target_layer_ids": [i * model.layers // LAYERS for i in range(LAYERS)],
+        "target_layer_ids": taps,
     }
     window = {"layer_types": ["sliding_attention"] * LAYERS, "sliding_window": 2048}
     config = shape.text_config() | window | {"is_causal": False, "dflash_config": own}

@@ -1,7 +1,6 @@
 """Drafts from the command line to the reply: finding, fetching, fitting and using them."""
 
 import dataclasses
-import json
 import re
 import subprocess
 
@@ -40,9 +39,6 @@ def failure(built, *flags):
 def test_each_kind_is_used_and_changes_no_reply(built, model, plain_reply, tmp_path, kind):
     if kind == "dflash":
         write_random_draft(tmp_path, HYBRID)
-        config = json.loads((tmp_path / "config.json").read_text())
-        config["dflash_config"]["target_layer_ids"] = [0, 1, 2, 3, 3]
-        (tmp_path / "config.json").write_text(json.dumps(config))
     flags = {"mtp": [], "model": ["--draft", model], "dflash": ["--draft", tmp_path]}[kind]
     with serve(built("tokspur"), model, "--speculate", "draft", *flags) as server:
         reply = server.post("/v1/completions", **REQUEST)
@@ -72,7 +68,7 @@ def test_a_draft_of_another_vocabulary_is_refused(built, model, tmp_path):
 
 def test_a_damaged_head_is_left_out_unless_it_was_asked_for(built, tmp_path):
     folder = write_small_model(tmp_path)
-    (folder / "mtp.safetensors").write_bytes(b"<html>not found</html>")
+    (folder / "mtp.safetensors").write_bytes(bytes(100))
     with serve(built("tokspur"), folder) as server:
         assert re.search("going without an MTP head.*mtp.safetensors", server.log)
     flags = ("--model", folder, "--draft", folder / "mtp.safetensors")
