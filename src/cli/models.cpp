@@ -13,6 +13,7 @@
 #include "formats/file_names.h"
 #include "formats/model_search.h"
 #include "hub/hub.h"
+#include "model/draft_files.h"
 
 namespace tokspur {
 namespace {
@@ -88,6 +89,11 @@ void judge(ListedModel& model, const ModelOptions& options, Device* gpu) {
     const ServedModel served = describe_model(files);  // its tokenizer takes memory too
     model.fit = LoadedModel::fit(files, options, gpu);
   } catch (const FileError& error) {
+    if (DraftFiles::is_only_a_draft(model.path)) {
+      model.verdict = "draft";
+      model.reason = "it is for --draft, beside its model";
+      return;
+    }
     model.verdict = "unusable";
     model.reason = error.what();
     // The model's own path would only repeat its name.

@@ -28,9 +28,20 @@ bool holds_head(const TensorStore& store) {
   return prefix_of(store, kSafetensorsHead) || prefix_of(store, kGgufHead);
 }
 
-// Only hybrids have heads, so a whole model with one also has recurrent layers.
-bool holds_only_head(const TensorStore& store) {
-  return holds_head(store) && !prefix_of(store, ".A_log") && !prefix_of(store, ".ssm_a");
+// Fills the store from its path. What is neither a head nor a block draft is left to ModelFiles.
+DraftKind read_kind(TensorStore& store) {
+  const std::filesystem::path& path = store.path();
+  const bool folder = is_folder(path);
+  if (folder ? !files_in(path, ".safetensors").empty() : path.extension() == ".safetensors") {
+    read_safetensors(path, store);
+  } else if (!folder && path.extension() == ".gguf") {
+    read_gguf(path, store);
+  }
+  // Only hybrids have heads, so a whole model with one also has recurrent layers.
+  if (holds_head(store) && !prefix_of(store, ".A_log") && !prefix_of(store, ".ssm_a")) {
+    return DraftKind::mtp;
+  }
+  return store.contains("hidden_norm.weight") ? DraftKind::block : DraftKind::model;
 }
 
 // The files near a model that may hold its head.
@@ -58,20 +69,21 @@ DraftFiles::DraftFiles(const ModelFiles& model) : model_(model), store_(&model.s
 
 DraftFiles::DraftFiles(const ModelFiles& model, const std::filesystem::path& path)
     : model_(model), own_store_(with_home_expanded(path)), store_(&*own_store_) {
-  const std::filesystem::path& given = store_->path();
-  const bool folder = is_folder(given);
-  if (folder ? !files_in(given, ".safetensors").empty() : given.extension() == ".safetensors") {
-    read_safetensors(given, *own_store_);
-  } else if (!folder && given.extension() == ".gguf") {
-    read_gguf(given, *own_store_);
-  }
-  if (holds_only_head(*store_)) {
+  kind_ = read_kind(*own_store_);
+  if (kind_ == DraftKind::mtp) {
     find_head();
-  } else if (store_->contains("hidden_norm.weight")) {
+  } else if (kind_ == DraftKind::block) {
     find_block();
   } else {
-    open_small_model(given);
+    open_small_model(store_->path());
   }
+}
+
+bool DraftFiles::is_only_a_draft(const std::filesystem::path& path) try {
+  TensorStore store(path);
+  return read_kind(store) != DraftKind::model;
+} catch (const FileError&) {
+  return false;
 }
 
 std::unique_ptr<DraftFiles> DraftFiles::own_head(const ModelFiles& model) {
@@ -120,7 +132,6 @@ void DraftFiles::find_head() {
 }
 
 void DraftFiles::find_block() {
-  kind_ = DraftKind::block;
   const std::filesystem::path& given = store_->path();
   const std::filesystem::path folder = is_folder(given) ? given : given.parent_path();
   block_ = read_block_settings(folder, model_.config());
@@ -162,7 +173,6 @@ void DraftFiles::find_block() {
 }
 
 void DraftFiles::open_small_model(const std::filesystem::path& path) {
-  kind_ = DraftKind::model;
   small_model_.emplace(path);
   store_ = &small_model_->store();
   own_store_.reset();

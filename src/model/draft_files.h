@@ -23,6 +23,8 @@ class DraftFiles {
 
   // The MTP head in the model's own files, or in a side file near them. Null if there is none.
   static std::unique_ptr<DraftFiles> own_head(const ModelFiles& model);
+  // Whether it holds a head or a block draft, and no model.
+  static bool is_only_a_draft(const std::filesystem::path& path);
 
   DraftKind kind() const { return kind_; }
   std::string description() const;

@@ -66,6 +66,13 @@ def test_a_draft_of_another_vocabulary_is_refused(built, model, tmp_path):
     assert "needs the model's vocabulary" in failure(built, "--model", model, "--draft", tmp_path)
 
 
+def test_a_draft_is_listed_as_one(built, tmp_path):
+    write_random_draft(tmp_path / "block", HYBRID)
+    command = [built("tokspur"), "models", "--device", "cpu", tmp_path]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert re.search(r"^draft .*/block$", listing, re.MULTILINE)
+
+
 def test_a_damaged_head_is_left_out_unless_it_was_asked_for(built, tmp_path):
     folder = write_small_model(tmp_path)
     (folder / "mtp.safetensors").write_bytes(bytes(100))
