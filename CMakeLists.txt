@@ -5,6 +5,7 @@ option(TOKSPUR_TESTS "Build the tests" OFF)
 option(TOKSPUR_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/MetalCpp.cmake)
 include(cmake/Targets.cmake)

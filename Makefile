@@ -4,6 +4,7 @@
 # make lint [FOLDERS='src/text ...']    checks format, style and types
 # make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
 # make macos                            on Debian, cross-builds build/macos/tokspur for a Mac
+# make tsan [ARGS='soak flags']         soaks the server under ThreadSanitizer
 #
 # Each first installs what it needs and this machine lacks. This file suits macOS's GNU make 3.81.
 
@@ -57,6 +58,13 @@ qualify: all test-tools
 
 macos: test-tools
 	@bash scripts/cross_macos.sh "$(VENV)/bin/python" "$(METAL_CPP)" "$(BUILD)/macos"
+
+.PHONY: tsan
+tsan: all test-tools
+	@$(CONFIGURE) -B "$(BUILD)/tsan" -DTOKSPUR_CUDA=OFF -DTOKSPUR_SANITIZE=thread >/dev/null
+	@cmake --build "$(BUILD)/tsan" --target tokspur
+	"$(VENV)/bin/python" -m bench.soak "$(BUILD)/tsan/tokspur" --cold "$(BUILD)/tokspur" \
+	  --requests 600 --rounds 6 --max-memory 8G --patience 300 $(ARGS)
 
 clean:
 	rm -rf "$(BUILD)"

@@ -107,6 +107,12 @@ class Server(contextlib.AbstractContextManager):
             raise AssertionError(f"{pattern!r} is not in the log:\n{self.log}")
         return match()
 
+    def whole_log(self):
+        """Once the process has ended."""
+        with self._logged:
+            self._logged.wait_for(lambda: self._ended, PATIENCE)
+        return self.log
+
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
 
