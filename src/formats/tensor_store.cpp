@@ -139,7 +139,8 @@ void TensorStore::find_factors(const std::string& module, std::vector<uint64_t> 
   if ((scales.type != TensorType::f16 && scales.type != TensorType::bf16) ||
       biases.type != scales.type) {
     refuse_tensor(name, scales,
-                  formatted("has {} scales and {} biases: both must be F16, or both BF16",
+                  formatted("has {} scales and {} biases: both must be F16, or both BF16, "
+                            "as mlx-lm writes them with --dtype bfloat16",
                             scales.type_name, biases.type_name));
   }
   tensor.affine = {static_cast<uint32_t>(group), *scales.type, scales.data, biases.data};

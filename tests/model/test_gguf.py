@@ -1,6 +1,7 @@
 """GGUF files against the gguf package, transformers and llama.cpp."""
 
 import functools
+import os
 import re
 import subprocess
 
@@ -24,6 +25,20 @@ gguf = pytest.importorskip("gguf")
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"]
 TYPES += ["Q4_1", "Q5_0", "Q5_1", "Q3_K", "IQ4_NL", "IQ4_XS", "IQ3_S"]
+# As in dynamic mixes, tensors that are multiplied together have different types.
+DYNAMIC_TYPES = {
+    "attn_qkv": "Q5_K",
+    "attn_gate": "IQ4_XS",
+    "ssm_alpha": "Q8_0",
+    "ssm_out": "Q5_1",
+    "attn_k": "Q5_0",
+    "attn_v": "Q4_1",
+    "[0-3].ffn_gate": "Q3_K",
+    "[26].ffn_up": "IQ3_S",
+    "[0-3].ffn_down": "IQ4_NL",
+    "[4-7].ffn_down": "Q6_K",
+}
+DYNAMIC = [word for n, t in DYNAMIC_TYPES.items() for word in ("--tensor-type", f"{n}={t}")]
 PROMPT = "The quick brown fox jumps over 13 lazy dogs, and then {it} naps: 2 + 2 = 4; ZZZ, WHY NOT?"
 
 
@@ -59,7 +74,10 @@ def quantized_gguf(installed, plain_gguf, llama_cpp_logits):
     @functools.cache
     def make(name, mix):
         path = plain_gguf(name).with_stem(f"{name}-{mix}")
-        run(installed("llama-quantize"), plain_gguf(name), path, mix, 1)
+        options = [*DYNAMIC, plain_gguf(name), path, "Q4_K_M"]
+        if mix != "dynamic":
+            options = [*["--pure"] * (mix in TYPES), plain_gguf(name), path, mix]
+        run(installed("llama-quantize"), *options, 1)
         return path, *llama_cpp_logits(path)
 
     return make
@@ -101,11 +119,20 @@ def test_plain_files_agree_with_transformers(probe, plain_gguf, name):
         ("qwen3_5_moe", "Q4_K_M"),
         ("qwen3_next", "Q8_0"),
         ("qwen3_moe", "Q4_0"),
+        ("qwen3", "Q4_1"),
+        ("llama", "Q5_0"),
+        ("hybrid1", "Q5_1"),
+        ("qwen2", "Q3_K"),
+        ("llama", "IQ4_NL"),
+        ("qwen3", "IQ4_XS"),
+        ("qwen3", "IQ3_S"),
+        ("hybrid3", "dynamic"),
     ],
 )
 def test_quantised_files_agree_with_llama_cpp(probe, quantized_gguf, name, mix, device):
     path, tokens, want = quantized_gguf(name, mix)
-    assert mix[:4] in {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+    types = {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+    assert types >= (set(DYNAMIC_TYPES.values()) if mix == "dynamic" else {mix.removesuffix("_M")})
     found = error(probe.logits(path, device, tokens), want)
     print(f"error {found:.2g}")
     assert found < ROUNDED_ACTIVATIONS
@@ -118,16 +145,40 @@ def test_fused_tensors_agree_with_llama_cpp(probe, llama_cpp_logits, tmp_path, n
     assert error(probe.logits(path, tokens=tokens), want) < HALF_CACHE
 
 
-def test_a_split_file_gives_the_same_logits(probe, installed, plain_gguf, tmp_path):
-    whole = plain_gguf("hybrid2")
-    run(installed("llama-gguf-split"), "--split-max-tensors", 40, whole, tmp_path / "m")
-    shards = sorted(tmp_path.glob("*.gguf"))
-    assert len(shards) == 3
-    want = probe.logits(whole, tokens=TOKENS[:4])
-    for path in (shards[0], shards[2], tmp_path):
+@pytest.fixture
+def shards(installed, plain_gguf, tmp_path):
+    """Three links, as in the Hugging Face cache."""
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    split = installed("llama-gguf-split"), "--split-max-tensors", 40
+    run(*split, plain_gguf("hybrid2"), tmp_path / "snapshot/m")
+    links = sorted(tmp_path.glob("snapshot/*"))
+    assert links[-1].name == "m-00003-of-00003.gguf"
+    for number, link in enumerate(links):
+        link.rename(tmp_path / f"blobs/{number}")
+        link.symlink_to(f"../blobs/{number}")
+    return links
+
+
+def test_a_split_file_gives_the_same_logits(probe, plain_gguf, shards):
+    want = probe.logits(plain_gguf("hybrid2"), tokens=TOKENS[:4])
+    for path in (shards[0], shards[2], shards[0].parent):
         np.testing.assert_array_equal(probe.logits(path, tokens=TOKENS[:4]), want)
-    shards[0].unlink()
-    assert f"{shards[0]}: No such file" in probe.refusal(tmp_path)
+
+
+@pytest.mark.parametrize("number", [0, 2])
+def test_a_faulty_shard_is_named(probe, shards, number):
+    shard, blob = shards[number], shards[number].resolve()
+    faults = {
+        "the file is cut short": lambda: os.truncate(blob, blob.stat().st_size - 100),
+        "a Git LFS pointer": lambda: blob.write_text("version https://git-lfs.github.com/spec/v1"),
+        f"a link to ../blobs/{number}, which is missing": blob.unlink,
+        "No such file": shard.unlink,
+    }
+    for cause, plant in faults.items():
+        plant()
+        for path in (shards[1], shard.parent):
+            assert f"{shard}: {cause}" in probe.refusal(path)
 
 
 def test_an_unsupported_type_is_named(probe, installed, plain_gguf, tmp_path):
