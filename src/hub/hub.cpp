@@ -76,7 +76,7 @@ class ModelFetch {
     if (!whole_in(cache_.snapshot(commit), listing)) return std::nullopt;
     const Listing files = select_head(select_files(name_, listing), listing);
     if (files.empty()) return std::nullopt;
-    const fs::path path = cache_.snapshot(commit) / files.front().path;
+    fs::path path = cache_.snapshot(commit) / files.front().path;
     if (has_right_size(path, files.front())) return path;
     if (settings_.offline) return std::nullopt;
     RemoteRepository remote(name_.repository, settings_, listener_);
