@@ -1,5 +1,6 @@
 # make                                  builds build/tokspur
 # make serve [MODEL=...] [ARGS='...']   builds it, downloads a model and serves it
+# make doctor                           builds it, and checks its kernels on this machine
 # make test [ARGS='pytest flags']       runs every test
 # make lint [FOLDERS='src/text ...']    checks format, style and types
 # make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
@@ -24,7 +25,7 @@ export MODEL
 # The virtual environment's modules are compiled when they are first imported, and only then.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all serve test lint qualify macos clean test-tools
+.PHONY: all serve doctor test lint qualify macos clean test-tools
 .NOTPARALLEL:
 
 all:
@@ -34,6 +35,9 @@ all:
 
 serve: all
 	@exec "$(BUILD)/tokspur" serve $${MODEL:+--model "$$MODEL"} $(ARGS)
+
+doctor: all
+	@"$(BUILD)/tokspur" doctor
 
 test-tools:
 	@bash scripts/install.sh build test

@@ -9,6 +9,5 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: make
-      - run: build/tokspur doctor
+      - run: make doctor
       - run: make test

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/gpu_choice.h"
+#include "cli/kept_plans.h"
 
 namespace tokspur {
 namespace {
@@ -67,6 +68,9 @@ int doctor_command(std::string_view version) {
     report("active", formatted("GPU ({}), {}", gpu.name, gpu.driver));
     report("", formatted("{} to use, copied at {:.0f} GB/s", formatted_bytes(gpu.memory_bytes),
                          measure_copy_bandwidth(*choice.device) / 1e9));
+    const KeptPlans plans(choice.tier(), gpu);
+    for (const auto& [shape, plan] : plans.kept())
+      report("timed", formatted("{}: {}", shape, plan));
   }
   if (choice.is_fallback()) report("FALLBACK", "this is not the machine's best tier; see above");
   return sound ? 0 : 1;

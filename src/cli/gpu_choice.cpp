@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/gpu/gpu_backend.h"
+#include "backend/gpu/device_check.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "cli/kept_findings.h"
@@ -22,9 +22,7 @@ std::string check_route(Device& device, Recheck recheck, RouteVerdict& verdict) 
       return lines[0].substr(failed.size()) + "; `tokspur doctor` checks again";
   }
   log_line(formatted("checking the kernels on {}", device.facts().name));
-  Ledger ledger;
-  verdict.checks =
-      self_check(*make_gpu_backend(device, ledger), kGpuTolerances, device.facts().cores);
+  verdict.checks = check_device(device);
   std::string failure = first_failure(verdict.checks);
   kept.write({failure.empty() ? passed : failed + failure});
   return failure;

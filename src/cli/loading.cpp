@@ -165,8 +165,13 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
     gpu_->limit_pool(gpu_ledger_.ceiling() -
                      std::min(gpu_ledger_.ceiling(), expected_driver_bytes(*gpu_)));
   }
-  backend_ = gpu != nullptr ? make_gpu_backend(*gpu, *ledger_)
-                            : make_cpu_backend(*ledger_, cpu_options(options));
+  if (gpu != nullptr) {
+    plans_.emplace(choice_.tier(), gpu->facts());
+    backend_ = make_gpu_backend(*gpu, *ledger_, std::bind_front(&KeptPlans::plan_for, &*plans_));
+  } else {
+    plans_.reset();
+    backend_ = make_cpu_backend(*ledger_, cpu_options(options));
+  }
   ProgressLine line;
   const auto progress = [&](uint64_t done, uint64_t total) { line.show("loading", done, total); };
   LoadOptions load_options = {.quantize = options.quantize,

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/gpu_choice.h"
+#include "cli/kept_plans.h"
 #include "cli/sizing.h"
 #include "hub/hub.h"
 #include "model/model.h"
@@ -52,6 +53,7 @@ class LoadedModel {
   Ledger& host_ledger() { return host_ledger_; }
   Device* gpu() { return gpu_; }  // null on the CPU
   const GpuChoice& gpu_choice() const { return choice_; }
+  KeptPlans::ByShape gpu_plans() const { return plans_ ? plans_->used() : KeptPlans::ByShape(); }
   std::string device_description() const { return backend_->description(); }
 
   // On the back end's thread: charges a separate GPU's ledger with what the GPU holds beside the
@@ -68,6 +70,7 @@ class LoadedModel {
 
   bool only_planned_ = false;
   GpuChoice choice_;
+  std::optional<KeptPlans> plans_;
   Ledger host_ledger_;
   Ledger gpu_ledger_;
   Ledger* ledger_ = &host_ledger_;

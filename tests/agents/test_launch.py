@@ -97,7 +97,7 @@ class Desk:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
         assert not list(self.temporary.iterdir())
-        assert not [path for path in self.home.iterdir() if path.name != ".cache"]
+        assert not [path for path in self.home.iterdir() if path.name not in (".cache", "Library")]
 
     def run(self, *arguments, typed="", variables=None):
         with self.start(*arguments, variables=variables) as process:

@@ -55,24 +55,6 @@ CheckResult check_kinds(CheckResult result,
   return check_each<TensorKind>(std::move(result), all_tensor_kinds(), &TensorKind::name, check);
 }
 
-CheckResult check_operator(Backend& backend, const char* name, const std::vector<TrialCase>& cases,
-                           double tolerance) {
-  Ledger ledger;
-  const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
-  return check_trials({name, 0, tolerance}, cases, [&](const TrialCase& next, CheckResult& result) {
-    const Outcome want =
-        next.make(*reference, kCheckedRows)->run(Phase::prefill, {kCheckedRows}, kCheckedRows);
-    const std::unique_ptr<Trial> trial = next.make(backend, kCheckedRows);
-    for (const Phase phase : {Phase::prefill, Phase::decode}) {
-      const Outcome whole = trial->run(phase, {kCheckedRows}, kCheckedRows);
-      require_close(result,
-                    largest_deviation(whole.output, want.output, trial->addend(), trial->width()));
-      const Outcome cut = trial->run(phase, {1, 9}, 10);
-      require_prefix(cut.output, whole.output, "when the rows come in two calls");
-    }
-  });
-}
-
 CheckResult check_embedding(Backend& backend) {
   return check_kinds({"embedding", 0, kEmbedTolerance},
                      [&](const TensorKind& kind, CheckResult& result) {
@@ -103,8 +85,8 @@ CheckResult check_drafting(Backend& backend, const Tolerances& tolerances) {
 }
 
 // Products choose their kernel by the token count. The long rows take a decode kernel round its
-// loop twice, and the many tokens fill the GPU with the widest prefill kernel.
-CheckResult check_row_counts(Backend& backend, uint32_t cores) {
+// loop twice, and a second block of tokens takes the other prefill kernel.
+CheckResult check_row_counts(Backend& backend) {
   return check_kinds({"products at any row count"}, [&](const TensorKind& kind, CheckResult&) {
     const auto compare = [&](Phase phase, uint32_t rows, uint32_t columns, uint32_t most) {
       const std::unique_ptr<Trial> trial = projection_trial(backend, kind, rows, columns, most);
@@ -115,14 +97,31 @@ CheckResult check_row_counts(Backend& backend, uint32_t cores) {
       }
     };
     compare(Phase::decode, 20, 3328, 33);
-    compare(Phase::prefill, 100, 256, 128 * cores);
+    compare(Phase::prefill, 40, 256, 70);
   });
 }
 
 }  // namespace
 
-std::vector<CheckResult> self_check(Backend& backend, const Tolerances& tolerances,
-                                    uint32_t cores) {
+CheckResult check_operator(Backend& backend, const char* name, const std::vector<TrialCase>& cases,
+                           double tolerance) {
+  Ledger ledger;
+  const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
+  return check_trials({name, 0, tolerance}, cases, [&](const TrialCase& next, CheckResult& result) {
+    const Outcome want =
+        next.make(*reference, kCheckedRows)->run(Phase::prefill, {kCheckedRows}, kCheckedRows);
+    const std::unique_ptr<Trial> trial = next.make(backend, kCheckedRows);
+    for (const Phase phase : {Phase::prefill, Phase::decode}) {
+      const Outcome whole = trial->run(phase, {kCheckedRows}, kCheckedRows);
+      require_close(result,
+                    largest_deviation(whole.output, want.output, trial->addend(), trial->width()));
+      const Outcome cut = trial->run(phase, {1, 9}, 10);
+      require_prefix(cut.output, whole.output, "when the rows come in two calls");
+    }
+  });
+}
+
+std::vector<CheckResult> self_check(Backend& backend, const Tolerances& tolerances) {
   constexpr SuiteSize kSize = SuiteSize::small;
   return {
       check_embedding(backend),
@@ -133,7 +132,7 @@ std::vector<CheckResult> self_check(Backend& backend, const Tolerances& toleranc
       check_operator(backend, "Gated DeltaNet", delta_net_cases(kSize), tolerances.delta_net),
       check_commit(backend),
       check_drafting(backend, tolerances),
-      check_row_counts(backend, cores)};
+      check_row_counts(backend)};
 }
 
 std::string first_failure(const std::vector<CheckResult>& results) {

@@ -17,10 +17,13 @@ struct CheckResult {
   std::string failure;       // the first case that failed and how, or empty
 };
 
-// `cores` is a GPU's, since it takes that much work to reach the widest kernels. A device
-// that fails, rather than answers wrongly, throws.
-std::vector<CheckResult> self_check(Backend& backend, const Tolerances& tolerances,
-                                    uint32_t cores = 1);
+// A device that fails, rather than answers wrongly, throws.
+std::vector<CheckResult> self_check(Backend& backend, const Tolerances& tolerances);
+
+struct TrialCase;
+// One of those checks, in both phases.
+CheckResult check_operator(Backend& backend, const char* name, const std::vector<TrialCase>& cases,
+                           double tolerance);
 
 // "NAME: FAILURE" of the first result that failed, or empty.
 std::string first_failure(const std::vector<CheckResult>& results);

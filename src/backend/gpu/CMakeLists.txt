@@ -1,4 +1,4 @@
-tokspur_library(gpu tokspur_backend)
+tokspur_library(gpu tokspur_backend tokspur_check)
 
 # Joined while configuring, so that a build that is only linted has the files too.
 include(${PROJECT_SOURCE_DIR}/cmake/JoinKernels.cmake)

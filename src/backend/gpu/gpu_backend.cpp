@@ -11,6 +11,7 @@
 #include "backend/gpu/kernels/params.h"
 #include "backend/gpu/mixture.h"
 #include "backend/gpu/packed_matrix.h"
+#include "backend/gpu/product_planning.h"
 #include "backend/gpu/products.h"
 #include "backend/scratch.h"
 #include "base/error.h"
@@ -93,13 +94,15 @@ DeltaNetArgs delta_net_arguments(const DeltaNet& layer, Rows projected, StateUpd
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(std::shared_ptr<Device> device, Ledger& ledger)
-      : device_(std::move(device)), ledger_(ledger) {}
+  GpuBackend(std::shared_ptr<Device> device, Ledger& ledger, Planner planner)
+      : device_(std::move(device)),
+        ledger_(ledger),
+        planning_(*this, *device_, std::move(planner)) {}
 
   std::string description() const override { return formatted("GPU ({})", device_->facts().name); }
   std::string numerics() const override {
-    return formatted("gpu {}; {}; {}", kernel_hash(), device_->facts().name,
-                     device_->facts().driver);
+    return formatted("gpu {}; {}; {}{}", kernel_hash(), device_->facts().name,
+                     device_->facts().driver, planning_.numerics());
   }
   uint32_t prefill_rows() const override { return 2048; }
 
@@ -119,10 +122,10 @@ class GpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
-    return PackedMatrix::stack(*this, parts);
+    return planning_.planned(PackedMatrix::stack(*this, parts));
   }
   std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
-    return PackedMatrix::gate_up(*this, parts);
+    return planning_.planned(PackedMatrix::gate_up(*this, parts));
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {
@@ -176,9 +179,13 @@ class GpuBackend final : public Backend {
           queries, pages, projected.address, sums.address, weights.address, mixed.memory.address};
       const uint32_t splits =
           std::min<uint32_t>(divide_up(window.position + tokens, kRunTokens), kAttentionSplits);
-      device_->run(attention_kernel("decode", shape),
-                   {32 * shape.head_dim / kAttentionDecodeDims, shape.kv_heads * tiles, splits},
-                   arguments, buffers);
+      // Some eight layers' attention would share a command buffer.
+      const bool deep =
+          8 * (4.0 * tokens * columns * window.position) > device_->facts().dispatch_flops;
+      device_->run(
+          attention_kernel("decode", shape),
+          {32 * shape.head_dim / kAttentionDecodeDims, shape.kv_heads * tiles, splits, deep},
+          arguments, buffers);
       device_->run("join_splits", {32 * kHeadSimds, columns / kAttentionDecodeDims, tokens},
                    arguments, buffers);
     }
@@ -310,6 +317,7 @@ class GpuBackend final : public Backend {
 
   std::shared_ptr<Device> device_;
   Ledger& ledger_;
+  ProductPlanning planning_;
   Products products_{*this, *device_};
   Mixture mixture_{*this, *device_, products_};
   Scratch tokens_{*this};
@@ -325,12 +333,14 @@ class GpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger) {
-  return std::make_unique<GpuBackend>(std::move(device), ledger);
+std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger,
+                                          Planner planner) {
+  return std::make_unique<GpuBackend>(std::move(device), ledger, std::move(planner));
 }
 
-std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger) {
-  return std::make_unique<GpuBackend>(std::shared_ptr<Device>(&device, [](Device*) {}), ledger);
+std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger, Planner planner) {
+  return std::make_unique<GpuBackend>(std::shared_ptr<Device>(&device, [](Device*) {}), ledger,
+                                      std::move(planner));
 }
 
 }  // namespace tokspur

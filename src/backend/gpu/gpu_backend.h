@@ -5,11 +5,14 @@
 
 #include "backend/backend.h"
 #include "backend/gpu/device.h"
+#include "backend/gpu/variants.h"
 
 namespace tokspur {
 
-std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger);
+// Without a planner, products take their usual variants.
+std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger,
+                                          Planner planner = {});
 // On a device that outlives it.
-std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger);
+std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger, Planner planner = {});
 
 }  // namespace tokspur

@@ -80,8 +80,9 @@ void Mixture::add(const FeedForward& layer, Rows x, Phase phase) {
   route.reads_places = true;
   products_.store(*experts.down, hidden, results, phase, route);
   if (has_shared && !shared_joins) {
-    products_.store(*layer.down, products_.gate_up(*layer.gate_up, input, phase),
-                    results.part(arguments.shared_place, x.count), phase);
+    const Route apart{.as_if_routed = true};
+    products_.store(*layer.down, products_.gate_up(*layer.gate_up, input, phase, apart),
+                    results.part(arguments.shared_place, x.count), phase, apart);
   }
   device_.run("mix_experts", {kMixThreads, divide_up(x.width / 4, kMixThreads), x.count}, arguments,
               {places, shares, results.address, x.address});

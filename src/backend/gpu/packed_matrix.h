@@ -9,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "backend/gpu/kernels/params.h"
+#include "backend/gpu/variants.h"
 
 namespace tokspur {
 
@@ -40,6 +41,7 @@ struct MatrixPart {
   uint32_t rows = 0;   // of results: a gate and its up row count once
   uint32_t tiles = 0;  // down
   std::unique_ptr<Buffer> buffer;
+  Plan plan;
 };
 
 class PackedMatrix final : public Matrix {
@@ -52,6 +54,7 @@ class PackedMatrix final : public Matrix {
   PackedMatrix(uint32_t rows, uint32_t columns, std::vector<MatrixPart> parts);
 
   std::span<const MatrixPart> parts() const { return parts_; }
+  std::span<MatrixPart> parts() { return parts_; }
 
  private:
   std::vector<MatrixPart> parts_;

@@ -9,32 +9,8 @@
 namespace tokspur {
 namespace {
 
-struct ProductVariant {
-  std::string kernel_prefix;
-  Grid grid;
-};
-
-// The variants of one phase give the same bytes, so the choice may follow the token count.
-ProductVariant decode_variant(const MatrixPart& part, uint32_t tokens) {
-  TOKSPUR_ASSERT(tokens <= kMaxDecodeRows);
-  constexpr uint32_t kThreads = 32 * kDecodeSimds;
-  if (tokens <= 8) return {"decode8_", {kThreads, part.tiles}};
-  if (tokens <= 16) return {"decode16_", {kThreads, part.tiles}};
-  return {"decode32_", {kThreads, divide_up(part.tiles, 2) * divide_up(tokens, 32)}};
-}
-
-ProductVariant prefill_variant(const MatrixPart& part, uint32_t tokens, uint32_t cores) {
-  const uint32_t across = divide_up(tokens, kOperandTokens);
-  const uint32_t wide = divide_up(part.tiles, kPrefillSimds * kPrefillWideTiles);
-  // Measured on an H100: with fewer than two wide threadgroups for each core, narrow ones win.
-  if (across * wide >= 2 * cores)
-    return {"prefill_wide_", {32 * kPrefillSimds, across, wide, true}};
-  return {"prefill_narrow_",
-          {32 * kPrefillSimds, across, divide_up(part.tiles, kPrefillSimds), true}};
-}
-
 // `tiles` are one expert's.
-ProductVariant routed_variant(uint32_t tiles, const Route& route, Phase phase) {
+ProductLaunch routed_launch(uint32_t tiles, const Route& route, Phase phase) {
   if (phase == Phase::decode) return {"decode8_", {32 * kDecodeSimds, tiles, route.block_count}};
   return {"prefill_wide_",
           {32 * kPrefillSimds, divide_up(tiles, kPrefillSimds * kPrefillWideTiles),
@@ -121,14 +97,14 @@ void Products::multiply(const Matrix& matrix, size_t part_index, const Operand& 
       .hidden_steps = to.hidden.steps,
       .routing = route.blocks != nullptr ? routing : kUnrouted,
       .experts = route.experts};
-  ProductVariant variant = route.blocks != nullptr ? routed_variant(arguments.tiles, route, phase)
-                           : phase == Phase::decode
-                               ? decode_variant(part, input.tokens)
-                               : prefill_variant(part, input.tokens, device_.facts().cores);
+  ProductLaunch launch = route.blocks != nullptr
+                             ? routed_launch(arguments.tiles, route, phase)
+                             : launch_for(route.as_if_routed ? Plan() : part.plan, phase,
+                                          input.tokens, part.tiles, device_.facts().cores);
   const void* shared = route.shared != nullptr
                            ? packed(*route.shared).parts()[part_index].buffer->all().address
                            : nullptr;
-  device_.run(variant.kernel_prefix.append(part.coding.format->name), variant.grid, arguments,
+  device_.run(launch.kernel_prefix.append(part.coding.format->name), launch.grid, arguments,
               {part.buffer->all().address, input.memory.address, to.bias, to.out.address,
                to.hidden.memory.address, route.blocks, shared});
 }

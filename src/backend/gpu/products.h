@@ -38,6 +38,7 @@ struct Route {
   uint32_t places = 0;             // rows of results
   bool reads_places = false;       // rather than the blocks' inputs
   const Matrix* shared = nullptr;  // the expert after the last, if blocks name it
+  bool as_if_routed = false;       // without blocks: give the bytes that a routed product would
 };
 
 class Products {

@@ -1,4 +1,5 @@
-// The GPU back end against the reference: emulated in each Apple tier, and on this machine's GPU.
+// The GPU back end against the reference: emulated in the best Apple tier, and on this machine's
+// GPU. The other tiers differ only in kernels, which self_check_test.cpp runs.
 #include "backend/gpu/emulator/emulated_device.h"
 #include "backend/gpu/gpu_backend.h"
 #include "support/model_suite.h"
@@ -7,22 +8,27 @@
 namespace tokspur {
 namespace {
 
+Plan packed_if_possible(const ProductShape& shape, const Stopwatch& /*stopwatch*/) {
+  return shape.may_be_packed ? Plan{{Variant::packed2, Variant::packed4}} : Plan();
+}
+
 BackendUnderTest on(const std::string& name, const std::function<std::unique_ptr<Device>()>& open,
                     SuiteSize size) {
-  return {.name = name,
-          .make = [open](Ledger& ledger) { return make_gpu_backend(open(), ledger); },
-          .prefill = kGpuTolerances,
-          .decode = kGpuTolerances,
-          .phases_agree = false,
-          .size = size};
+  return {
+      .name = name,
+      .make =
+          [open](Ledger& ledger) { return make_gpu_backend(open(), ledger, packed_if_possible); },
+      .prefill = kGpuTolerances,
+      .decode = kGpuTolerances,
+      .phases_agree = false,
+      .size = size};
 }
 
-BackendUnderTest emulated(const std::string& name, const emulator::Library& (*library)()) {
-  return on(name, [library] { return emulator::make_device(library()); }, SuiteSize::small);
+std::unique_ptr<Device> open_emulator() {
+  return emulator::make_device(emulator::tensor_library());
 }
 
-const auto kSubjects = testing::Values(emulated("simdgroup", emulator::simdgroup_library),
-                                       emulated("tensor", emulator::tensor_library),
+const auto kSubjects = testing::Values(on("emulator", open_emulator, SuiteSize::small),
                                        on("device", open_gpu, SuiteSize::full));
 
 INSTANTIATE_TEST_SUITE_P(Gpu, OperatorSuite, kSubjects, testing::PrintToStringParamName());

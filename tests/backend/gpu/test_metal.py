@@ -1,13 +1,40 @@
 """The whole program on the Metal host code, over the fake Metal, and the Mac executable itself."""
 
+import dataclasses
+import json
+import os
 import struct
 import subprocess
 
 import pytest
 
-from support.serving import serve, write_small_model
+from support.serving import ATTENTION_ONLY, serve, write_small_model
 
 PROMPT = {"prompt": "Seven tokens", "max_tokens": 4, "logprobs": 0, "logit_bias": {ord("A"): 100}}
+
+BRIEF = "--prefill 0 --decode 1 --verify 0 --repeats 1".split()
+PACKED, TENSOR = "Metal packed tensor operations", "Metal tensor operations"
+SIMDGROUP = "Metal simdgroup matrices"
+# The names in fake_metal/PlantedFaults.cmake, each with a test that meets it and what that says.
+PLANTED_FAULTS = [
+    ("no-pool", "AnUpload*", "autoreleased with no pool"),
+    ("leak", "AnUpload*", "leaked"),
+    ("early-release", "AnUpload*", "released object"),
+    ("failure-ignored", "WorkAfterAFailed*", "does not throw"),
+    ("endless-batch", "ADecodeStep*", "most_dispatches"),
+    ("slot-unbound", "APageOutlives*", "slot is not bound"),
+    ("upload-overtakes", "AnUpload*", "downloaded(*backend_, second)"),
+    ("no-language-version", "AnUpload*", "language version"),
+    ("fast-maths", "AnUpload*", "safe, precise maths"),
+    ("no-fence-wait", "APageOutlives*", "between the fence's wait and its update"),
+    ("no-fence-update", "AnUpload*", "without updating the fence"),
+    ("encoder-left-open", "AnUpload*", "an encoder was not ended"),
+    ("not-resident", "AnUpload*", "not resident"),
+    ("set-not-attached", "AnUpload*", "not resident"),
+    ("never-freed", "APageOutlives*", "live_buffers"),
+    ("no-renewal", "ResidencyIsRequested*", "residency_requests"),
+    ("no-wait", "AnUpload*", "downloaded(*backend_, first)"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -22,12 +49,42 @@ def model(tmp_path_factory):
     return write_small_model(tmp_path_factory.mktemp("models") / "small")
 
 
+@pytest.fixture(scope="module")
+def tiny_model(tmp_path_factory):
+    """For tests of the choice of tier, which would spend their time on timing a larger one."""
+    shape = dataclasses.replace(ATTENTION_ONLY, layers=1, hidden=64, feed_forward=64, head_dim=64)
+    return write_small_model(tmp_path_factory.mktemp("models") / "tiny", shape)
+
+
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """machine("m1") sets what the fake Metal is. Verdicts are kept in a fresh folder."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("FAKE_METAL_FAILURE", str(tmp_path / "fail"))
     return lambda words: monkeypatch.setenv("FAKE_METAL", words)
+
+
+@pytest.fixture
+def passed_before(build_dir, tmp_path):
+    """passed_before(tier) writes the verdict of an earlier start, as the first release did."""
+
+    def write(tier, chip="M5 Max", system="26.4 (Build 25E246)"):
+        kernels = json.loads((build_dir / "kernels/kernel_hash.inc").read_text())
+        subject = f"Fake {chip}, {tier}; macOS Version {system}; kernels {kernels}"
+        verdict = tmp_path / "tokspur/checks" / tier.replace(" ", "-")
+        verdict.parent.mkdir(parents=True, exist_ok=True)
+        verdict.write_text(f"tokspur check 1; {subject}\npassed\n")
+
+    return write
+
+
+def device_of(server):
+    return server.ask("/status")[1]["device"]
+
+
+def bench(program, model, *flags):
+    command = [program, "bench", "--model", model, *BRIEF, *flags]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def logprobs(server):
@@ -38,9 +95,17 @@ def test_an_m5_checks_once_serves_and_outlives_a_failed_buffer(program, model, m
     machine("")
     with serve(program, model) as cpu:
         want = logprobs(cpu)
+    command = [program, "run", "--model", model, "--max-tokens", "1", "Hi"]
+    first_start = subprocess.run(command, input="", capture_output=True, text=True, check=True)
+    assert "checking the kernels" in first_start.stderr
+    assert "timing the kernels" in first_start.stderr
+
     with serve(program, model, device="auto") as server:
-        assert "checking the kernels" in server.log
-        assert "on GPU (Fake M5 Max, Metal tensor operations)" in server.log
+        assert "the kernels" not in server.log
+        assert f"on GPU (Fake M5 Max, {PACKED})" in server.log
+        device = device_of(server)
+        assert (device["tier"], device["fallback"]) == (PACKED, False)
+        assert "affine4 1024x256" in device["variants"]
         first = logprobs(server)
         assert first == pytest.approx(want, abs=0.15)  # as between the CPU and a real GPU
 
@@ -52,35 +117,88 @@ def test_an_m5_checks_once_serves_and_outlives_a_failed_buffer(program, model, m
         (tmp_path / "fail").unlink()
         assert logprobs(server) == first
 
+    # Whichever were faster here, the packed products must serve a whole model.
+    kept = tmp_path / "tokspur/variants" / PACKED.replace(" ", "-")
+    plans = dict.fromkeys(device["variants"], "packed2 packed4 usual usual usual")
+    lines = [kept.read_text().splitlines()[0], *map(": ".join, plans.items())]
+    kept.write_text("\n".join(lines))
     with serve(program, model, device="auto") as server:
-        assert "checking the kernels" not in server.log
-        assert "Metal tensor operations)" in server.log
+        assert device_of(server)["variants"] == plans
+        assert logprobs(server) == pytest.approx(want, abs=0.15)
 
 
-def test_a_tier_that_does_not_compile_steps_down_with_the_message(program, model, machine):
-    machine("tensor-compile-error")
-    with serve(program, model, device="gpu") as server:
-        assert "no Metal tensor operations: the kernels do not compile" in server.log
-        assert "no member named 'tensor_ops'" in server.log
-        assert "on GPU (Fake M5 Max, Metal simdgroup matrices)" in server.log
+@pytest.mark.parametrize(
+    ("fault", "tier", "reason"),
+    [
+        ("packed-compile-error", TENSOR, "does not compile: Encountered an unlowered function"),
+        ("packed-wrong", TENSOR, "packed products: "),
+        ("tensor-compile-error", SIMDGROUP, "no member named 'tensor_ops'"),
+    ],
+)
+def test_a_faulty_tier_steps_down_and_says_why(
+    program, tiny_model, machine, passed_before, fault, tier, reason
+):
+    machine(fault)
+    passed_before(tier)
+    with serve(program, tiny_model, device="gpu") as server:
+        assert f"checking the kernels on Fake M5 Max, {tier}" not in server.log
+        device = device_of(server)
+        assert (device["tier"], device["fallback"]) == (tier, True)
+        assert reason in device["reason"]
+        assert device["reason"] in server.log
         assert len(logprobs(server)) == 4
+
+
+def test_bench_flags_a_fallback_on_an_m5_but_not_on_an_m1(
+    program, tiny_model, machine, passed_before
+):
+    passed_before(SIMDGROUP, system="26.2 (Build 25C56)")
+    machine("macos-26.2")
+    assert "FALLBACK: " in bench(program, tiny_model)
+    assert "macOS 26.4" in json.loads(bench(program, tiny_model, "--json"))["fallback"]
+
+    passed_before(SIMDGROUP, chip="M1")
+    machine("m1")
+    report = json.loads(bench(program, tiny_model, "--json"))
+    assert (report["device"], report["fallback"]) == (f"GPU (Fake M1, {SIMDGROUP})", None)
 
 
 def test_wrong_answers_step_down_to_the_cpu_until_the_system_changes(program, model, machine):
     machine("tensor-wrong simdgroup-wrong")
     report = subprocess.run([program, "doctor"], capture_output=True, text=True, check=False)
     assert report.returncode == 1
-    failures = [line for line in report.stdout.splitlines() if "FAILED" in line]
-    assert [line.split()[:2] for line in failures] == [["Gated", "DeltaNet"]] * 2
+    _, cpu, *tiers = report.stdout.split("checked  ")
+    assert "FAILED" not in cpu
+    assert [text.splitlines()[0] for text in tiers] == [PACKED, TENSOR, SIMDGROUP]
+    assert all("FAILED" in text for text in tiers)
     assert "active   CPU" in report.stdout
+    assert "FALLBACK" in report.stdout
 
     machine("")
     with serve(program, model, device="auto") as server:
-        assert "using the CPU: no Metal tensor operations: Gated DeltaNet" in server.log
-    machine("macos-26.2")
+        assert "checking the kernels" not in server.log
+        assert f"using the CPU: no {PACKED}: packed products" in server.log
+        assert (device_of(server)["tier"], device_of(server)["fallback"]) == ("CPU", True)
+    machine("macos-26.2 simdgroup-wrong")
     with serve(program, model, device="auto") as server:
         assert "checking the kernels" in server.log
-        assert "Metal simdgroup matrices)" in server.log
+
+
+def run_planted(program, fault, tests):
+    command = [program.with_name("planted_metal_test"), f"--gtest_filter=Metal.{tests}"]
+    variables = os.environ | {"PLANTED": fault}
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+
+
+def test_the_host_code_with_no_planted_fault_passes(program):
+    assert run_planted(program, "none", "*").returncode == 0
+
+
+@pytest.mark.parametrize(("fault", "test", "complaint"), PLANTED_FAULTS)
+def test_a_fault_planted_in_the_host_code_is_named(program, fault, test, complaint):
+    done = run_planted(program, fault, test)
+    assert done.returncode != 0
+    assert complaint in done.stdout + done.stderr
 
 
 def test_the_mac_executable_is_arm64_and_links_only_apples_libraries(build_dir):

@@ -45,6 +45,15 @@ FAULTS = [
     ("declaration", "struct S { float v; float get() { return v; } };", "without `thread`"),
     ("declaration", "struct S { float* p; };", "without an address space"),
     ("declaration", "[[lane_index]] FN void f() {}", "unknown attribute"),
+    ("declaration", "struct A { int a; }; struct B : A {};", "derived class"),
+    ("declaration", "int f(int n) { return n > 0 ? f(n - 1) : 0; }", "recursion"),
+    ("declaration", "int g(); int f() { return g(); } int g() { return f(); }", "recursion"),
+    ("declaration", "struct S { int f() thread { return f(); } };", "recursion"),
+    ("statement", "float4 v = 0.0f; thread float& r = v.x;", "element of a vector"),
+    ("statement", "float4 v = 0.0f; thread float* p = &v[1];", "__generic float *"),
+    ("statement", "device bfloat* p = &y->z;", "element of a vector"),
+    ("declaration", "void f(thread uint&); void g(uint2 v) { f((v.y)); }", "element of a vector"),
+    ("declaration", "kernel void k(device uint* a [[buffer(0)]], uint b) {}", "an attribute"),
     ("slot", 1, "buffer slots"),
     ("floats", 8448, "over 32 KiB"),
 ]
@@ -69,7 +78,8 @@ def check(source_dir, kernels, installed):
     return run
 
 
-@pytest.mark.parametrize("tensor_ops", [0, 1])
+# The tensor tier's text is the packed tier's, less some kernels.
+@pytest.mark.parametrize("tensor_ops", [0, 2])
 def test_the_text_that_a_mac_compiles_passes(check, build_dir, tensor_ops):
     assert check(build_dir / "kernels/kernels.metal", f"-DTENSOR_OPS={tensor_ops}") == ""
 

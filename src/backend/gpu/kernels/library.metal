@@ -1,4 +1,5 @@
-// Every entry point. TENSOR_OPS chooses between the two Apple tiers of fragment.h.
+// Every entry point. TENSOR_OPS is the Apple tier: 0 for simdgroup matrices, 1 for tensor
+// operations, and 2 for those and the packed products.
 // clang-format off
 #include "dialect.h"
 #include "params.h"
@@ -12,6 +13,9 @@
 #include "product.h"
 #include "product_decode.h"
 #include "product_prefill.h"
+#if TENSOR_OPS == 2
+#include "product_packed.h"
+#endif
 #include "experts.h"
 #include "kv_pages.h"
 #include "attention.h"
@@ -30,6 +34,13 @@
   KERNEL(prefill_wide_##name, PRODUCT_BUFFERS,                                                    \
          PrefillProduct<name##_unit, kPrefillWideTiles, kPrefillSimds>)
 WEIGHT_FORMATS(FORMAT_KERNELS)
+
+#if TENSOR_OPS == 2
+KERNEL(packed2_scaled4, PRODUCT_BUFFERS, PackedProduct<scaled4_unit, 2>)
+KERNEL(packed4_scaled4, PRODUCT_BUFFERS, PackedProduct<scaled4_unit, 4>)
+KERNEL(packed2_affine4, PRODUCT_BUFFERS, PackedProduct<affine4_unit, 2>)
+KERNEL(packed4_affine4, PRODUCT_BUFFERS, PackedProduct<affine4_unit, 4>)
+#endif
 
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize<false>)
 KERNEL(normalize_any, NORM_BUFFERS, Normalize<true>)

@@ -8,17 +8,19 @@ namespace {
 // More than a decode step needs. A prefill waits here, and so notices a cancellation in time.
 constexpr size_t kMostBatches = 16;
 
+template <class T>
+Owned<T> required(Owned<T> object) {
+  if (!object) throw DeviceError("Metal did not start");
+  return object;
+}
+
 }  // namespace
 
 CommandStream::CommandStream(MTL::Device& gpu)
-    : queue_(NS::TransferPtr(gpu.newCommandQueue())), fence_(NS::TransferPtr(gpu.newFence())) {
-  const auto descriptor = NS::TransferPtr(MTL::ResidencySetDescriptor::alloc()->init());
-  NS::Error* error = nullptr;
-  resident_ = NS::TransferPtr(gpu.newResidencySet(descriptor.get(), &error));
-  if (!queue_ || !fence_ || !resident_)
-    throw DeviceError(with_reason("Metal did not start", error));
-  queue_->addResidencySet(resident_.get());
-}
+    : gpu_(gpu),
+      queue_(required(NS::TransferPtr(gpu.newCommandQueue()))),
+      residency_(gpu, *queue_.get()),
+      fence_(required(NS::TransferPtr(gpu.newFence()))) {}
 
 CommandStream::~CommandStream() {
   const auto pool = autorelease_pool();
@@ -26,14 +28,9 @@ CommandStream::~CommandStream() {
   while (!idle()) close_oldest();
 }
 
-void CommandStream::make_resident(const MTL::Buffer& buffer) {
-  resident_->addAllocation(&buffer);
-  residency_changed_ = true;
-}
-
 void CommandStream::retire(Owned<MTL::Buffer> buffer) {
   if (idle()) {
-    evict({buffer});
+    residency_.remove({buffer});
   } else {
     batches_.back().retired.push_back(std::move(buffer));
   }
@@ -61,7 +58,7 @@ void CommandStream::copy(const MTL::Buffer& to, size_t to_offset, const MTL::Buf
 void CommandStream::commit() {
   if (!std::exchange(last_batch_open_, false)) return;
   end_compute();
-  if (std::exchange(residency_changed_, false)) resident_->commit();
+  residency_.prepare_work();
   batches_.back().commands->commit();
   while (batches_.size() > kMostBatches) close_oldest();
 }
@@ -71,7 +68,10 @@ void CommandStream::finish() {
   // The fence makes the last batch end last, so this is the only wait that sleeps.
   if (!idle()) batches_.back().commands->waitUntilCompleted();
   while (!idle()) close_oldest();
-  if (!failure_.empty()) throw DeviceError(std::exchange(failure_, {}));
+  if (failure_.empty()) return;
+  // Work that was stopped may never have updated the old one.
+  fence_ = required(NS::TransferPtr(gpu_.newFence()));
+  throw DeviceError(std::exchange(failure_, {}));
 }
 
 MTL::CommandBuffer& CommandStream::open_batch() {
@@ -97,14 +97,8 @@ void CommandStream::close_oldest() {
   if (batch.commands->status() != MTL::CommandBufferStatusCompleted && failure_.empty()) {
     failure_ = with_reason("the GPU failed", batch.commands->error());
   }
-  evict(batch.retired);
+  residency_.remove(batch.retired);
   batches_.pop_front();
-}
-
-// The set keeps a buffer alive until its removal is committed.
-void CommandStream::evict(const std::vector<Owned<MTL::Buffer>>& buffers) {
-  for (const Owned<MTL::Buffer>& buffer : buffers) resident_->removeAllocation(buffer.get());
-  if (!buffers.empty()) resident_->commit();
 }
 
 }  // namespace tokspur::metal

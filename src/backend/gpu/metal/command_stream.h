@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/gpu/metal/metal.h"
+#include "backend/gpu/metal/residency.h"
 
 namespace tokspur::metal {
 
@@ -18,7 +19,7 @@ class CommandStream {
   CommandStream(const CommandStream&) = delete;
   CommandStream& operator=(const CommandStream&) = delete;
 
-  void make_resident(const MTL::Buffer& buffer);
+  void make_resident(const MTL::Buffer& buffer) { residency_.add(buffer); }
   // Frees the buffer, once the work that is queued has ended.
   void retire(Owned<MTL::Buffer> buffer);
 
@@ -42,15 +43,14 @@ class CommandStream {
   MTL::CommandBuffer& open_batch();
   void end_compute();
   void close_oldest();
-  void evict(const std::vector<Owned<MTL::Buffer>>& buffers);
 
+  MTL::Device& gpu_;
   Owned<MTL::CommandQueue> queue_;
-  Owned<MTL::ResidencySet> resident_;
+  Residency residency_;
   Owned<MTL::Fence> fence_;
   std::deque<Batch> batches_;
   Owned<MTL::ComputeCommandEncoder> compute_;
   bool last_batch_open_ = false;
-  bool residency_changed_ = false;
   std::string failure_;  // the first since the last finish()
 };
 

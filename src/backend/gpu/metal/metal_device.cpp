@@ -38,7 +38,7 @@ Owned<MTL::Device> gpu_for(Tier tier) {
   if (!gpu) throw NoSuchGpu("Metal offers no GPU");
   if (!gpu->supportsFamily(MTL::GPUFamilyApple7)) throw NoSuchGpu("it needs an M1 or later");
   if (!system_is_at_least(15, 0)) throw DeviceError("it needs macOS 15 or later");
-  if (tier == Tier::tensor_operations) {
+  if (tier != Tier::simdgroup_matrices) {
     if (!gpu->supportsFamily(MTL::GPUFamilyApple10)) throw NoSuchGpu("it needs an M5 or later");
     if (!system_is_at_least(26, 4)) throw DeviceError("it needs macOS 26.4 or later");
   }
@@ -46,7 +46,9 @@ Owned<MTL::Device> gpu_for(Tier tier) {
 }
 
 std::string name_of(Tier tier) {
-  return tier == Tier::tensor_operations ? "Metal tensor operations" : "Metal simdgroup matrices";
+  constexpr std::array<const char*, 3> kNames = {"simdgroup matrices", "tensor operations",
+                                                 "packed tensor operations"};
+  return formatted("Metal {}", kNames[static_cast<size_t>(tier)]);
 }
 
 // Metal does not tell, so this is about the least that a chip of each class has.
@@ -73,6 +75,7 @@ class MetalDevice final : public Device {
               .cores = least_cores(chip),
               .memory_bytes = gpu_->recommendedMaxWorkingSetSize(),
               .shares_host_memory = true,
+              .has_packed_products = tier == Tier::packed_operands,
               // Some 40 ms of a core on the oldest of these GPUs.
               .dispatch_flops = least_cores(chip) * 1e10};
   }
@@ -199,7 +202,8 @@ GpuRoute route_for(Tier tier) {
 }  // namespace metal
 
 std::vector<GpuRoute> gpu_routes() {
-  return {metal::route_for(metal::Tier::tensor_operations),
+  return {metal::route_for(metal::Tier::packed_operands),
+          metal::route_for(metal::Tier::tensor_operations),
           metal::route_for(metal::Tier::simdgroup_matrices)};
 }
 

@@ -9,15 +9,16 @@ constexpr const char* kSource =
     ;
 
 Owned<MTL::Library> compile_library(MTL::Device& gpu, Tier tier) {
-  const bool tensors = tier == Tier::tensor_operations;
+  const MTL::LanguageVersion version =
+      tier == Tier::simdgroup_matrices ? MTL::LanguageVersion3_2 : MTL::LanguageVersion4_0;
   const auto options = NS::TransferPtr(MTL::CompileOptions::alloc()->init());
   // The default version follows the SDK that we were linked with, and may lack tensors.
-  options->setLanguageVersion(tensors ? MTL::LanguageVersion4_0 : MTL::LanguageVersion3_2);
+  options->setLanguageVersion(version);
   // The default mode may reorder sums, differently in each variant of a kernel.
   options->setMathMode(MTL::MathModeSafe);
   options->setMathFloatingPointFunctions(MTL::MathFloatingPointFunctionsPrecise);
   const std::string source =
-      std::string("#define TENSOR_OPS ") + (tensors ? "1\n" : "0\n") + kSource;
+      "#define TENSOR_OPS " + std::to_string(static_cast<int>(tier)) + "\n" + kSource;
   NS::Error* error = nullptr;
   auto library = NS::TransferPtr(gpu.newLibrary(ns_string(source), options.get(), &error));
   // Warnings also fill in the error.

@@ -9,7 +9,8 @@
 
 namespace tokspur::metal {
 
-enum class Tier : uint8_t { tensor_operations, simdgroup_matrices };
+// Numbered as the kernels' TENSOR_OPS.
+enum class Tier : uint8_t { simdgroup_matrices, tensor_operations, packed_operands };
 
 using Pipelines = std::map<std::string, Owned<MTL::ComputePipelineState>, std::less<>>;
 

@@ -46,7 +46,8 @@ namespace msl {
 void metal::emulate_barrier(int site) { wait_for_threadgroup(site); }
 uint metal::emulated_lane() { return current_thread() % 32; }
 void* metal::emulate_together(const void* value, size_t size, int site, int combine) {
-  static constexpr std::array<Combine, 3> kCombines = {nullptr, multiply_8x8x8, multiply_16x16x32};
+  static constexpr std::array<Combine, 4> kCombines = {nullptr, multiply_8x8x8, multiply_16x16x32,
+                                                       multiply_packed};
   return wait_for_simdgroup(value, size, site, kCombines[combine]);
 }
 }  // namespace msl

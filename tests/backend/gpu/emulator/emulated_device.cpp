@@ -15,7 +15,9 @@ namespace {
 
 class EmulatedDevice final : public Device {
  public:
-  explicit EmulatedDevice(const Library& library) : library_(library) {}
+  explicit EmulatedDevice(const Library& library) : library_(library) {
+    facts_.has_packed_products = library.contains("packed2_affine4");
+  }
 
   const DeviceFacts& facts() const override { return facts_; }
 

@@ -25,7 +25,8 @@ struct Kernel {
 
 using Library = std::map<std::string_view, Kernel>;
 
-// The kernel tree in each Apple tier, and kernels with planted faults. See compile_library.inc.
+// The kernel tree in each Apple tier, and kernels with planted faults. The tensor library has the
+// packed products too. See compile_library.inc.
 const Library& simdgroup_library();
 const Library& tensor_library();
 const Library& faulty_library();

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 
 #include "base/numbers.h"
 
@@ -14,11 +15,13 @@ constexpr size_t quarter_of(size_t lane) { return (lane >> 2 & 2) | (lane & 1); 
 template <size_t Rows, size_t Columns>
 using Plain = std::array<std::array<float, Columns>, Rows>;
 
-template <size_t Size, size_t Depth>
-void accumulate(Plain<Size, Size>& c, const Plain<Size, Depth>& a, const Plain<Depth, Size>& b) {
+template <size_t Rows, size_t Columns, size_t Depth>
+void accumulate(Plain<Rows, Columns>& c, const Plain<Rows, Depth>& a,
+                const Plain<Depth, Columns>& b) {
   for (size_t k = 0; k < Depth; ++k) {
-    for (size_t row = 0; row < Size; ++row) {
-      for (size_t column = 0; column < Size; ++column) c[row][column] += a[row][k] * b[k][column];
+    for (size_t row = 0; row < Rows; ++row) {
+      for (size_t column = 0; column < Columns; ++column)
+        c[row][column] += a[row][k] * b[k][column];
     }
   }
 }
@@ -67,6 +70,32 @@ void multiply_16x16x32(void* lanes) {
   for (size_t lane = 0; lane < 32; ++lane) {
     for (size_t i = 0; i < 8; ++i)
       held[lane].c[i] = c[i / 4 * 8 + row_of(lane)][4 * quarter_of(lane) + i % 4];
+  }
+}
+
+void multiply_packed(void* lanes) {
+  struct Lane {
+    std::array<uint16_t, 32> inputs;
+    std::array<uint8_t, 32> codes;
+  };
+  auto* held = static_cast<Lane*>(lanes);
+  Plain<16, 64> a;
+  Plain<64, 32> b;
+  Plain<16, 32> c{};
+  for (size_t lane = 0; lane < 32; ++lane) {
+    for (size_t i = 0; i < 32; ++i) {
+      a[lane / 2][2 * i + lane % 2] = bf16_to_float(held[lane].inputs[i]);
+      b[2 * i][lane] = static_cast<float>(held[lane].codes[i] & 15);
+      b[2 * i + 1][lane] = static_cast<float>(held[lane].codes[i] >> 4);
+    }
+  }
+  accumulate(c, a, b);
+  for (size_t lane = 0; lane < 32; ++lane) {
+    for (size_t i = 0; i < 16; i += 4) {
+      std::memcpy(&held[lane].inputs[2 * i],
+                  &c[i / 4 % 2 * 8 + row_of(lane)][i / 8 * 16 + 4 * quarter_of(lane)],
+                  4 * sizeof(float));
+    }
   }
 }
 

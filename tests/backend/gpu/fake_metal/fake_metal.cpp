@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <mutex>
 #include <set>
 #include <string>
 #include <utility>
@@ -32,7 +33,7 @@ struct Object {
   int references = 1;
   State state = State::open;
   std::vector<Object*> held;  // released with this object
-  Object* parent = nullptr;   // an encoder's command buffer
+  Object* parent = nullptr;   // an encoder's command buffer, or a command buffer's queue
   Object* current = nullptr;  // an encoder's pipeline, or a command buffer's open encoder
   std::map<std::string, size_t> numbers;
   Slice memory;  // a buffer's
@@ -56,6 +57,7 @@ bool is_set(const char* word) {
 }
 
 struct World {
+  std::mutex mutex;  // for `objects`, which the thread that renews residency adds to
   std::deque<Object> objects;
   std::deque<Id> committed;
   std::set<Id> not_resident;
@@ -75,6 +77,7 @@ World& world() {
 thread_local std::vector<Id> pools;
 
 Id make(std::string type, std::string text = "") {
+  const std::lock_guard lock(world().mutex);
   return &world().objects.emplace_back(Object{std::move(type), std::move(text)});
 }
 
@@ -110,18 +113,20 @@ Id autoreleased(std::string type, std::string text = "") {
 }
 
 Id new_library(Id, void*, Id source, Id options, Id* error) {
-  const bool tensors = live(source)->text.starts_with("#define TENSOR_OPS 1\n");
+  size_t tier = 0;
+  rule(std::sscanf(live(source)->text.c_str(), "#define TENSOR_OPS %zu", &tier) == 1, "no tier");
   const std::map<std::string, size_t>& given = live(options)->numbers;
   rule(given.contains("version"), "the language version is left to the SDK");
   rule(given.contains("safe") && given.contains("precise"), "only safe, precise maths is modelled");
   rule(source->text.find("KERNEL(normalize_rows") != std::string::npos,
        "these are not the kernels");
-  if (tensors && (given.at("version") < 4 << 16 || is_set("tensor-compile-error"))) {
+  if (tier > 0 && (given.at("version") < 4 << 16 || is_set("tensor-compile-error"))) {
     *error = autoreleased("error", "program_source:1:1: error: no member named 'tensor_ops'");
     return nullptr;
   }
   Id library = make("library");
-  library->library = tensors ? &emulator::tensor_library() : &emulator::simdgroup_library();
+  library->library = tier > 0 ? &emulator::tensor_library() : &emulator::simdgroup_library();
+  library->numbers["packed"] = tier == 2;
   return library;
 }
 
@@ -133,9 +138,18 @@ Id kernel_like(const char* type, Id name, Id from) {
 
 Id function_names(Id library) {
   Id names = autoreleased("array");
-  for (const auto& entry : *library->library)
-    names->held.push_back(make("string", std::string(entry.first)));
+  for (const auto& [name, kernel] : *library->library) {
+    if (library->numbers["packed"] == 1 || !name.starts_with("packed"))
+      names->held.push_back(make("string", std::string(name)));
+  }
   return names;
+}
+
+Id new_pipeline(Id, void*, Id function, Id* error) {
+  if (!live(function)->text.starts_with("packed") || !is_set("packed-compile-error"))
+    return kernel_like("pipeline", function, function);
+  *error = autoreleased("error", "Encountered an unlowered function call");
+  return nullptr;
 }
 
 Id new_buffer(Id, void*, size_t length, size_t options) {
@@ -194,13 +208,12 @@ void dispatch(Id encoder, void*, Extent groups, Extent threads) {
 
   Counts& seen = counts();
   seen.most_dispatches = std::max(seen.most_dispatches, ++commands->numbers["dispatches"]);
-  if (name.starts_with("prefill_attention")) {
+  if (name.find("_attention_") != std::string::npos) {
     seen.most_attention_groups =
         std::max(seen.most_attention_groups, commands->numbers["attention"] += groups.x * groups.y);
   }
-  if (name == "gate_heads" &&
-      is_set(library == &emulator::tensor_library() ? "tensor-wrong" : "simdgroup-wrong"))
-    return;
+  if (is_set(library == &emulator::tensor_library() ? "tensor-wrong" : "simdgroup-wrong")) return;
+  if (name.starts_with("packed") && is_set("packed-wrong")) return;
   const Grid grid{static_cast<uint32_t>(threads.x), static_cast<uint32_t>(groups.x),
                   static_cast<uint32_t>(groups.y)};
   commands->work.emplace_back([=, arguments = encoder->arguments] {
@@ -211,7 +224,8 @@ void dispatch(Id encoder, void*, Extent groups, Extent threads) {
 void commit_commands(Id commands) {
   rule(commands->state == State::open && commands->current == nullptr,
        "a second commit, or one with an open encoder");
-  rule(world().not_resident.empty(), "a buffer that a kernel could reach is not resident");
+  rule(world().not_resident.empty() && !commands->parent->held.empty(),
+       "a buffer that a kernel could reach is not resident");
   commands->state = State::committed;
   world().committed.push_back(retain(commands));
 }
@@ -234,6 +248,7 @@ void wait(Id commands) {
 
 const char* system_version() {
   if (is_set("macos-14")) return "Version 14.7.1 (Build 23H222)";
+  if (is_set("old-sdk")) return "Version 16.0 (Build 25E246)";
   return is_set("macos-26.2") ? "Version 26.2 (Build 25C56)" : "Version 26.4 (Build 25E246)";
 }
 
@@ -279,13 +294,12 @@ Methods resource_methods() {
       METHOD("device supportsFamily:",
              [](Id, void*, size_t family) { return family <= (is_set("m1") ? 1007 : 1010); }),
       METHOD("device maxBufferLength", [] { return size_t{1} << 29; }),
-      METHOD("device recommendedMaxWorkingSetSize", [] { return size_t{1} << 30; }),
+      METHOD("device recommendedMaxWorkingSetSize", [] { return size_t{1} << 29; }),
       METHOD("device newCommandQueue", [] { return make("queue"); }),
       METHOD("device newFence", [] { return make("fence"); }),
       METHOD("device newResidencySetWithDescriptor:error:", [] { return make("set"); }),
       METHOD("device newLibraryWithSource:options:error:", new_library),
-      METHOD("device newComputePipelineStateWithFunction:error:",
-             [](Id, void*, Id function) { return kernel_like("pipeline", function, function); }),
+      METHOD("device newComputePipelineStateWithFunction:error:", new_pipeline),
       METHOD("device newBufferWithLength:options:", new_buffer),
       METHOD("library functionNames", function_names),
       METHOD("library newFunctionWithName:",
@@ -302,6 +316,8 @@ Methods resource_methods() {
                if (std::erase(set->held, buffer) > 0) release(buffer);
              }),
       METHOD("set commit", commit_set),
+      METHOD("set requestResidency", [] { ++residency_requests(); }),
+      METHOD("set endResidency", [] {}),
   };
 }
 
@@ -309,7 +325,12 @@ Methods command_methods() {
   return {
       METHOD("queue addResidencySet:",
              [](Id queue, void*, Id set) { queue->held.push_back(retain(set)); }),
-      METHOD("queue commandBuffer", [] { return autoreleased("commands"); }),
+      METHOD("queue commandBuffer",
+             [](Id queue) {
+               Id commands = autoreleased("commands");
+               commands->parent = queue;
+               return commands;
+             }),
       METHOD("commands computeCommandEncoder", new_encoder),
       METHOD("commands blitCommandEncoder", new_encoder),
       METHOD("commands commit", commit_commands),
@@ -364,6 +385,11 @@ void* find_method(Id self, const char* selector) {
 
 Counts& counts() {
   static Counts only;
+  return only;
+}
+
+std::atomic<size_t>& residency_requests() {
+  static std::atomic<size_t> only;
   return only;
 }
 

@@ -6,6 +6,7 @@
 #include "backend/check/random_tensors.h"
 #include "backend/gpu/fake_metal/fake_metal.h"
 #include "backend/gpu/gpu_backend.h"
+#include "backend/gpu/metal/heartbeat.h"
 #include "base/error.h"
 #include "support/same_bytes.h"
 #include "support/temporary_folder.h"
@@ -15,6 +16,13 @@ namespace {
 
 using testing::HasSubstr;
 using testing::ThrowsMessage;
+
+// Only a fault makes it wait long.
+bool soon(const std::function<bool()>& holds) {
+  for (int i = 0; i < 1000 && !holds(); ++i)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  return holds();
+}
 
 class Metal : public testing::Test {
  protected:
@@ -64,6 +72,46 @@ TEST_F(Metal, PrefillAttentionIsCutFinerWithDepth) {
   EXPECT_THROW(backend_->finish(), DeviceError);
 }
 
+TEST_F(Metal, DeepVerificationsDoNotShareACommandBuffer) {
+  setenv("FAKE_METAL_FAILURE", folder_.path().c_str(), 1);
+  for (int layer = 0; layer < 3; ++layer) attend(250000, kMaxDecodeRows, Phase::decode);
+  EXPECT_EQ(fake_metal::counts().most_attention_groups, 32U * 64);  // one layer's
+  EXPECT_THROW(backend_->finish(), DeviceError);
+}
+
+TEST_F(Metal, AnUploadWaitsItsTurn) {
+  const Slice first = x_->all().part(0, sizeof(float));
+  const Slice second = x_->all().part(64, sizeof(float));
+  const std::vector<float> values = {1, 2};
+  backend_->upload(first, values.data());
+  backend_->copy(second, first);
+  backend_->upload(first, &values[1]);
+  EXPECT_EQ(downloaded(*backend_, second), std::vector<float>{1});
+  EXPECT_EQ(downloaded(*backend_, first), std::vector<float>{2});
+}
+
+TEST_F(Metal, ResidencyIsRequestedAgainWhileNothingRuns) {
+  attend(0, 1, Phase::decode);
+  backend_->finish();
+  const size_t before = fake_metal::residency_requests();
+  EXPECT_TRUE(soon([&] { return fake_metal::residency_requests() > before + 1; }));
+}
+
+TEST(Heartbeat, RestsWhenIdleAndStartsAgain) {
+  std::atomic<int> beats = 0;
+  std::atomic<int> rests = 0;
+  metal::Heartbeat heartbeat(
+      std::chrono::milliseconds(1), std::chrono::milliseconds(20), [&] { ++beats; },
+      [&] { ++rests; });
+  for (const int round : {1, 2}) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    EXPECT_EQ(beats, 0);
+    heartbeat.note_use();
+    ASSERT_TRUE(soon([&] { return rests == round; }));
+    EXPECT_GT(beats.exchange(0), 0);
+  }
+}
+
 TEST_F(Metal, WorkAfterAFailedCommandBufferIsRight) {
   const auto result = [&] {
     const Slice row = x_->all().part(0, sizeof(float) * kHidden);
@@ -110,10 +158,14 @@ TEST(MetalRoutes, SayWhyTheyAreClosed) {
   };
   EXPECT_EQ(refusal("", 0), "");
   EXPECT_THAT(refusal("m1", 0), HasSubstr("M5"));
-  EXPECT_EQ(refusal("m1", 1), "");
+  EXPECT_THAT(refusal("m1", 1), HasSubstr("M5"));
+  EXPECT_EQ(refusal("m1", 2), "");
+  EXPECT_EQ(refusal("old-sdk", 0), "");
   EXPECT_THAT(refusal("macos-26.2", 0), HasSubstr("macOS 26.4"));
-  EXPECT_THAT(refusal("macos-14", 1), HasSubstr("macOS 15"));
-  EXPECT_THAT(refusal("tensor-compile-error", 0), HasSubstr("no member named 'tensor_ops'"));
+  EXPECT_THAT(refusal("macos-14", 2), HasSubstr("macOS 15"));
+  EXPECT_THAT(refusal("tensor-compile-error", 1), HasSubstr("no member named 'tensor_ops'"));
+  EXPECT_THAT(refusal("packed-compile-error", 0), HasSubstr("unlowered function"));
+  EXPECT_EQ(refusal("packed-compile-error", 1), "");
 }
 
 }  // namespace

@@ -1,0 +1,44 @@
+#include "backend/gpu/device_check.h"
+
+#include "backend/check/operator_trials.h"
+#include "backend/gpu/gpu_backend.h"
+
+namespace tokspur {
+namespace {
+
+// The rows leave a threadgroup part empty, and the columns take a simdgroup round its loop twice.
+CheckResult check_packed_products(Device& device, Ledger& ledger) {
+  using enum TensorType;
+  std::vector<TrialCase> cases;
+  for (const TensorKind kind : {TensorKind{q4_0}, {affine4, 64, bf16}, {affine4, 32, f16}}) {
+    cases.push_back({kind.name(), [kind](Backend& backend, uint32_t rows) {
+                       return projection_trial(backend, kind, 70, 1216, rows);
+                     }});
+  }
+  const Planner both = [](const ProductShape&, const Stopwatch&) {
+    return Plan{{Variant::packed2, Variant::packed4}};
+  };
+  return check_operator(*make_gpu_backend(device, ledger, both), "packed products", cases,
+                        kGpuTolerances.project);
+}
+
+}  // namespace
+
+std::vector<CheckResult> check_device(Device& device) {
+  Ledger ledger;
+  std::vector<CheckResult> results;
+  if (device.facts().has_packed_products) results.push_back(check_packed_products(device, ledger));
+  if (!first_failure(results).empty()) return results;
+
+  // However many cores the GPU has, small work then reaches both prefill variants.
+  const Planner both = [](const ProductShape&, const Stopwatch&) {
+    using enum Variant;
+    return Plan{{usual, usual, prefill_narrow, prefill_wide}};
+  };
+  const std::vector<CheckResult> rest =
+      self_check(*make_gpu_backend(device, ledger, both), kGpuTolerances);
+  results.insert(results.end(), rest.begin(), rest.end());
+  return results;
+}
+
+}  // namespace tokspur
