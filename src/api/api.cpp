@@ -34,6 +34,7 @@ constexpr std::array kRoutes = {
     Route{"POST", "/apply-template", answer_apply_template},
     Route{"GET", "/health", answer_health},
     Route{"GET", "/status", answer_status},
+    Route{"GET", "/metrics", answer_metrics},
 };
 
 ApiResponse no_such_route(const ApiRequest& request) {

@@ -30,7 +30,7 @@ struct StatusSection {
 struct Service {
   Engine& engine;
   ThinkingDefaults thinking;
-  std::vector<StatusSection> status;  // beside `model` and `queue`
+  std::vector<StatusSection> status;  // beside `model`, `queue` and `turns`
 };
 
 // Answers any request, a faulty one with an error. Throws only ClientLeft. Safe on any thread.

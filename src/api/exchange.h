@@ -28,9 +28,10 @@ struct ApiError {
 
 struct ApiResponse {
   int status = 200;
-  std::string body;  // JSON
+  std::string body;
   std::vector<std::pair<std::string, std::string>> headers;
   std::optional<ApiError> error;  // in place of the body
+  std::string_view content_type = "application/json";
 };
 
 // Thrown by a Responder once nobody is listening. Unwinding cancels the work.

@@ -41,22 +41,6 @@ JsonText piece_of(std::string_view bytes) {
   return JsonText::array(numbers);
 }
 
-JsonText turn_status(const QueueState::Turn& turn) {
-  const std::chrono::duration<double> age = std::chrono::steady_clock::now() - turn.arrival;
-  return JsonText::object({{"kind", kind_name(turn.kind)},
-                           {"prompt_tokens", turn.prompt_tokens},
-                           {"age_seconds", age.count()}});
-}
-
-JsonText queue_status(const QueueState& queue) {
-  std::vector<JsonText> waiting;
-  waiting.reserve(queue.waiting.size());
-  for (const QueueState::Turn& turn : queue.waiting) waiting.push_back(turn_status(turn));
-  return JsonText::object({{"running", queue.running ? turn_status(*queue.running) : JsonText()},
-                           {"waiting", JsonText::array(waiting)},
-                           {"capacity", Engine::kMaxQueued}});
-}
-
 }  // namespace
 
 void answer_tokenize(const Query& query, Responder& responder) {
@@ -95,17 +79,6 @@ void answer_model(const Query& query, Responder& responder) {
 
 void answer_health(const Query& /*query*/, Responder& responder) {
   respond_with(responder, {{"status", "ok"}});
-}
-
-void answer_status(const Query& query, Responder& responder) {
-  const ServedModel& model = query.model();
-  JsonText::Members members = {
-      {"model", JsonText::object({{"id", model.name}, {"context_length", model.context}})},
-      {"queue", queue_status(query.service.engine.queue_state())}};
-  for (const StatusSection& section : query.service.status) {
-    members.emplace_back(section.name, section.read());
-  }
-  respond_with(responder, members);
 }
 
 }  // namespace tokspur

@@ -29,5 +29,6 @@ void answer_models(const Query& query, Responder& responder);
 void answer_model(const Query& query, Responder& responder);
 void answer_health(const Query& query, Responder& responder);
 void answer_status(const Query& query, Responder& responder);
+void answer_metrics(const Query& query, Responder& responder);
 
 }  // namespace tokspur

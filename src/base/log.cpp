@@ -44,7 +44,7 @@ void log_line(std::string_view text) {
                          without_controls(text)));
 }
 
-ProgressLine::ProgressLine() : terminal_(isatty(STDERR_FILENO) != 0) {}
+ProgressLine::ProgressLine(Unit unit) : unit_(unit), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 ProgressLine::~ProgressLine() { write_to_log(""); }
 
@@ -60,10 +60,12 @@ void ProgressLine::show(std::string_view step, uint64_t done, uint64_t total) {
 
   const double seconds = std::chrono::duration<double>(now - started_).count();
   const auto rate = static_cast<uint64_t>(static_cast<double>(done - done_at_start_) / seconds);
+  const auto amount = [&](uint64_t units) {
+    return unit_ == Unit::bytes ? formatted_bytes(units) : formatted("{} tokens", units);
+  };
   const std::string share =
-      total == 0 ? formatted_bytes(done)
-                 : formatted("{}% of {}", done * 100 / total, formatted_bytes(total));
-  const std::string line = formatted("{}: {}, {}/s", step, share, formatted_bytes(rate));
+      total == 0 ? amount(done) : formatted("{}% of {}", done * 100 / total, amount(total));
+  const std::string line = formatted("{}: {}, {}/s", step, share, amount(rate));
   if (terminal_) {
     // A line that wraps cannot be redrawn, so a long one loses its start.
     const size_t excess = line.size() - std::min(line.size(), terminal_columns() - 1);

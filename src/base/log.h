@@ -15,17 +15,20 @@ void log_line(std::string_view text);
 // finally erased; a file or pipe gets a line every few seconds. Used from one thread at a time.
 class ProgressLine {
  public:
-  ProgressLine();
+  enum class Unit : uint8_t { bytes, tokens };
+
+  explicit ProgressLine(Unit unit = Unit::bytes);
   ~ProgressLine();
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
 
-  // In bytes. A total of 0 is unknown.
+  // A total of 0 is unknown.
   void show(std::string_view step, uint64_t done, uint64_t total);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  Unit unit_;
   bool terminal_;
   std::string step_;
   uint64_t done_at_start_ = 0;

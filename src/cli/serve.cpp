@@ -25,6 +25,7 @@ int serve_command(const ModelOptions& model, const ServerOptions& options,
   const std::unique_ptr<Server, void (*)(Server*)> stopper(&server, [](Server* it) { it->stop(); });
   if (work) return work(server.port(), engine.model());
 
+  log_line(formatted("status page at {}/", server.url()));
   log_line(formatted("serving {} at {}/v1 (Ctrl-C stops it)", engine.model().name, server.url()));
   while (interrupt->received() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
   server.stop();

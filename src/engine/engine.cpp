@@ -40,7 +40,8 @@ Engine::Engine(const ServedModel& model, TokenSource& source,
     : model_(model), thread_([this, &source, log = std::move(log)] {
         prefer_fast_cores();
         while (idle_until_work(source, log)) {
-          if (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source, log);
+          if (const std::shared_ptr<TurnRunner> turn = next_turn())
+            turn->run(source, log, activity_);
         }
       }) {}
 
@@ -71,7 +72,8 @@ TurnHandle Engine::submit(TurnRequest request) {
 QueueState Engine::queue_state() {
   const std::lock_guard lock(mutex_);
   drop_cancelled();
-  QueueState state = {.running = running_};
+  QueueState state;
+  if (running_) state = {running_->facts, running_->runner->progress()};
   for (const auto& entry : queue_.entries()) state.waiting.push_back(entry.turn.facts);
   return state;
 }
@@ -102,9 +104,7 @@ bool Engine::idle_until_work(TokenSource& source,
 std::shared_ptr<TurnRunner> Engine::next_turn() {
   const std::lock_guard lock(mutex_);
   if (queue_.entries().empty()) return nullptr;
-  Job job = queue_.take();
-  running_ = job.facts;
-  return std::move(job.runner);
+  return running_.emplace(queue_.take()).runner;
 }
 
 void Engine::drop_cancelled() {

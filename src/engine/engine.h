@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "engine/activity.h"
 #include "engine/served_model.h"
 #include "engine/token_source.h"
 #include "engine/turn.h"
@@ -55,6 +56,7 @@ struct QueueState {
     std::chrono::steady_clock::time_point arrival;
   };
   std::optional<Turn> running;
+  TurnProgress progress;      // of that one
   std::vector<Turn> waiting;  // in the order in which they will run
 };
 
@@ -75,6 +77,7 @@ class Engine {
   [[nodiscard]] TurnHandle submit(TurnRequest request);
 
   QueueState queue_state();
+  ActivityReport activity() const { return activity_.report(); }
 
  private:
   struct Job {
@@ -90,7 +93,8 @@ class Engine {
   std::mutex mutex_;
   std::condition_variable changed_;
   TurnQueue<Job> queue_;
-  std::optional<QueueState::Turn> running_;
+  std::optional<Job> running_;
+  Activity activity_;
   bool closing_ = false;
   std::thread thread_;
 };

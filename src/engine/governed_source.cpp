@@ -11,6 +11,7 @@ class GovernedSource::Sink final : public TokenSink {
       : owner_(owner), sink_(sink), tokens_(prompt_tokens) {}
 
   void reused(size_t tokens) override { sink_.reused(tokens); }
+  void reached(size_t tokens) override { sink_.reached(tokens); }
   void missed(const Miss& miss) override { sink_.missed(miss); }
   void speculated(const Yields& yields) override { sink_.speculated(yields); }
   bool cancelled() const override {

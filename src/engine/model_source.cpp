@@ -74,7 +74,10 @@ bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
   const Resumption resumption =
       context_.begin_turn(request.prompt, standing_of(request.requester.kind), cancelled);
   sink.reused(resumption.reused);
-  const std::optional<uint32_t> row = context_.read(request.prompt, marks_of(request), cancelled);
+  const std::optional<uint32_t> row = context_.read(request.prompt, marks_of(request), [&] {
+    sink.reached(context_.length());
+    return sink.cancelled();
+  });
   if (row) context_.with_room([&] { model_.logits(*row, logits_); });
 
   if (std::optional<Miss> miss = find_miss(request, resumption, served_.tokenizer)) {

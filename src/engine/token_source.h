@@ -15,6 +15,8 @@ class TokenSink {
 
   // How many of the prompt's tokens need not be read again.
   virtual void reused(size_t tokens) = 0;
+  // How many of its tokens have been reused or read by now. Called often.
+  virtual void reached(size_t /*tokens*/) {}
   virtual void missed(const Miss& miss) = 0;
   virtual bool cancelled() const = 0;
   // Returns whether another token is wanted.

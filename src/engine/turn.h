@@ -61,6 +61,7 @@ struct TurnSummary {
   std::string stop_string;  // the one that matched
   size_t prompt_tokens = 0;
   size_t reused_tokens = 0;  // of the prompt
+  size_t read_tokens = 0;    // the rest of it, unless the turn ended first
   std::optional<Miss> miss;
   size_t generated_tokens = 0;  // with the one that ended the turn
   size_t reasoning_tokens = 0;  // of those
@@ -76,6 +77,13 @@ struct TurnSummary {
   double reply_speed() const;
   // One line for the log, with none of the conversation's text.
   std::string description() const;
+};
+
+// How far a running turn has come, in tokens as TurnSummary counts them.
+struct TurnProgress {
+  size_t reused_tokens = 0;
+  size_t read_tokens = 0;
+  size_t generated_tokens = 0;
 };
 
 // What has happened since the last update.

@@ -10,6 +10,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/log.h"
+#include "engine/activity.h"
 #include "engine/reply_builder.h"
 #include "engine/token_source.h"
 
@@ -21,14 +23,17 @@ class TurnRunner final : public TokenSink {
   TurnRunner(const ServedModel& model, TurnRequest request);
 
   // On the engine's thread. A failure is kept for collect() to throw.
-  void run(TokenSource& source, const std::function<void(std::string_view)>& log);
+  void run(TokenSource& source, const std::function<void(std::string_view)>& log,
+           Activity& activity);
 
   TurnUpdate collect(std::chrono::milliseconds patience);
+  TurnProgress progress();
   void cancel() { cancelled_ = true; }
   bool cancelled() const override { return cancelled_; }
 
  private:
-  void reused(size_t tokens) override { summary_.reused_tokens = tokens; }
+  void reused(size_t tokens) override;
+  void reached(size_t tokens) override;
   void missed(const Miss& miss) override { summary_.miss = miss; }
   void speculated(const Yields& yields) override { summary_.yields = yields; }
   bool take(SampledToken token) override;
@@ -40,9 +45,10 @@ class TurnRunner final : public TokenSink {
   ReplyBuilder reply_;
   std::unique_ptr<Constraint> constraint_;
   std::chrono::steady_clock::time_point lap_start_ = std::chrono::steady_clock::now();
+  std::optional<ProgressLine> reading_;
   std::atomic<bool> cancelled_ = false;
 
-  std::mutex mutex_;  // guards what follows
+  std::mutex mutex_;  // guards what follows, and changes to the summary's token counts
   std::condition_variable changed_;
   TurnUpdate pending_;
   std::exception_ptr failure_;

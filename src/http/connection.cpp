@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "http/access.h"
+#include "http/page.h"
 #include "memory/request_cost.h"
 
 namespace tokspur {
@@ -70,7 +71,7 @@ class HttpExchange final : public Responder {
   void respond(const ApiResponse& response) override {
     const std::string body = response_body(response, path_);
     std::string headers =
-        formatted("Content-Type: application/json\r\nContent-Length: {}\r\n", body.size());
+        formatted("Content-Type: {}\r\nContent-Length: {}\r\n", response.content_type, body.size());
     for (const auto& [name, value] : response.headers) headers += name + ": " + value + "\r\n";
     socket_.send(head(response.status, headers) + (head_only_ ? "" : body));
   }
@@ -113,7 +114,10 @@ class HttpExchange final : public Responder {
       request.headers.emplace_back(view_of(field.name_string()), view_of(field.value()));
     }
 
-    if (request.path != "/health" || request.method != "GET") {
+    // A browser cannot send the key until it has the page that asks for it.
+    const bool open = (request.path == "/health" && request.method == "GET") ||
+                      (!api_key.empty() && is_page_request(request));
+    if (!open) {
       const Credentials given = {header("Host"), header("Origin"), header("Authorization"),
                                  header("X-Api-Key")};
       if (const auto refusal = access_refusal(given, api_key)) refuse(*refusal);

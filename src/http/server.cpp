@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "base/log.h"
+#include "http/page.h"
 #include "http/traffic_record.h"
 
 namespace tokspur {
@@ -53,6 +54,7 @@ void Server::stop() {
 }
 
 void Server::answer(const ApiRequest& request, Responder& responder) {
+  if (const auto page = page_response(request)) return responder.respond(*page);
   std::unique_lock lock(mutex_);
   const bool ready = handler_ != nullptr;
   lock.unlock();

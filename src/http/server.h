@@ -23,8 +23,8 @@ struct ServerOptions {
 
 class Server {
  public:
-  // Takes the port, or throws Error. Until start(), every request is told that the model is
-  // loading.
+  // Takes the port, or throws Error. Until start(), every request but for the status page is told
+  // that the model is loading.
   explicit Server(ServerOptions options);
   ~Server();
   Server(const Server&) = delete;
