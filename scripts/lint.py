@@ -1,4 +1,7 @@
-"""Runs clang-format, ruff, mypy and clang-tidy: lint.py [FOLDER...], by default on everything."""
+"""Runs clang-format, ruff, mypy, clang-tidy and the check of includes: lint.py [FOLDER...].
+
+By default it checks everything.
+"""
 
 import json
 import os
@@ -56,6 +59,7 @@ def checks_for(files: set[Path]) -> dict[str, Command]:
     if typed:
         checks["mypy"] = [sys.executable, "-m", "mypy", *typed]
     if native:
+        checks["includes"] = [sys.executable, ROOT / "scripts/check_includes.py"]
         checks["clang-format"] = [llvm_tool("clang-format"), "--dry-run", "--Werror", *native]
         tidy = [llvm_tool("clang-tidy"), "--quiet", f"-p={UNITY_BUILD}"]
         tidy.append("--extra-arg=-Wno-unknown-warning-option")  # the flags may be GCC's
