@@ -11,6 +11,7 @@ include(cmake/MetalCpp.cmake)
 include(cmake/Targets.cmake)
 
 tokspur_add_subdirectories(src)
+include(cmake/Install.cmake)
 if(TOKSPUR_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)

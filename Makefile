@@ -4,6 +4,7 @@
 # make test [ARGS='pytest flags']       runs every test
 # make lint [FOLDERS='src/text ...']    checks format, style and types
 # make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
+# make package [CUDA=ON]                archives the executable, its manual and its notices
 # make macos                            on Debian, cross-builds build/macos/tokspur for a Mac
 # make tsan [ARGS='soak flags']         soaks the server under ThreadSanitizer
 #
@@ -18,14 +19,14 @@ JOBS = 2
 METAL_CPP ?= $(if $(filter Linux,$(shell uname -s)),$(BUILD)/metal-cpp)
 
 CONFIGURE = cmake -B "$(BUILD)" -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
-            -DTOKSPUR_WERROR=$(WERROR) -DMETAL_CPP:PATH="$(METAL_CPP)"
+            -DTOKSPUR_WERROR=$(WERROR) -DMETAL_CPP:PATH="$(METAL_CPP)" $(if $(CUDA),-DTOKSPUR_CUDA=$(CUDA))
 
 # Through the environment, so that the shell does not read a path's spaces and quotes.
 export MODEL
 # The virtual environment's modules are compiled when they are first imported, and only then.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all serve doctor test lint qualify macos clean test-tools
+.PHONY: all serve doctor test lint qualify package macos clean test-tools
 .NOTPARALLEL:
 
 all:
@@ -59,6 +60,10 @@ lint: test-tools
 
 qualify: all test-tools
 	@exec "$(VENV)/bin/python" -m bench.qualify $${MODEL:+--model "$$MODEL"} $(ARGS)
+
+package: all
+	@bash scripts/install.sh package
+	@bash scripts/package.sh "$(BUILD)"
 
 macos: test-tools
 	@bash scripts/cross_macos.sh "$(VENV)/bin/python" "$(METAL_CPP)" "$(BUILD)/macos"

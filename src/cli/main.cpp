@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "cli/agents.h"
 #include "cli/commands.h"
+#include "cli/self_description.h"
 #include "cli/sizing.h"
 #include "hub/settings.h"
 
@@ -135,11 +136,16 @@ void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("--seed", options.seed, "Default: a random one");
 }
 
-// Our flags stand before the agent's name, and all that follows it is the agent's.
-void add_launch_options(CLI::App& command, LaunchOptions& options) {
+std::string agent_names() {
   std::string names;
   for (const Agent& agent : known_agents()) names.append(names.empty() ? "" : "|") += agent.name;
-  const std::string usage = "tokspur launch [OPTIONS] " + names + " [THE AGENT'S ARGUMENTS]";
+  return names;
+}
+
+// Our flags stand before the agent's name, and all that follows it is the agent's.
+void add_launch_options(CLI::App& command, LaunchOptions& options) {
+  const std::string usage =
+      "tokspur launch [OPTIONS] " + agent_names() + " [THE AGENT'S ARGUMENTS]";
   command.prefix_command()->footer(usage);
   command.callback([&command, &options, usage] {
     std::vector<std::string> words = command.remaining();
@@ -193,6 +199,32 @@ void add_perplexity_options(CLI::App& bench, PerplexityOptions& options) {
       ->needs(file);
 }
 
+CommandDescription describe(const CLI::App& command) {
+  CommandDescription description = {command.get_name(), command.get_description()};
+  for (const CLI::Option* option : command.get_options()) {
+    OptionDescription& next = description.options.emplace_back();
+    for (const std::string& name : option->get_snames()) next.flags.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) next.flags.push_back("--" + name);
+    if (option->get_items_expected_max() > 0) next.value = option->get_type_name();
+    next.help = option->get_description();
+  }
+  if (command.get_prefix_command()) {
+    description.options.push_back({{}, agent_names(), "The agent, and then its own arguments"});
+  }
+  return description;
+}
+
+// Completions for `shell` or, without one, the manual page.
+int describe_command_line(const CLI::App& app, std::string_view shell) {
+  std::vector<CommandDescription> commands;
+  for (const CLI::App* command : app.get_subcommands(nullptr))
+    commands.push_back(describe(*command));
+  const std::string text = shell.empty() ? manual_page(describe(app), TOKSPUR_VERSION, commands)
+                                         : completion_script(shell, commands);
+  std::fputs(text.c_str(), stdout);
+  return 0;
+}
+
 int run_command_line(int count, char** arguments) {
   CLI::App app("Serves a language model to the coding agents on this machine.", "tokspur");
   app.set_version_flag("--version", "tokspur " TOKSPUR_VERSION);
@@ -217,6 +249,12 @@ int run_command_line(int count, char** arguments) {
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed against this machine's limits");
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Check each kernel here, and say what is active");
+  CLI::App& completions = *app.add_subcommand("completions", "Print completions for a shell");
+  CLI::App& manual = *app.add_subcommand("manual", "Print the manual page, in roff");
+  std::string shell;
+  add_choice(completions, "shell", shell, {{"bash", "bash"}, {"zsh", "zsh"}, {"fish", "fish"}},
+             "The shell");
+  completions.get_option("shell")->required();
   for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
   for (CLI::App* command : {&serve, &launch, &run}) add_speculate_option(*command, model);
   for (CLI::App* command : {&serve, &launch}) {
@@ -251,6 +289,7 @@ int run_command_line(int count, char** arguments) {
   if (bench.count("--perplexity") > 0)
     return perplexity_command(model, perplexity, bench_options.json);
   if (bench.parsed()) return bench_command(model, bench_options);
+  if (completions.parsed() || manual.parsed()) return describe_command_line(app, shell);
   std::fputs(app.help().c_str(), stderr);
   return 2;
 }
