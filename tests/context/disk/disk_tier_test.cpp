@@ -200,8 +200,9 @@ TEST_P(DiskTest, ARestoreThatIsCancelledStopsWithinAPageAndHoldsNothing) {
 TEST_P(DiskTest, EarlierStatesTakeSpareRoomOrThatOfOldFilesAndGoFirst) {
   const uint64_t six_files = 6 * charge_for(ending_bytes() + 1024);
   DiskTier tier(model, ledger, {cache, six_files, 0, kLargeQuota});
+  Token start = 0;  // so that no two share a prefix
   const auto stored = [&](Need need) {
-    Tokens tokens = extended({}, 50);
+    Tokens tokens = extended({start++}, 49);
     EXPECT_TRUE(tier.store(tokens, read(tokens), need, never));
     return tokens;
   };
@@ -378,6 +379,28 @@ TEST_P(DiskTest, NotesGrowAtTheirEndAndAreReplacedAfterDamage) {
   EXPECT_EQ(add("3", "again:13"), "first:1");
   EXPECT_THAT(take_log(), HasSubstr("damaged"));
   EXPECT_EQ(open().load_notes(), "again:13");
+}
+
+// Users have such files. The name and the bytes were worked out from docs/memory.md.
+TEST(DiskFormat, AnEntryOfVersionOneIsFoundAndRead) {
+  using namespace std::string_literals;
+  const TemporaryFolder folder;
+  const fs::path file =
+      folder.write("fa4b00b036606f1fda47b7c0a8f4a5d7/268f8e48db1a650d69aa16ebd125b889.state",
+                   "tokspur\n\1\0\0\0\2\0\2\0"
+                   "\x07\x00\x00\x00\x2c\x01\x00\x00"
+                   "\4\0\0\0\0\0\0\0\5\0\0\0\0\0\0\0"
+                   "\x1c\xc8\xd7\x66\xa6\x07\x28\x12\x74\x5e\xdb\xd7\xf4\x57\x9b\xb8"
+                   "pagestate"
+                   "\xa7\xdc\x95\x08\x22\x42\x1a\xfd\xf6\x46\x1d\x03\x49\x6c\x01\x03"s);
+  const EntryChain chain(folder.path(), Hash().then("a model"), Tokens{7, 300});
+  EXPECT_EQ(chain.state_file(), file);
+  std::string parts;
+  std::vector<std::byte> buffer(kPieceBytes);
+  EntryReader(file, chain.parent(0))
+      .read_parts(std::vector<Slice>{{buffer.data(), 4}, {buffer.data(), 5}}, buffer,
+                  [&](Slice piece) { parts.append(piece.as<char>(), piece.bytes) += '|'; });
+  EXPECT_EQ(parts, "page|state|");
 }
 
 TEST(WriteAllowance, RefillsSteadilyUpToItsBurst) {
