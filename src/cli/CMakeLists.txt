@@ -13,8 +13,9 @@ add_library(tokspur_main OBJECT main.cpp)
 target_link_libraries(tokspur_main PUBLIC tokspur_cli)
 target_include_directories(tokspur_main SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_compile_definitions(tokspur_main PRIVATE TOKSPUR_VERSION="${PROJECT_VERSION}")
-# Optimising the argument parser would only lengthen the build.
-target_compile_options(tokspur_main PRIVATE -O0)
+# Optimising the argument parser further would only lengthen the build. It is linked first, so the
+# whole program calls its copies of std::string's functions and the like, which rules out -O0.
+target_compile_options(tokspur_main PRIVATE -O1)
 
 add_executable(tokspur)
 target_link_libraries(tokspur PRIVATE tokspur_main)
