@@ -54,9 +54,10 @@ def main() -> None:
     with running_probe(arguments.build / "chat_probe", "format", arguments.folder) as ask:
         ask(template=template)
         for steps in (50, 230, 920):
-            messages, tools = agent_request(steps, code)
             rounds = []
             for _ in range(ROUNDS):
+                code = code[1:]  # or we would know every message's tokens from the round before
+                messages, tools = agent_request(steps, code)
                 ours = ask(messages=messages, tools=tools, time=True)
                 start = time.perf_counter()
                 text = peer.apply_chat_template(

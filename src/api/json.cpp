@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <iterator>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -49,6 +51,69 @@ void prepare_body(std::string& body) {
   }
 }
 
+// Takes the library's events. Its own builder searches an object for each new key, which is
+// quadratic, and copies all of an object's values whenever that grows.
+class TreeBuilder {
+ public:
+  BodyJson take() { return std::move(values_.back()); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool flag) { return add(flag); }
+  bool number_integer(int64_t number) { return add(number); }
+  bool number_unsigned(uint64_t number) { return add(number); }
+  bool number_float(double number, const std::string& /*spelling*/) { return add(number); }
+  bool string(const std::string& text) { return add(text); }
+  bool binary(const BodyJson::binary_t& /*bytes*/) { return false; }  // JSON has none
+  bool key(const std::string& text) { return add(text); }
+  bool start_array(size_t /*size*/) { return open(); }
+  bool start_object(size_t /*size*/) { return open(); }
+
+  bool end_array() {
+    const auto first = values_.begin() + starts_.back();
+    return close(BodyJson::array_t(std::move_iterator(first), std::move_iterator(values_.end())));
+  }
+
+  // A repeated key keeps its first place and its last value.
+  bool end_object() {
+    BodyJson::object_t members;
+    members.reserve((values_.size() - starts_.back()) / 2);
+    std::map<std::string_view, BodyJson*> known;
+    for (size_t at = starts_.back(); at < values_.size(); at += 2) {
+      const std::string& name = values_[at].get_ref<const std::string&>();
+      BodyJson*& value = known[name];
+      if (value == nullptr) value = &members.emplace_back(name, nullptr).second;
+      *value = std::move(values_[at + 1]);
+    }
+    return close(std::move(members));
+  }
+
+  // The library's message opens with its own code, and may go on to quote megabytes.
+  bool parse_error(size_t /*at*/, const std::string& /*token*/, const std::exception& error) {
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find(' ') + 1);
+    throw RequestError("", formatted("the body is not JSON in UTF-8: {}",
+                                     cause.substr(0, cause.find("; last read")).substr(0, 200)));
+  }
+
+ private:
+  bool add(BodyJson value) {
+    values_.push_back(std::move(value));
+    return true;
+  }
+  bool open() {
+    starts_.push_back(std::ssize(values_));
+    return true;
+  }
+  bool close(BodyJson value) {
+    values_.resize(starts_.back());
+    starts_.pop_back();
+    return add(std::move(value));
+  }
+
+  std::vector<BodyJson> values_;   // with their keys, of the arrays and objects that are open
+  std::vector<ptrdiff_t> starts_;  // of those, in `values_`
+};
+
 std::string compact_text(const BodyJson& value) {
   return value.dump(-1, ' ', false, BodyJson::error_handler_t::replace);
 }
@@ -94,16 +159,9 @@ Field::Field(std::shared_ptr<const BodyJson> value, std::string path)
 
 Field Field::parse(std::string body) {
   prepare_body(body);
-  std::shared_ptr<const BodyJson> value;
-  try {
-    value = std::make_shared<const BodyJson>(BodyJson::parse(body));
-  } catch (const BodyJson::exception& error) {
-    // The library's message opens with its own code, and may go on to quote megabytes.
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find(' ') + 1);
-    throw RequestError("", formatted("the body is not JSON in UTF-8: {}",
-                                     cause.substr(0, cause.find("; last read")).substr(0, 200)));
-  }
+  TreeBuilder builder;
+  BodyJson::sax_parse(body, &builder);
+  auto value = std::make_shared<const BodyJson>(builder.take());
   if (!value->is_object()) throw RequestError("", "the body must be a JSON object");
   return {std::move(value), ""};
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/format.h"
 #include "text/bpe.h"
+#include "text/known_stretches.h"
 #include "text/nfc.h"
 #include "text/splitter.h"
 #include "text/tokenizer_parts.h"
@@ -62,6 +63,7 @@ struct Tokenizer::Tables {
   std::optional<Token> bos;
   std::optional<Token> eos;
   bool add_bos;
+  mutable KnownStretches known;
 };
 
 Tokenizer::Tokenizer(const TokenizerParts& parts) : tables_(std::make_shared<Tables>(parts)) {}
@@ -91,7 +93,14 @@ Encoding Tokenizer::encode(std::string_view text, const EncodeOptions& options) 
       if (mark > end) break;
       marks.push_back(mark - done);
     }
-    tables_->append_ordinary(text.substr(done, end - done), marks, encoding);
+    const std::string_view stretch = text.substr(done, end - done);
+    const auto encode_into = [&](Encoding& into) {
+      tables_->append_ordinary(stretch, marks, into);
+    };
+    // Only a conversation has marks, and only a conversation comes again.
+    constexpr size_t kShortestKnown = 64;
+    if (options.marks.empty() || stretch.size() < kShortestKnown) return encode_into(encoding);
+    tables_->known.append(stretch, marks, encoding, encode_into);
   };
   const auto append_added_within = [&](ByteRange range) {
     TOKSPUR_ASSERT(range.begin <= range.end && range.end <= text.size());

@@ -16,6 +16,14 @@ def prompt_of(server, messages, **fields):
     return server.post("/apply-template", messages=messages, **fields)["prompt"]
 
 
+def test_a_definition_keeps_its_values_and_a_repeated_key_its_first_place(scripted):
+    schema = '{"b": 1, "a": [[], {}, null, true, -2, 2.5, {"b": "x"}], "b": 18446744073709551615}'
+    tool = f'{{"type": "function", "function": {{"name": "f", "parameters": {schema}}}}}'
+    body = f'{{"messages": [], "tools": [{tool}], "messages": {json.dumps([user("hi")])}}}'
+    _, answer = scripted.ask("/apply-template", body.encode())
+    assert json.dumps(json.loads(schema)) in answer["prompt"]
+
+
 @pytest.mark.parametrize(
     ("path", "fields", "param"),
     [

@@ -124,6 +124,26 @@ TEST(Tokenizer, AnyBytesRoundTripAndMarksCountTheTokensBeforeThem) {
   }
 }
 
+// More text than it remembers, with other marks and neighbours each time.
+TEST(Tokenizer, TextThatComesAgainIsEncodedAsAfresh) {
+  const Tokenizer used = small_tokenizer();
+  std::mt19937 random(3);
+  std::vector<std::string> stretches(40);
+  for (std::string& stretch : stretches) {
+    while (stretch.size() < 70) stretch += random_text(random, {"ab", "a", "  ", "e\u0301"});
+  }
+  for (int round = 0; round < 300; ++round) {
+    std::string text = random_text(random, {"<t>", "x"}) + "<t>";
+    const size_t start = text.size();
+    text += stretches[random() % 40] + "<|s|>" + stretches[random() % 40] + "<t>";
+    if (round % 50 == 0) text += std::string(300'000 + round, 'x');
+    const std::vector<size_t> marks = {start + 9 * (random() % 3), text.size()};
+    const Encoding again = used.encode(text, {.marks = marks});
+    ASSERT_EQ(again.tokens, used.encode(text));
+    ASSERT_EQ(again.tokens_before, small_tokenizer().encode(text, {.marks = marks}).tokens_before);
+  }
+}
+
 TEST(Tokenizer, MarksFollowNormalisation) {
   const std::string text = "e\u0301ab\xff\u0301<t>";
   const Encoding encoding = small_tokenizer().encode(text, {.marks = every_offset(text)});
