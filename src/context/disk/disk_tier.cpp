@@ -208,7 +208,12 @@ bool DiskTier::write_offer(const Offer& offer) {
     const uint64_t room = most - most / 10;
     uint64_t charge = 0;
     uint64_t missing_charge = 0;
+    // A long conversation has hundreds of earlier states, so they look only at the end of their
+    // pages. The offer of its latest state has seen to the rest.
+    size_t first = earlier ? last : 0;
+    while (first > 0 && !trusted(offer.files[first - 1].path)) --first;
     for (const Offer::File& file : offer.files) {
+      if (file.page < first) continue;
       const uint64_t own = charge_for(file.contents.file_bytes());
       // A draft's files are left out where they would keep the model's from being saved.
       if (&file > &offer.files[last] && charge + own > room) break;
