@@ -17,7 +17,7 @@ from bench.qualify import MIB, ROOT, Json, QualifyError, weights
 from bench.qualify.agent import Limits
 from bench.qualify.confinement import strongest_confinement
 from bench.qualify.engines import Engine, choose_engine, read_register
-from bench.qualify.journal import Journal
+from bench.qualify.journal import Journal, only_run_in
 from bench.qualify.machine import hardware, output_of
 from bench.qualify.options import parse_options
 from bench.qualify.record import json_text, make_record, read_record
@@ -125,77 +125,97 @@ def default_record_path(setting: Json) -> Path:
     return ROOT / "bench" / "results" / f"{re.sub(r'[^a-z0-9._]+', '-', words.lower())}.json"
 
 
-def run(options: argparse.Namespace) -> int:
-    began = time.monotonic()
-    engines, untimed = choose_engines(options)
-    workload = choose_workload(options)
-    model_path = weights.locate(options.model) if options.model else None
-    model: Json = {
-        "name": options.model_name or "unknown",
-        "revision": options.revision or "unknown",
-    }
-    model["quantisation"] = "unknown"
-    if model_path:
-        model = weights.describe(model_path, options.model_name, options.revision)
-    matched = {"device": options.device, "threads": options.threads, "context": options.context}
-    setting = {
-        "hardware": hardware(),
-        "model": model,
-        "configuration": {
-            "order": list(engines),
+def describe_model(options: argparse.Namespace, path: Path | None) -> Json:
+    model: Json = dict.fromkeys(["name", "revision", "quantisation"], "unknown")
+    if path:
+        model |= weights.describe(path)
+    given = {"name": options.model_name, "revision": options.revision}
+    return model | {key: value for key, value in given.items() if value}
+
+
+class Run:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.began = time.monotonic()
+        self.options = options
+        self.engines, untimed = choose_engines(options)
+        self.workload = choose_workload(options)
+        timed = [name for name in self.engines if name not in untimed]
+        self.steps = plan(self.workload, timed, list(untimed))
+        model_path = weights.locate(options.model) if options.model else None
+        matched = {"device": options.device, "threads": options.threads, "context": options.context}
+        configuration = {
+            "order": list(self.engines),
             "untimed": untimed,
             "budget_bytes": options.budget,
         }
-        | matched,
-        "workload": describe_workload(workload),
-    }
-    values = matched | {
-        "model": model_path,
-        "repository": options.model,
-        "gpu_layers": 999 if options.device == "gpu" else 0,
-        "budget_mib": options.budget // MIB,
-        "budget_gib": options.budget // MIB // 1024,
-        "cache_mib": options.budget // MIB // 2,
-    }
+        self.setting = {
+            "hardware": hardware(),
+            "model": describe_model(options, model_path),
+            "configuration": configuration | matched,
+            "workload": describe_workload(self.workload),
+        }
+        self.placeholders = matched | {
+            "model": model_path,
+            "repository": options.model,
+            "gpu_layers": 999 if options.device == "gpu" else 0,
+            "budget_mib": options.budget // MIB,
+            "budget_gib": options.budget // MIB // 1024,
+            "cache_mib": options.budget // MIB // 2,
+        }
 
-    path = options.out or default_record_path(setting)
-    if path.suffix != ".json" or path.exists():
-        raise QualifyError(f"{path} exists or does not end in .json. Name another with --out")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    journal = Journal(path.with_suffix(".journal"), setting)
-    descriptions = {name: engines[name].describe() for name in options.only or engines}
-    for name, description in descriptions.items():
-        journal.check_engine(name, description)
-    if workload.attempts:
-        print(f"The tests run under {strongest_confinement().description}", file=sys.stderr)
+    def take_steps(self, journal: Journal) -> None:
+        options = self.options
+        descriptions = {
+            name: self.engines[name].describe() for name in options.only or self.engines
+        }
+        for name, description in descriptions.items():
+            journal.check_engine(name, description)
+        if self.workload.attempts:
+            print(f"The tests run under {strongest_confinement().description}", file=sys.stderr)
+        for step in self.steps:
+            if journal.has(step) or step.engine not in descriptions:
+                continue
+            what = f"{step.engine}, {step.kind} {step.part + 1}, round {step.round + 1}"
+            print(f"step {len(journal.steps) + 1} of {len(self.steps)}: {what}", file=sys.stderr)
+            engine, description = self.engines[step.engine], descriptions[step.engine]
+            if step.engine not in journal.engines:
+                description["self_check"] = engine.check_itself()
+            result = take_step(
+                step, engine, self.workload, self.placeholders, options.api_key or ""
+            )
+            journal.add(result, description)
+            if (
+                options.pause_after is not None
+                and time.monotonic() - self.began >= options.pause_after
+            ):
+                return
 
-    steps = plan(workload, [name for name in engines if name not in untimed], list(untimed))
-    for step in steps:
-        if journal.has(step) or step.engine not in descriptions:
-            continue
-        what = f"{step.engine}, {step.kind} {step.part + 1}, round {step.round + 1}"
-        print(f"step {len(journal.steps) + 1} of {len(steps)}: {what}", file=sys.stderr)
-        result = take_step(step, engines[step.engine], workload, values, options.api_key or "")
-        journal.add(result, descriptions[step.engine])
-        if options.pause_after is not None and time.monotonic() - began >= options.pause_after:
-            break
-    if left := len(steps) - len(journal.steps):
-        print(f"Paused, with {left} of the steps left. Run it again to go on.", file=sys.stderr)
-        return PAUSED
-
-    setting["configuration"]["engines"] = journal.engines
-    record = make_record(setting, journal.steps)
-    path.write_text(json_text(record) + "\n")
-    journal.path.unlink()
-    write_report(record, path)
-    return 0
+    def go_on(self) -> int:
+        path = self.options.out or default_record_path(self.setting)
+        if path.suffix != ".json" or path.exists():
+            raise QualifyError(f"{path} exists or does not end in .json. Name another with --out")
+        with only_run_in(path.parent):
+            journal = Journal(path.with_suffix(".journal"), self.setting)
+            self.take_steps(journal)
+            if left := len(self.steps) - len(journal.steps):
+                print(
+                    f"Paused, with {left} of the steps left. Run it again to go on.",
+                    file=sys.stderr,
+                )
+                return PAUSED
+            self.setting["configuration"]["engines"] = journal.engines
+            record = make_record(self.setting, journal.steps)
+            path.write_text(json_text(record) + "\n")
+            journal.path.unlink()
+        write_report(record, path)
+        return 0
 
 
 def main(words: list[str] | None = None) -> int:
     options = parse_options(words)
     try:
         if not options.report:
-            return run(options)
+            return Run(options).go_on()
         write_report(read_record(options.report), options.report)
         return 0
     except (QualifyError, OSError) as error:

@@ -21,6 +21,13 @@ START_SECONDS = 1800  # an engine may convert the weights when it first starts
 GREETING = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
 
 
+def source_commit() -> str:
+    """The last one that changed what the executable is built from."""
+    git, sources = ("git", "-C", str(ROOT)), ("--", "src", "cmake", "CMakeLists.txt")
+    commit = output_of(*git, "log", "-1", "--format=%h", *sources) or "unknown"
+    return f"{commit} with changes" if output_of(*git, "status", "--short", *sources) else commit
+
+
 @dataclass(frozen=True)
 class Engine:
     name: str
@@ -30,6 +37,7 @@ class Engine:
     proposals: str = "unknown"
     ceiling: str = "unknown"
     model_name: str = "{model}"
+    self_check: str = ""  # the program's arguments for that
     program: str = ""
     url: str = ""  # in place of a command, for a server that is already running
 
@@ -41,10 +49,8 @@ class Engine:
         with open(self.program, "rb") as program:
             digest = hashlib.file_digest(program, "sha256").hexdigest()
         version = next((line for line in said if re.search(r"\d", line)), "unknown")
-        if Path(self.program).is_relative_to(ROOT):
-            version += ", commit " + output_of(
-                "git", "-C", str(ROOT), "describe", "--always", "--dirty"
-            )
+        if self.command.startswith("{root}") and Path(self.program).is_relative_to(ROOT):
+            version += f", commit {source_commit()}"
         return {
             "started_here": True,
             "version": version,
@@ -54,6 +60,16 @@ class Engine:
             "proposal_source": self.proposals,
             "ceiling": self.ceiling,
         }
+
+    def check_itself(self) -> list[str]:
+        """Its report, which tells whether its fastest kernels were in use."""
+        if not self.self_check:
+            return []
+        command = [self.program, *shlex.split(self.self_check)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise QualifyError(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout.splitlines()
 
 
 def read_register(*more: Path) -> dict[str, Engine]:

@@ -1,12 +1,31 @@
 """The finished steps of a run, kept so that it can be paused or interrupted and then resumed."""
 
+import contextlib
+import fcntl
 import json
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from bench.qualify import Json, QualifyError
 from bench.qualify.steps import Step
 
 FORMAT = {"format": "tokspur qualification journal", "version": 1}
+
+
+@contextlib.contextmanager
+def only_run_in(folder: Path) -> Iterator[None]:
+    """Two runs at once would spoil each other's times, and overwrite each other's steps."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise QualifyError(f"another run is writing to {folder}") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Journal:

@@ -53,8 +53,8 @@ def setting(record: Json) -> Iterator[str]:
     gpu = f", and {machine['gpu']}" if machine["gpu"] else ""
     yield plain(
         f"{model['name']} ({model['quantisation']}, revision {model['revision']}) ran on "
-        f"{machine['chip']}, with {machine['cores']} cores and {machine['memory_bytes'] / 2**30:.0f} "
-        f"GiB{gpu}, under {machine['os']}. The power mode is "
+        f"{machine['chip']}, with {machine['cores']} cores and "
+        f"{machine['memory_bytes'] / 2**30:.0f} GiB{gpu}, under {machine['os']}. The power mode is "
         f"{machine['power_mode']}. The engines were given the {shared['device'].upper()}, "
         f"{shared['threads']} threads, {shared['context']} tokens of context and a budget of "
         f"{mebibytes(shared['budget_bytes'])} MiB."
@@ -169,8 +169,16 @@ def failures(record: Json) -> Iterator[str]:
     )
 
 
+def self_checks(record: Json) -> Iterator[str]:
+    for name, engine in record["configuration"]["engines"].items():
+        if lines := engine.get("self_check"):
+            yield f"## What {plain(name)} says of its kernels"
+            yield "\n".join(f"    {line}".rstrip() for line in lines)
+
+
 def report_text(record: Json, plots: dict[str, str]) -> str:
     """`plots` has the file name of each plot."""
     title = f"# Qualification of {plain(subject_of(record))} with {plain(record['model']['name'])}"
     parts = [title, *setting(record), *targets(record), *gains_and_losses(record)]
-    return "\n\n".join([*parts, *measures(record, plots), *failures(record)]) + "\n"
+    parts += [*measures(record, plots), *failures(record), *self_checks(record)]
+    return "\n\n".join(parts) + "\n"

@@ -32,8 +32,8 @@ def quantisation_of(path: Path) -> str:
     return str(config.get("dtype") or config.get("torch_dtype") or "unknown")
 
 
-def describe(path: Path, name: str | None, revision: str | None) -> Json:
-    """The Hugging Face cache's paths give the name and the revision, unless they are given."""
+def describe(path: Path) -> Json:
+    """The Hugging Face cache's paths give the name and the revision."""
     cached = re.search(r"/models--([^/]+?)--([^/]+)/snapshots/(\w+)", str(path))
     files = [path] if path.is_file() else sorted(path.glob("*.safetensors"))
     digests = {}
@@ -41,8 +41,8 @@ def describe(path: Path, name: str | None, revision: str | None) -> Json:
         with file.open("rb") as weights:
             digests[file.name] = hashlib.file_digest(weights, "sha256").hexdigest()
     return {
-        "name": name or (f"{cached[1]}/{cached[2]}" if cached else path.name.removesuffix(".gguf")),
-        "revision": revision or (cached[3] if cached else "unknown"),
+        "name": f"{cached[1]}/{cached[2]}" if cached else path.name.removesuffix(".gguf"),
+        "revision": cached[3] if cached else "unknown",
         "quantisation": quantisation_of(path),
         "bytes": sum(file.stat().st_size for file in files),
         "sha256": digests,

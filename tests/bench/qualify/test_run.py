@@ -9,6 +9,7 @@ import pytest
 from bench.qualify import QualifyError
 from bench.qualify.__main__ import PAUSED, main
 from bench.qualify.engines import read_register
+from bench.qualify.journal import only_run_in
 from bench.qualify.record import read_record
 from support import mock_engine
 from support.serving import serve, user, write_small_model
@@ -24,7 +25,8 @@ def model(tmp_path_factory):
 def register_mock(folder, script):
     (folder / "script.json").write_text(json.dumps(script))
     words = [sys.executable, "-S", mock_engine.__file__, "{port}", str(folder / "script.json")]
-    (folder / "more.toml").write_text(f"[mock]\ncommand = {json.dumps(shlex.join(words))}")
+    entry = f"[mock]\ncommand = {json.dumps(shlex.join(words))}\nself_check = '--version'"
+    (folder / "more.toml").write_text(entry)
     return str(folder / "more.toml")
 
 
@@ -45,6 +47,9 @@ def test_a_recording_and_tasks_run_in_turn_and_resume(built, model, tmp_path, ca
     assert main([*words, "--pause-after", "0"]) == PAUSED
     assert main([*words, "--turns", "2"]) == 1
     assert "began with workload.limits" in capsys.readouterr().err
+    with only_run_in(out.parent):
+        assert main(words) == 1
+    assert "another run" in capsys.readouterr().err
     assert main([*words, "--only", "mock"]) == PAUSED
     assert main(words) == 0
     assert main(words) == 1, "a finished record is never replaced"
@@ -64,7 +69,9 @@ def test_a_recording_and_tasks_run_in_turn_and_resume(built, model, tmp_path, ca
     assert record["timing"]["ratios"]["mock"]["first token, append"]["rounds"] == 2
     assert record["memory"]["tokspur"]["beside_a_build"]["peak_bytes"] > 1 << 20
     assert "private words" not in out.read_text()
-    assert "Too few tasks were solved" in out.with_suffix(".md").read_text()
+    report = out.with_suffix(".md").read_text()
+    assert "Too few tasks were solved" in report
+    assert "    Python 3" in report
     plots = {f"run-{name}.png" for name in ("tasks", "first-token", "memory")}
     assert {path.name for path in out.parent.iterdir()} == {"run.json", "run.md", *plots}
 
@@ -90,7 +97,8 @@ def test_running_servers_take_turns(tmp_path):
         ("mock --task sudoku", "--task sudoku is not one of"),
         ("mock --model absent.gguf", "there is no absent.gguf"),
         ("mock --trace absent.jsonl", "absent.jsonl"),
-        ("tokspur=false", "tokspur did not start"),
+        ("tokspur=false", "false doctor failed"),
+        ("llama.cpp=false", "llama.cpp did not start"),
         ("mock --attempts 0 --replays 0 --longest-pause 0.05 --build false", "the build failed"),
     ],
 )
