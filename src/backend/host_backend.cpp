@@ -36,6 +36,15 @@ std::byte* map_zeros(size_t bytes) {
   return address == MAP_FAILED ? nullptr : static_cast<std::byte*>(address);
 }
 
+constexpr uint32_t kSkipped = 32;
+
+// Of the next kSkipped logits. A NaN counts as above. It compiles to a few vector comparisons.
+bool none_above(const float* logits, float bar) {
+  uint32_t below = 0;
+  for (uint32_t i = 0; i < kSkipped; ++i) below += logits[i] <= bar ? 1 : 0;
+  return below == kSkipped;
+}
+
 }  // namespace
 
 HostBackend::~HostBackend() {
@@ -118,6 +127,10 @@ void HostBackend::choose(Rows logits, Slice tokens, Rows scores) {
     std::fill_n(best, count, -INFINITY);
     std::fill_n(ids, count, 0);
     for (uint32_t token = 0; token < logits.width; ++token) {
+      while (token >= count && token + kSkipped < logits.width &&
+             none_above(logits.row(i) + token, best[count - 1])) {
+        token += kSkipped;
+      }
       float logit = logits.row(i)[token];
       if (!(logit <= best[count - 1]) || token < count) {
         logit = logit < kLargestScore ? std::max(logit, -kLargestScore) : kLargestScore;

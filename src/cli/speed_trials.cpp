@@ -50,7 +50,7 @@ void count_work(const Model& model, Trial& trial) {
                           logit_rows * costs.head_flops);
 }
 
-// Each kind of work ends as a turn's does: with its logits in the host's memory.
+// Each kind of work ends as a turn's does: with each row's highest logits in the host's memory.
 class TrialRunner {
  public:
   explicit TrialRunner(Model& model) : model_(model) {}
@@ -95,14 +95,14 @@ class TrialRunner {
   }
 
  private:
-  void fetch_logits(uint32_t first_row, size_t rows) {
-    logits_.resize(rows * model_.config().vocabulary);
-    model_.logits(first_row, logits_);
+  void fetch_logits(uint32_t first_row, uint32_t rows) {
+    constexpr uint32_t kListed = 23;  // what the sampler asks for with a top_k of 20
+    model_.highest(model_.logit_rows(first_row, rows),
+                   std::min(kListed, model_.config().vocabulary));
   }
 
   Model& model_;
   std::mt19937 random_;
-  std::vector<float> logits_;
 };
 
 }  // namespace

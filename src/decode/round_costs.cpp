@@ -1,6 +1,7 @@
 #include "decode/round_costs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -12,6 +13,8 @@ namespace {
 constexpr size_t kRecentValues = 5;
 constexpr size_t kFirstPlainSteps = 3;
 constexpr double kSurprise = 1.5;  // times the expected cost
+constexpr double kMostNoise = 0.3;
+constexpr double kNoiseSteps = 32;  // that it is averaged over
 // In rounds.
 constexpr uint64_t kPlainStepInterval = 128;
 constexpr uint64_t kStaleAge = 256;
@@ -19,15 +22,15 @@ constexpr double kHalfTrustAge = 2048;
 
 }  // namespace
 
-void RecentLow::add(double value) {
+void RecentMedian::add(double value) {
   if (values_.size() == kRecentValues) values_.erase(values_.begin());
   values_.push_back(value);
   std::vector<double> sorted = values_;
   std::sort(sorted.begin(), sorted.end());
-  low_ = sorted[sorted.size() / 4];
+  median_ = sorted[(sorted.size() - 1) / 2];
 }
 
-void RecentLow::condense() { values_.assign(std::min<size_t>(values_.size(), 1), low_); }
+void RecentMedian::condense() { values_.assign(std::min<size_t>(values_.size(), 1), median_); }
 
 void RoundCosts::record_round(uint32_t rows, double seconds) {
   ++rounds_;
@@ -46,6 +49,9 @@ void RoundCosts::record_round(uint32_t rows, double seconds) {
 void RoundCosts::record_plain_step(double seconds) {
   constexpr double kClockTick = 1e-9;
   const std::optional<Surprise> surprise = std::exchange(surprise_, {});
+  if (rounds_ > kFirstPlainSteps) {
+    noise_ += (std::min(std::abs(seconds / step_seconds() - 1), kMostNoise) - noise_) / kNoiseSteps;
+  }
   // Two slow rounds in a row say that the machine has slowed.
   if (surprise && seconds > kSurprise * step_seconds()) step_seconds_ = {};
   if (rounds_ - widths_[0].last_run > kPlainStepInterval) step_seconds_.condense();
@@ -72,7 +78,7 @@ bool RoundCosts::wants_plain_step() const {
 
 std::optional<double> RoundCosts::measured(size_t index) const {
   if (index == 0) return 1;
-  const RecentLow& steps = widths_[index].steps;
+  const RecentMedian& steps = widths_[index].steps;
   return steps.count() < 2 ? std::nullopt : std::optional(steps.value());
 }
 

@@ -13,18 +13,18 @@ namespace tokspur {
 inline constexpr std::array<uint32_t, 14> kRoundWidths = {1, 2,  3,  4,  5,  6,  7,
                                                           8, 12, 16, 24, 32, 48, 64};
 
-// The second lowest of the last five times. Other programs and first uses only add to a time.
-class RecentLow {
+// The lower median of the last few values, which a stall or a first use does not move.
+class RecentMedian {
  public:
   void add(double value);
-  // Forgets all but the value.
+  // Forgets all but the median.
   void condense();
   size_t count() const { return values_.size(); }
-  double value() const { return low_; }
+  double value() const { return median_; }
 
  private:
   std::vector<double> values_;
-  double low_ = 0;
+  double median_ = 0;
 };
 
 // Costs are in plain steps, which leaves them much the same at any depth and under any load. They
@@ -42,12 +42,14 @@ class RoundCosts {
   double draft_pass() const { return draft_pass_.count() < 2 ? 0 : draft_pass_.value(); }
 
   double step_seconds() const { return step_seconds_.value(); }
+  // By what share a plain step strays from the usual. No cost is known more closely.
+  double noise() const { return noise_; }
   // Nothing for a width that is not yet known.
   std::optional<double> measured(size_t index) const;
 
  private:
   struct Width {
-    RecentLow steps;
+    RecentMedian steps;
     uint64_t last_run = 0;  // in rounds
   };
   struct Surprise {
@@ -60,10 +62,11 @@ class RoundCosts {
   double guess(size_t index) const;
 
   uint64_t rounds_ = 0;
-  RecentLow step_seconds_;
+  RecentMedian step_seconds_;
+  double noise_ = 0;
   std::array<Width, kRoundWidths.size()> widths_;
   std::optional<Surprise> surprise_;  // a slow round: was it the width, or the machine?
-  RecentLow draft_pass_;
+  RecentMedian draft_pass_;
 };
 
 }  // namespace tokspur

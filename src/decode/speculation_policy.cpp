@@ -6,7 +6,8 @@
 namespace tokspur {
 namespace {
 
-// The best of several noisy estimates is too high, so a round must promise a little more.
+// The best of several noisy estimates is too high, so a round must promise a little more,
+// and more again where times are unsteady.
 constexpr double kLeastSpeedUp = 1.04;
 // A draft that does not pay is tried again with this share of the time.
 constexpr double kProbeShare = 0.015;
@@ -57,10 +58,11 @@ RoundPlan SpeculationPolicy::plan(std::span<const Guess> guesses, size_t most) c
     return RoundPlan{source, tokens, scored_together(survival.first(tokens + 1))};
   };
 
-  if (lookup.speed >= std::max(draft.speed, kLeastSpeedUp)) {
+  const double least = kLeastSpeedUp + costs_.noise();
+  if (lookup.speed >= std::max(draft.speed, least)) {
     return plan_of(Source::lookup, lookup.tokens, guessed);
   }
-  if (draft.speed >= kLeastSpeedUp) return plan_of(Source::draft, draft.tokens, drafted);
+  if (draft.speed >= least) return plan_of(Source::draft, draft.tokens, drafted);
   // Lookup is judged by what plain steps sample, but a draft has to be run.
   if (draft.tokens > 0 && probe_allowance_ >= 0) return plan_of(Source::draft, 1, drafted);
   return {};

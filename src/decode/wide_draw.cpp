@@ -1,6 +1,7 @@
 #include "decode/wide_draw.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -10,7 +11,7 @@
 namespace tokspur {
 namespace {
 
-using FourDoubles = double __attribute__((vector_size(32)));
+using TwoDoubles = double __attribute__((vector_size(16)));
 
 // For x from -80 to 0, as 2^n * exp(r) with |r| <= ln(2) / 2.
 FourFloats exponential(FourFloats x) {
@@ -30,14 +31,15 @@ FourFloats exponential(FourFloats x) {
 }
 
 double block_sum(const float* weights) {
-  FourDoubles even = {};
-  FourDoubles odd = {};
+  std::array<TwoDoubles, 4> sums{};
   for (size_t i = 0; i < kScoreBlock; i += 8) {
-    even += __builtin_convertvector(load_four(weights + i), FourDoubles);
-    odd += __builtin_convertvector(load_four(weights + i + 4), FourDoubles);
+    sums[0] += TwoDoubles{weights[i], weights[i + 1]};
+    sums[1] += TwoDoubles{weights[i + 2], weights[i + 3]};
+    sums[2] += TwoDoubles{weights[i + 4], weights[i + 5]};
+    sums[3] += TwoDoubles{weights[i + 6], weights[i + 7]};
   }
-  even += odd;
-  return (even[0] + even[1]) + (even[2] + even[3]);
+  const TwoDoubles sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return sum[0] + sum[1];
 }
 
 // How far a running sum that is near this share of the total may be from where exact weights would
@@ -58,10 +60,13 @@ double WideDraw::weigh(const ScoreBlocks& blocks) {
     if (blocks.maxima[block] < floor) continue;
     const float* scores = &blocks.scores[block * kScoreBlock];
     float* weights = &weights_[block * kScoreBlock];
+    // Two loops with short chains of dependent steps run faster than one with a long chain.
     for (size_t i = 0; i < kScoreBlock; i += 4) {
-      const FourFloats four = load_four(scores + i);
-      const FourFloats exact = exponential((four - best) / temperature);
-      store_four(weights + i, four >= floor ? exact : FourFloats{});
+      store_four(weights + i, (load_four(scores + i) - best) / temperature);
+    }
+    for (size_t i = 0; i < kScoreBlock; i += 4) {
+      const FourFloats weight = exponential(load_four(weights + i));
+      store_four(weights + i, load_four(scores + i) >= floor ? weight : FourFloats{});
     }
     sums_[block] = block_sum(weights);
   }

@@ -40,8 +40,7 @@ bool ReplyLoop::play_round() {
   for (uint32_t row = 0;; ++row) {
     const uint32_t place = row % proposal.scored_together;
     if (place == 0 && row > 0) score(row, std::min(proposal.scored_together, rows - row));
-    model_.backend().download(logits_.data(), scored_.part(place, 1).slice());
-    more = deliver(sampler_.next(logits_));
+    more = deliver(sample(place));
     if (!more || row + 1 == rows || reply_.back() != proposal.tokens[row] ||
         reply_.back() == bounds_.call_open) {
       break;
@@ -94,6 +93,25 @@ void ReplyLoop::stand_down() {
 
 void ReplyLoop::score(uint32_t first_row, uint32_t rows) {
   context_.with_room([&] { scored_ = model_.logit_rows(first_row, rows); });
+  highest_ = {};
+  const uint32_t count = sampler_.deciding_logits(std::min(kMaxChosen, scored_.width));
+  if (count == 0) return;
+  try {
+    highest_ = model_.highest(scored_, count);
+  } catch (const MemoryError&) {
+    return;  // whole rows need no more memory
+  }
+}
+
+SampledToken ReplyLoop::sample(uint32_t scored_row) {
+  if (const size_t count = highest_.count; count > 0) {
+    std::optional<SampledToken> sampled =
+        sampler_.next_among(std::span(highest_.tokens).subspan(scored_row * count, count),
+                            std::span(highest_.logits).subspan(scored_row * count, count));
+    if (sampled) return std::move(*sampled);
+  }
+  model_.backend().download(logits_.data(), scored_.part(scored_row, 1).slice());
+  return sampler_.next(logits_);
 }
 
 }  // namespace tokspur

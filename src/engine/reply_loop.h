@@ -35,6 +35,7 @@ class ReplyLoop {
   void read_plainly();
   void stand_down();
   void score(uint32_t first_row, uint32_t rows);
+  SampledToken sample(uint32_t scored_row);
 
   Model& model_;
   Context& context_;
@@ -46,6 +47,7 @@ class ReplyLoop {
   std::span<float> logits_;
   std::vector<Token> reply_;  // the context has read all but the last
   Rows scored_;
+  HighestLogits highest_;  // of those rows, if they are likely to be enough
 };
 
 }  // namespace tokspur

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -140,10 +141,26 @@ void Model::logits(uint32_t first_row, std::span<float> out) {
 
 Rows Model::logit_rows(uint32_t first_row, uint32_t count) {
   TOKSPUR_ASSERT(count <= kMaxDecodeRows && first_row + count <= hidden_.count);
-  const Rows logits = logit_scratch_.rows(count, config_.vocabulary);
+  // What follows the rows is for highest().
+  const Rows logits = {logit_scratch_.rows(count, config_.vocabulary + 2 * kMaxChosen).address,
+                       count, config_.vocabulary};
   // Always the decode arithmetic, which serves any row count and reads the head's weights once.
   backend_.project(weights_.head, hidden_.part(first_row, count), logits, Phase::decode);
   return logits;
+}
+
+HighestLogits Model::highest(Rows logits, uint32_t count) {
+  TOKSPUR_ASSERT(count <= std::min(kMaxChosen, logits.width));
+  // The scores and then the tokens, so that one download brings both.
+  const Rows both = {logits.row(logits.count), 2 * logits.count, count};
+  backend_.choose(logits, both.part(logits.count, logits.count).slice(),
+                  both.part(0, logits.count));
+  const size_t listed = size_t{logits.count} * count;
+  HighestLogits highest = {count, std::vector<Token>(listed), std::vector<float>(2 * listed)};
+  backend_.download(highest.logits.data(), both.slice());
+  std::memcpy(highest.tokens.data(), &highest.logits[listed], listed * sizeof(Token));
+  highest.logits.resize(listed);
+  return highest;
 }
 
 void Model::release_verification() {

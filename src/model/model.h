@@ -36,6 +36,13 @@ struct ModelCosts {
   uint64_t recurrent_state_bytes = 0;  // held by a sequence, whatever its length
 };
 
+// [row][rank], the best first.
+struct HighestLogits {
+  uint32_t count = 0;  // for each row
+  std::vector<Token> tokens;
+  std::vector<float> logits;
+};
+
 // Used from the back end's thread. A pass takes one token or more, and throws RequestError for an
 // id outside the vocabulary. If a pass throws, the sequence is as it was, except that a failure in
 // the middle of decode() or commit() empties a recurrent model's.
@@ -72,6 +79,9 @@ class Model {
   // The same for up to kMaxDecodeRows rows, left in the back end's memory until the next call or
   // pass. It does not wait.
   Rows logit_rows(uint32_t first_row, uint32_t count);
+  // Backend::choose() for all that logit_rows() last gave, which spares a GPU their download. Waits
+  // for the back end.
+  HighestLogits highest(Rows logits, uint32_t count);
   // Frees what wide rounds have taken. Rows that await commit() are dropped.
   void release_verification();
 

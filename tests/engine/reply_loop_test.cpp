@@ -147,6 +147,21 @@ TEST_P(ReplyLoopTest, SoAreSampledRepliesWithPenalties) {
   }
 }
 
+// Asking for log-probabilities makes the sampler read whole rows.
+TEST_P(ReplyLoopTest, TheHighestLogitsOfEachRowGiveTheReplyThatWholeRowsDo) {
+  length = 70;
+  for (const Sampling& listing : {Sampling{.temperature = 0}, Sampling{.top_k = 20},
+                                  Sampling{.presence_penalty = 2, .top_k = 2}}) {
+    sampling = listing;
+    sampling.top_logprobs = 0;
+    const Turn whole = run(nullptr);
+    sampling = listing;
+    EXPECT_EQ(run(nullptr).reply, whole.reply);
+    Oracle oracle(whole.reply, 11, [](size_t round) { return round * 7 % 13; });
+    EXPECT_EQ(run(&oracle).reply, whole.reply);
+  }
+}
+
 TEST_P(ReplyLoopTest, NothingAfterAnEndInsideARoundIsKept) {
   for (length = 1; length < 12; ++length) {
     const Turn plain = run(nullptr);
