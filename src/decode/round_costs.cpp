@@ -62,11 +62,16 @@ void RoundCosts::record_plain_step(double seconds) {
 
 void RoundCosts::add_sample(size_t index, double steps) {
   Width& width = widths_[index];
+  const double before = width.steps.value();
   if (rounds_ - width.last_run > kStaleAge) width.steps.condense();
   // No round pays at this cost. To believe a higher one would only put off the next try.
   const double dearest = 1.25 * kRoundWidths[index];
   width.steps.add(std::clamp(steps, 1.0, dearest));
   width.last_run = rounds_;
+  // Whatever made this width dear has passed, and may have done the same to the wider ones.
+  if (kSurprise * width.steps.value() < before) {
+    for (size_t wider = index + 1; wider < widths_.size(); ++wider) widths_[wider] = {};
+  }
 }
 
 void RoundCosts::record_draft_pass(double seconds) { draft_pass_.add(seconds / step_seconds()); }

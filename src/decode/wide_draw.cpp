@@ -60,7 +60,6 @@ double WideDraw::weigh(const ScoreBlocks& blocks) {
     if (blocks.maxima[block] < floor) continue;
     const float* scores = &blocks.scores[block * kScoreBlock];
     float* weights = &weights_[block * kScoreBlock];
-    // Two loops with short chains of dependent steps run faster than one with a long chain.
     for (size_t i = 0; i < kScoreBlock; i += 4) {
       store_four(weights + i, (load_four(scores + i) - best) / temperature);
     }

@@ -47,7 +47,8 @@ class PolicyTest : public testing::Test {
       }
       const std::vector<Token> sampled(accepted + 1, 1);
       const double round = round_cost(plan.tokens + 1);
-      const double drafting = draft_cost * static_cast<double>(drafted.size());
+      const double drafting =
+          drafted.empty() ? 0 : block_cost + draft_cost * static_cast<double>(drafted.size());
       const double seconds = step_seconds * std::uniform_real_distribution(0.9, 1.1)(random) *
                              (random() % 100 == 0 ? 50 : 1);  // a stall
       policy.learn(
@@ -76,6 +77,7 @@ class PolicyTest : public testing::Test {
   std::optional<double> lookup_chance;
   double draft_chance = 0;
   double draft_cost = 0.1;  // for each token
+  double block_cost = 0;    // for any number
 };
 
 TEST_F(PolicyTest, ADraftThatIsAlwaysRejectedIsLeftAndTriedAgainLater) {
@@ -152,20 +154,24 @@ TEST_F(PolicyTest, AMachineThatSlowsDownIsNotTakenForDearRounds) {
   }
 }
 
+// A block draft makes a wide round worth its while although the later rows are often not needed.
 TEST_F(PolicyTest, LogitsAreComputedInPartsOnlyWhereThatPays) {
-  const std::vector<Guess> guesses(63, {1, 0, 0.9F});
-  lookup_chance = 0.99;
-  round_cost = [](uint32_t rows) { return std::max(1.0, 0.3 + 0.25 * rows); };
-  run(4000);
-  RoundPlan plan = policy.plan(guesses, 63);
-  EXPECT_LT(plan.scored_together, plan.tokens);
-  EXPECT_GE(plan.scored_together, 4);
-  policy = SpeculationPolicy();
-  round_cost = flat;
-  run(4000);
-  plan = policy.plan(guesses, 63);
-  EXPECT_GE(plan.tokens, 31);
-  EXPECT_EQ(plan.scored_together, plan.tokens + 1);
+  const auto plan_on = [&](double (*machine)(uint32_t)) {
+    policy = SpeculationPolicy({15, true});
+    round_cost = machine;
+    run(2000);
+    while (policy.costs().wants_plain_step()) run(1);
+    return policy.plan({}, 63);
+  };
+  draft_chance = 0.93;
+  draft_cost = 0;
+  block_cost = 1.5;
+  const RoundPlan parted = plan_on([](uint32_t rows) { return std::max(1.0, rows / 4.0); });
+  EXPECT_GE(parted.tokens, 7);
+  EXPECT_LT(parted.scored_together, parted.tokens);
+  const RoundPlan whole = plan_on(flat);
+  EXPECT_GE(whole.tokens, 7);
+  EXPECT_EQ(whole.scored_together, whole.tokens + 1);
 }
 
 }  // namespace

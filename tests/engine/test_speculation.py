@@ -39,7 +39,7 @@ def device(request, built):
 
 @pytest.fixture
 def servers(built, model, device):
-    """New ones, since a new policy tries rounds whatever the machine's load makes of their times."""
+    """New ones, since a new policy tries some rounds whatever the machine's load."""
     with (
         serve(built("tokspur"), model, "--speculate", "off", device=device) as plain,
         serve(built("tokspur"), model, device=device) as speculating,

@@ -49,7 +49,7 @@ void CopyCursor::add(const TextIndex& index, std::string_view bytes) {
   since_break_ += bytes.size();
 
   const TextMatch nearby = nearby_match(index);
-  if (nearby.length > 0 && nearby.length + resumption_bonus(since_break_) > weight()) {
+  if (nearby.length > 0 && nearby.length + resumption_bonus(since_break_) >= weight()) {
     match_ = nearby;
     resumes_ = true;
   }
