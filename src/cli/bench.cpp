@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "api/json.h"
+#include "backend/gpu/limits.h"
 #include "base/format.h"
 #include "base/system.h"
 #include "cli/device_status.h"
@@ -17,8 +18,9 @@ struct BenchReport {
   std::string fallback;  // why the hardware's best tier is not the one measured, or empty
   uint64_t weight_bytes = 0;
   uint64_t peak_resident_bytes = 0;
-  double bandwidth_limit = 0;             // bytes a second
-  std::optional<double> operation_limit;  // a second; measured only on the CPU
+  double bandwidth_limit = 0;          // bytes a second
+  double operation_limit = 0;          // a second: in int8 on the CPU, and in bfloat16 on a GPU
+  std::optional<uint64_t> dispatches;  // of a GPU's decode step
   std::vector<Trial> trials;
 
   // A verification's time in decode steps at the same depth, if those were measured.
@@ -35,13 +37,13 @@ struct BenchReport {
 
 std::string bench_table(const BenchReport& report) {
   std::string text = formatted(
-      "model    {} ({} of weights)\ndevice   {}\nlimits   {:.1f} GB/s{}, as measured now\n"
-      "memory   {} resident at the peak\n\n",
+      "model    {} ({} of weights)\ndevice   {}\nlimits   {:.1f} GB/s and {:.0f} {} GOP/s, as "
+      "measured now\n"
+      "memory   {} resident at the peak\n{}\n",
       report.model, formatted_bytes(report.weight_bytes), report.backend,
-      report.bandwidth_limit / 1e9,
-      report.operation_limit ? formatted(" and {:.0f} int8 GOP/s", *report.operation_limit / 1e9)
-                             : "",
-      formatted_bytes(report.peak_resident_bytes));
+      report.bandwidth_limit / 1e9, report.operation_limit / 1e9,
+      report.dispatches ? "bfloat16" : "int8", formatted_bytes(report.peak_resident_bytes),
+      report.dispatches ? formatted("decode   {} dispatches a token\n", *report.dispatches) : "");
   if (!report.fallback.empty())
     text += formatted("FALLBACK: not this machine's best tier: {}\n\n", report.fallback);
   text +=
@@ -51,16 +53,14 @@ std::string bench_table(const BenchReport& report) {
     const double seconds = trial.median_seconds();
     const double operations = trial.operations / seconds;
     const std::optional<double> steps = report.in_steps(trial);
-    text += formatted("{:8}{:7}{:8}{:9.1f}{:>22}{:9.1f}{:6.0f}%{:10.0f}{:>7}{:>7}\n", trial.name(),
-                      trial.tokens, trial.depth, trial.tokens / seconds,
-                      formatted("({:.1f}-{:.1f})", trial.tokens / trial.seconds.back(),
-                                trial.tokens / trial.seconds.front()),
-                      trial.bytes / seconds / 1e9,
-                      100 * trial.bytes / seconds / report.bandwidth_limit, operations / 1e9,
-                      report.operation_limit
-                          ? formatted("{:.0f}%", 100 * operations / *report.operation_limit)
-                          : "-",
-                      steps ? formatted("{:.2f}", *steps) : "-");
+    text +=
+        formatted("{:8}{:7}{:8}{:9.1f}{:>22}{:9.1f}{:6.0f}%{:10.0f}{:>7}{:>7}\n", trial.name(),
+                  trial.tokens, trial.depth, trial.tokens / seconds,
+                  formatted("({:.1f}-{:.1f})", trial.tokens / trial.seconds.back(),
+                            trial.tokens / trial.seconds.front()),
+                  trial.bytes / seconds / 1e9, 100 * trial.bytes / seconds / report.bandwidth_limit,
+                  operations / 1e9, formatted("{:.0f}%", 100 * operations / report.operation_limit),
+                  steps ? formatted("{:.2f}", *steps) : "-");
   }
   return text;
 }
@@ -82,8 +82,7 @@ std::string bench_json(const BenchReport& report) {
         {"bytes_per_second", trial.bytes / seconds},
         {"bandwidth_share", trial.bytes / seconds / report.bandwidth_limit},
         {"operations_per_second", operations},
-        {"operation_share",
-         report.operation_limit ? operations / *report.operation_limit : JsonText()},
+        {"operation_share", operations / report.operation_limit},
         {"decode_steps", or_null(report.in_steps(trial))},
     }));
   }
@@ -96,10 +95,20 @@ std::string bench_json(const BenchReport& report) {
       {"weight_bytes", report.weight_bytes},
       {"peak_resident_bytes", report.peak_resident_bytes},
       {"bandwidth_limit", report.bandwidth_limit},
-      {"operation_limit", or_null(report.operation_limit)},
+      {"operation_limit", report.operation_limit},
+      {"dispatches_per_token", report.dispatches ? JsonText(*report.dispatches) : JsonText()},
       {"trials", JsonText::array(trials)},
   });
   return whole.text() + "\n";
+}
+
+uint64_t dispatches_of_a_step(Model& model, const Device& gpu) {
+  const uint64_t before = gpu.dispatch_count();
+  Sequence sequence;
+  const Token token = 0;
+  model.decode(sequence, {&token, 1});
+  model.highest(model.logit_rows(0, 1), 1);
+  return gpu.dispatch_count() - before;
 }
 
 }  // namespace
@@ -116,6 +125,8 @@ int bench_command(const ModelOptions& model, const BenchOptions& options) {
   report.peak_resident_bytes = peak_resident_bytes();  // before the limits' own buffers add to it
   if (loaded.gpu() != nullptr) {
     report.bandwidth_limit = measure_copy_bandwidth(*loaded.gpu());
+    report.operation_limit = measure_matrix_rate(*loaded.gpu());
+    report.dispatches = dispatches_of_a_step(loaded.model(), *loaded.gpu());
   } else {
     Ledger unlimited;
     const CpuLimits limits = measure_cpu_limits(unlimited, cpu_options(model));

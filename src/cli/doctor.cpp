@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/gpu/limits.h"
 #include "base/format.h"
 #include "base/machine.h"
 #include "base/system.h"
@@ -66,8 +67,10 @@ int doctor_command(std::string_view version) {
   } else {
     const DeviceFacts& gpu = choice.device->facts();
     report("active", formatted("GPU ({}), {}", gpu.name, gpu.driver));
-    report("", formatted("{} to use, copied at {:.0f} GB/s", formatted_bytes(gpu.memory_bytes),
-                         measure_copy_bandwidth(*choice.device) / 1e9));
+    report("", formatted("{} to use, copied at {:.0f} GB/s; multiplies at {:.1f} TFLOP/s",
+                         formatted_bytes(gpu.memory_bytes),
+                         measure_copy_bandwidth(*choice.device) / 1e9,
+                         measure_matrix_rate(*choice.device) / 1e12));
     const KeptPlans plans(choice.tier(), gpu);
     for (const auto& [shape, plan] : plans.kept())
       report("timed", formatted("{}: {}", shape, plan));

@@ -191,6 +191,8 @@ std::vector<TrialCase> expert_cases(SuiteSize size) {
   add({5, 3, 96, {bf16}, {{q4_0}, {q8_0}, {f16}, 32}, {{bf16}, {q4_0}, {q8_0}, 64}, {f32}});
   add({8, 3, 64, {f32}, all({q8_0}, 32), {}, {}, true});
   add({2, 2, 32, {f16}, all({bf16}, 32)});
+  // Rows long enough for a GPU to share each among several simdgroups.
+  add({3, 1, 1056, {q8_0}, all({q4_0}, 32), all({q4_0}, 32), {q8_0}});
   // The most that a router is asked for, and a count that fills no vector or SIMD group.
   add({full ? Experts::kMaxCount : 67, full ? 10U : 4U, full ? 64U : 32U, {bf16}, all({q4_0}, 32)});
   if (full) add({67, Experts::kMaxUsed, 64, {f32}, all({q4_0}, 32), all({q4_0}, 32), {f32}});

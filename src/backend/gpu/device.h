@@ -79,7 +79,12 @@ class Device {
            std::initializer_list<const void*> buffers) {
     submit(
         {kernel, std::as_bytes(std::span(&arguments, 1)), {buffers.begin(), buffers.size()}, grid});
+    ++dispatch_count_;
   }
+  uint64_t dispatch_count() const { return dispatch_count_; }  // of run(), so far
+
+ private:
+  uint64_t dispatch_count_ = 0;
 };
 
 // The machine lacks the kind of GPU that a route is for.
@@ -102,8 +107,5 @@ std::unique_ptr<Device> open_gpu();
 
 // Changes with the source of any kernel.
 std::string_view kernel_hash();
-
-// Bytes read plus bytes written per second, in a large copy.
-double measure_copy_bandwidth(Device& device);
 
 }  // namespace tokspur

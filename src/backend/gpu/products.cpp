@@ -10,7 +10,9 @@ namespace tokspur {
 namespace {
 
 // `tiles` are one expert's.
-ProductLaunch routed_launch(uint32_t tiles, const Route& route, Phase phase) {
+ProductLaunch routed_launch(uint32_t tiles, uint32_t steps, const Route& route, Phase phase) {
+  if (phase == Phase::decode && steps < kDecodeSimds)
+    return {"short_", {32 * kShortSimds, divide_up(tiles, kShortSimds), route.block_count}};
   if (phase == Phase::decode) return {"decode8_", {32 * kDecodeSimds, tiles, route.block_count}};
   return {"prefill_wide_",
           {32 * kPrefillSimds, divide_up(tiles, kPrefillSimds * kPrefillWideTiles),
@@ -98,7 +100,7 @@ void Products::multiply(const Matrix& matrix, size_t part_index, const Operand& 
       .routing = route.blocks != nullptr ? routing : kUnrouted,
       .experts = route.experts};
   ProductLaunch launch = route.blocks != nullptr
-                             ? routed_launch(arguments.tiles, route, phase)
+                             ? routed_launch(arguments.tiles, input.steps, route, phase)
                              : launch_for(route.as_if_routed ? Plan() : part.plan, phase,
                                           input.tokens, part.tiles, device_.facts().cores);
   const void* shared = route.shared != nullptr

@@ -3,6 +3,7 @@
 
 #include "backend/gpu/device_check.h"
 #include "backend/gpu/emulator/emulated_device.h"
+#include "backend/gpu/limits.h"
 #include "base/error.h"
 
 namespace tokspur {
@@ -11,6 +12,7 @@ namespace {
 void expect_a_pass_that_runs_every_kernel(const emulator::Library& library) {
   for (const auto& [name, kernel] : library) kernel.dispatches = 0;
   EXPECT_EQ(first_failure(check_device(*emulator::make_device(library))), "");
+  EXPECT_GT(measure_matrix_rate(*emulator::make_device(library)), 0);
   for (const auto& [name, kernel] : library) EXPECT_GT(kernel.dispatches, 0U) << name;
 }
 
@@ -35,6 +37,12 @@ TEST(SelfCheck, NamesEachOperatorThatHasAWrongKernel) {
   EXPECT_THAT(failed, testing::ElementsAre("embedding", "projection", "feed-forward", "experts",
                                            "attention", "Gated DeltaNet", "drafting",
                                            "products at any row count"));
+}
+
+TEST(SelfCheck, GivesNoRateForWrongSums) {
+  emulator::Library library = emulator::tensor_library();
+  library.at("multiply_at_peak").run = [](const Dispatch&, void*, emulator::ThreadPlace) {};
+  EXPECT_THROW(measure_matrix_rate(*emulator::make_device(library)), DeviceError);
 }
 
 TEST(SelfCheck, PassesOnTheDevice) {

@@ -13,6 +13,7 @@
 #include "product.h"
 #include "product_decode.h"
 #include "product_prefill.h"
+#include "product_short.h"
 #if TENSOR_OPS == 2
 #include "product_packed.h"
 #endif
@@ -21,13 +22,17 @@
 #include "attention.h"
 #include "delta_net.h"
 #include "drafting.h"
+#include "peak.h"
 // clang-format on
 
-// Wider codes keep as many bytes in flight with fewer steps.
+// Wider codes keep as many bytes in flight with fewer steps. Those and tables also need more
+// registers to unpack, and an H100 holds a third threadgroup only below 86.
 #define FORMAT_KERNELS(name, bits, factors, table)                                                \
   typedef Unit<bits, factors, table> name##_unit;                                                 \
   KERNEL(embed_##name, EMBED_BUFFERS, Embed<name##_unit>)                                         \
-  KERNEL(decode8_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 8, 1, (bits < 6 ? 3 : 2)>)   \
+  KERNEL(decode8_##name, PRODUCT_BUFFERS,                                                         \
+         DecodeProduct<name##_unit, 8, 1, (bits + table < 5 ? 3 : 2)>)                            \
+  KERNEL(short_##name, PRODUCT_BUFFERS, ShortProduct<name##_unit, (bits < 8 ? 4 : 1)>)            \
   KERNEL(decode16_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 16, 1, (bits < 6 ? 2 : 1)>) \
   KERNEL(decode32_##name, PRODUCT_BUFFERS, DecodeProduct<name##_unit, 32, 2, 1>)                  \
   KERNEL(prefill_narrow_##name, PRODUCT_BUFFERS, PrefillProduct<name##_unit, 1, kPrefillSimds>)   \
@@ -42,6 +47,7 @@ KERNEL(packed2_affine4, PRODUCT_BUFFERS, PackedProduct<affine4_unit, 2>)
 KERNEL(packed4_affine4, PRODUCT_BUFFERS, PackedProduct<affine4_unit, 4>)
 #endif
 
+KERNEL(multiply_at_peak, PEAK_BUFFERS, MultiplyAtPeak)
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize<false>)
 KERNEL(normalize_any, NORM_BUFFERS, Normalize<true>)
 

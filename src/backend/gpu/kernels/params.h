@@ -99,9 +99,15 @@ struct ProductArgs {
 enum {
   // A decode product sums in this many interleaved parts, whatever its token count.
   kDecodeSimds = 8,
+  kShortSimds = 4,
   kPrefillSimds = 4,
   kPrefillWideTiles = 2,  // tiles per simdgroup, where that still fills the GPU; else 1
 };
+
+struct PeakArgs {
+  uint32_t rounds;
+};
+enum { kPeakThreads = 128, kPeakSums = 4 };
 
 struct RoutingArgs {
   uint32_t tokens;
