@@ -24,6 +24,10 @@ namespace {
 static_assert(kKvPageTokens == kPageTokens);
 static_assert(kDeltaDim == DeltaNetShape::kHeadDim && kDeltaTaps == DeltaNetShape::kTaps);
 
+// Names the kernels' rounding and their layout of pages and states. Changing it retires users' disk
+// caches, so change it only with those; bench/upgrade.py tells.
+constexpr std::string_view kArithmetic = "3dc8588c80f34e38";
+
 class DeviceBuffer final : public Buffer {
  public:
   DeviceBuffer(Device& device, size_t bytes, Ledger::Grant grant)
@@ -101,7 +105,7 @@ class GpuBackend final : public Backend {
 
   std::string description() const override { return formatted("GPU ({})", device_->facts().name); }
   std::string numerics() const override {
-    return formatted("gpu {}; {}; {}{}", kernel_hash(), device_->facts().name,
+    return formatted("gpu {}; {}; {}{}", kArithmetic, device_->facts().name,
                      device_->facts().driver, planning_.numerics());
   }
   uint32_t prefill_rows() const override { return 2048; }
