@@ -15,7 +15,9 @@ from typing import Any
 
 from bench.random_model import write_random_model
 from bench.shapes import Shape
-from tests.support.serving import reused, serve
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from support.serving import reused, serve
 
 SHAPE = Shape("qwen3_5", 512, 4, 4, 2, 128, 1024, 1024, False, 1e6, 8192, 2, 4)
 LAYOUTS = ("mlx", "q4_0", "q8_0", "q4_k_m")
