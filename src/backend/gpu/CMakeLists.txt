@@ -6,9 +6,6 @@ file(GLOB kernel_files CONFIGURE_DEPENDS kernels/* cuda/*.h compat/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
 target_include_directories(tokspur_gpu PRIVATE ${PROJECT_BINARY_DIR}/kernels)
 
-# The checks and the kernels' parameters both have an Outcome.
-set_source_files_properties(device_check.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
 # Exactly one of these defines gpu_routes(), in an object file of its own.
 set_source_files_properties(no_gpu.cpp cuda/cuda_device.cpp cuda/kernels.cu metal/metal_cpp.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

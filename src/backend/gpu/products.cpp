@@ -28,7 +28,7 @@ Operand OperandScratch::reserve(uint32_t tokens, uint32_t columns) {
 }
 
 struct Products::Destination {
-  Outcome outcome;
+  ProductOutcome outcome;
   Rows out;  // its address may point into a row, where a part's results start
   const float* bias = nullptr;
   Operand hidden;

@@ -66,7 +66,7 @@ struct WeightArgs {
 enum { kOperandTokens = 64 };
 
 // What a product does with its results.
-enum Outcome {
+enum ProductOutcome {
   kStore,        // out = result
   kStoreBiased,  // out = result + bias
   kAdd,          // out += result
