@@ -123,7 +123,7 @@ def version_of(dependency: Dependency, files: set[str]) -> str:
 
 
 def licence_text(dependency: Dependency, files: set[str]) -> str:
-    places = dependency["notice"]
+    places: dict[str, str] = dependency["notice"]
     if "beside" in places:
         candidates = [Path(min(files)).parent.parent / places["beside"]]
     else:

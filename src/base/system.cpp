@@ -98,6 +98,11 @@ uint64_t peak_resident_bytes() {
 #ifdef __APPLE__
   return static_cast<uint64_t>(usage.ru_maxrss);
 #else
+  // On Linux that figure starts from the parent process's peak, and this one does not.
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> usage.ru_maxrss;
+  }
   return static_cast<uint64_t>(usage.ru_maxrss) * 1024;
 #endif
 }

@@ -123,7 +123,9 @@ TEST_F(PolicyTest, WrongGuessesAreLeftAndRightOnesNoticedWithoutVerifyingThem) {
 }
 
 TEST_F(PolicyTest, TheWidthSuitsTheMachineAndTheAcceptance) {
-  const auto tiled = [](uint32_t rows) { return rows == 1 ? 1 : 0.6 + 0.6 * ((rows + 15) / 16); };
+  const auto tiled = [](uint32_t rows) {
+    return rows == 1 ? 1 : 0.6 + 0.6 * std::ceil(rows / 16.0);
+  };
   for (const auto machine : {flat, steep, +tiled}) {
     for (const double chance : {0.2, 0.6, 0.9, 0.99}) {
       policy = SpeculationPolicy();

@@ -73,7 +73,7 @@ Lookup::Lookup(const Tokenizer& tokenizer, Ledger& ledger, const Sources& source
 void Lookup::index_written(Token token) {
   if (written_.size() == written_.capacity()) return;
   written_.push_back({static_cast<uint32_t>(index_.text().size()), token});
-  index_.append(token == kBetweenReplies ? std::string_view("", 1) : tokenizer_.bytes(token));
+  index_.append(token == kBetweenReplies ? std::string_view("\0", 1) : tokenizer_.bytes(token));
 }
 
 void Lookup::add(Token token) {

@@ -12,7 +12,7 @@ from support.serving import ATTENTION_ONLY, serve, write_small_model
 
 PROMPT = {"prompt": "Seven tokens", "max_tokens": 4, "logprobs": 0, "logit_bias": {ord("A"): 100}}
 
-BRIEF = "--prefill 0 --decode 1 --verify 0 --repeats 1".split()
+BRIEF = ["--prefill", "0", "--decode", "1", "--verify", "0", "--repeats", "1"]
 PACKED, TENSOR = "Metal packed tensor operations", "Metal tensor operations"
 SIMDGROUP = "Metal simdgroup matrices"
 # The names in fake_metal/PlantedFaults.cmake, each with a test that meets it and what that says.
