@@ -6,6 +6,7 @@
 # make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
 # make package [CUDA=ON]                archives the executable, its manual and its notices
 # make macos                            on Debian, cross-builds build/macos/tokspur for a Mac
+# make fuzz [ARGS='TARGET --seconds N'] fuzzes the parsers under ASan and UBSan
 # make tsan [ARGS='soak flags']         soaks the server under ThreadSanitizer
 #
 # Each first installs what it needs and this machine lacks. This file suits macOS's GNU make 3.81.
@@ -68,7 +69,14 @@ package: all
 macos: test-tools
 	@bash scripts/cross_macos.sh "$(VENV)/bin/python" "$(METAL_CPP)" "$(BUILD)/macos"
 
-.PHONY: tsan
+.PHONY: fuzz tsan
+fuzz:
+	@bash scripts/install.sh build fuzz
+	@CXX=clang++-19 $(CONFIGURE) -B "$(BUILD)/fuzz" -DMETAL_CPP= -DTOKSPUR_CUDA=OFF \
+	  -DTOKSPUR_TESTS=ON -DTOKSPUR_SANITIZE=fuzzer-no-link,address,undefined >/dev/null
+	@cmake --build "$(BUILD)/fuzz" --target fuzzer
+	python3 scripts/fuzz.py "$(BUILD)/fuzz/fuzzer" $(ARGS)
+
 tsan: all test-tools
 	@$(CONFIGURE) -B "$(BUILD)/tsan" -DTOKSPUR_CUDA=OFF -DTOKSPUR_SANITIZE=thread >/dev/null
 	@cmake --build "$(BUILD)/tsan" --target tokspur

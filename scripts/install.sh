@@ -1,6 +1,6 @@
 #!/bin/bash
-# install.sh GROUP...: installs what the groups (build, test, lint, package) need and this machine lacks,
-# with apt or Homebrew. Written for macOS's bash 3.2.
+# install.sh GROUP...: installs what the groups (build, test, lint, package, fuzz) need and this
+# machine lacks, with apt or Homebrew. Written for macOS's bash 3.2.
 set -eu
 
 groups=" $* "
@@ -49,9 +49,9 @@ need build libfmt-dev fmt has_header fmt/core.h
 need build libxxhash-dev xxhash has_header xxhash.h
 need build libcurl4-openssl-dev - has_header curl/curl.h
 need build ca-certificates - test -d /etc/ssl/certs
-need "test lint" libgmock-dev googletest has_header gmock/gmock.h
-need "test lint package" python3-venv python@3.12 has_python
-need test clang-19 - has_program clang-19
+need "test lint fuzz" libgmock-dev googletest has_header gmock/gmock.h
+need "test lint package fuzz" python3-venv python@3.12 has_python
+need "test fuzz" clang-19 - has_program clang-19
 need test g++-aarch64-linux-gnu - has_program aarch64-linux-gnu-g++
 need test qemu-user - has_program qemu-aarch64
 need test googletest - test -d /usr/src/googletest
@@ -60,6 +60,8 @@ need test chromium-driver - has_program chromedriver
 need test zsh - has_program zsh
 need test fish - has_program fish
 need test groff-base - has_program groff
+need test libfaketime - test -d "/usr/lib/$(uname -m)-linux-gnu/faketime"
+need fuzz libclang-rt-19-dev - test -d /usr/lib/llvm-19/lib/clang/19/lib/linux
 need lint clang-format-19 llvm@19 has_llvm_tool clang-format
 need lint clang-tidy-19 llvm@19 has_llvm_tool clang-tidy
 

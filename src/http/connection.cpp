@@ -165,11 +165,20 @@ class HttpExchange final : public Responder {
       if (error == http::error::need_more) {
         // What the parser could not take is part of one line: a header, a chunk size or a trailer.
         if (unread_.size() > kMaxHeaderBytes) refuse(parse_refusal(http::error::header_limit));
-        socket_.receive(unread_, deadline);
+        if (!socket_.receive(unread_, deadline)) time_out();
       } else if (error) {
         refuse(parse_refusal(error));
       }
     }
+  }
+
+  [[noreturn]] void time_out() {
+    // An idle client would take an answer for that of its next request.
+    if (!parser_.got_some()) throw ClientLeft();
+    refuse(error_response(
+        408, "request_timeout",
+        formatted("the request's {} took over {} minutes to arrive",
+                  parser_.is_header_done() ? "body" : "headers", kReceivePatience.count())));
   }
 
   [[noreturn]] void refuse(const ApiResponse& response) {

@@ -92,8 +92,11 @@ void Server::accept_clients() {
   while (std::optional<Socket> socket = listener_.accept()) {
     connections.remove_if([](const ConnectionThread& other) { return other.finished.load(); });
     if (connections.size() >= kMaxConnections) {
-      refuse_connection(std::move(*socket),
-                        error_response(503, "server_busy", "the server has no free connection"));
+      refuse_connection(
+          std::move(*socket),
+          error_response(
+              503, "server_busy",
+              formatted("the server has no free connection: all {} are open", kMaxConnections)));
       continue;
     }
     ConnectionThread& connection = connections.emplace_back();

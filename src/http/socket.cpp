@@ -69,11 +69,12 @@ bool Socket::wait_for(int16_t events, Deadline deadline) {
   }
 }
 
-void Socket::receive(std::string& into, Deadline deadline) {
+bool Socket::receive(std::string& into, Deadline deadline) {
   for (const size_t before = into.size(); into.size() == before;) {
-    if (SocketClock::now() > deadline || !wait_for(POLLIN, deadline)) throw ClientLeft();
+    if (SocketClock::now() > deadline || !wait_for(POLLIN, deadline)) return false;
     receive_arrived(into);
   }
+  return true;
 }
 
 void Socket::receive_arrived(std::string& into) {
@@ -99,7 +100,8 @@ void Socket::send(std::string_view bytes) {
 void Socket::drain_and_close() {
   shutdown(socket_.number(), SHUT_WR);
   const Deadline deadline = SocketClock::now() + std::chrono::seconds(5);
-  for (std::string ignored;; ignored.clear()) receive(ignored, deadline);
+  for (std::string ignored; receive(ignored, deadline);) ignored.clear();
+  throw ClientLeft();
 }
 
 Listener::Listener(const std::string& host, uint16_t port, bool loopback_only) {

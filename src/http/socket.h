@@ -30,8 +30,8 @@ class Socket {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
 
-  // Appends at least one byte.
-  void receive(std::string& into, Deadline deadline);
+  // Appends at least one byte, or returns false at the deadline.
+  [[nodiscard]] bool receive(std::string& into, Deadline deadline);
   // Appends whatever has arrived, without waiting.
   void receive_arrived(std::string& into);
   void send(std::string_view bytes);

@@ -256,6 +256,21 @@ TEST(Safetensors, ADamagedHeaderIsReadOrRefused) {
                          [](const auto& path) { use_safetensors(path.parent_path()); });
 }
 
+TEST(Safetensors, JsonTooDeepToCopyIsRefused) {
+  const TemporaryFolder folder;
+  const auto use_with_metadata = [&](size_t levels) {
+    const std::string deep = std::string(levels, '[') + std::string(levels, ']');
+    const std::string header =
+        R"({"__metadata__":)" + deep + "," + kAffineHeader.substr(kAffineHeader.find('\n'));
+    folder.write("model.safetensors", safetensors_file(header, 72));
+    use_safetensors(folder.path());
+  };
+  EXPECT_NO_THROW(use_with_metadata(127));
+  for (const size_t levels : {128, 200'000}) {
+    EXPECT_TRUE(refuses([&] { use_with_metadata(levels); }, "model.safetensors", "128 levels"));
+  }
+}
+
 TEST(Safetensors, AMissingShardIsNamedWithOrWithoutAnIndex) {
   const TemporaryFolder folder;
   const auto use = [&] { use_safetensors(folder.path()); };

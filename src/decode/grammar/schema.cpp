@@ -32,6 +32,12 @@ bool is_json_number(const Value* value) {
   return value != nullptr && (value->is(Kind::integer) || value->is(Kind::floating));
 }
 
+// The same for values that are equal and of one type.
+size_t hash_of_value(const Value& value) {
+  if (value.is(Kind::string)) return std::hash<std::string_view>()(value.view());
+  return value.is_number() ? std::hash<double>()(value.number()) : 0;
+}
+
 Schemas items_in(const Value* list) {
   Schemas items;
   if (list == nullptr) return items;
@@ -98,9 +104,13 @@ std::optional<Schemas> SchemaCase::listed_values() const {
       values = allowed;
       return;
     }
+    std::unordered_multimap<size_t, const Value*> by_hash;
+    for (const Value* value : allowed) by_hash.emplace(hash_of_value(*value), value);
     std::erase_if(*values, [&](const Value* value) {
-      return std::none_of(allowed.begin(), allowed.end(), [&](const Value* other) {
-        return type_of_value(*value) == type_of_value(*other) && jinja::equal(*value, *other);
+      const auto [first, last] = by_hash.equal_range(hash_of_value(*value));
+      return std::none_of(first, last, [&](const auto& other) {
+        return type_of_value(*value) == type_of_value(*other.second) &&
+               jinja::equal(*value, *other.second);
       });
     });
   };
@@ -216,7 +226,8 @@ std::vector<SchemaCase> SchemaReader::cases(const Schemas& schemas) {
     bool possible = true;
     for (size_t i = 0; i < draft.unread.size() && possible; ++i) {
       const Value& schema = *draft.unread[i];
-      if (++visits_ > kMostSchemaVisits || draft.parts.size() > kMostCaseParts) {
+      // The waiting drafts count too: each takes memory now, and a visit later.
+      if (++visits_ + drafts.size() > kMostSchemaVisits || draft.parts.size() > kMostCaseParts) {
         throw RequestError("", formatted("it is too large: it unfolds into more than {} schemas, "
                                          "or more than {} for one value",
                                          kMostSchemaVisits, kMostCaseParts));
