@@ -123,6 +123,21 @@ std::vector<float> random_logits(std::mt19937& random) {
 }
 
 // The plain twin asks about every token, and samples from the masked logits with no constraint.
+// Each bracket of such a value doubles the states that plain text can lead to.
+TEST(ReplyConstraint, MasksAValueThatMayBeTextOrAnyJson) {
+  Trial trial = {.tools = {make_tool("put", "", R"({"type": "object", "required": ["a"]})")}};
+  trial.tools[0].strict = true;
+  ReplyConstraint held = trial.constraint();
+  const Tokenizer& tokenizer = test_vocabulary().tokenizer;
+  for (const Token token : tokenizer.encode("<tool_call>\n<function=put>\n<parameter=a>\n[[x")) {
+    held.settle(token);
+    for (Token other = 0; other < static_cast<Token>(tokenizer.size()) && held.binds(); ++other) {
+      ASSERT_EQ((held.mask()[other / 64] >> other % 64 & 1) != 0, held.allows(other)) << other;
+    }
+  }
+  EXPECT_TRUE(held.binds());
+}
+
 TEST(ReplyConstraint, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
   const Sampling samplings[] = {{.temperature = 0},
                                 {.presence_penalty = 1, .top_k = 20, .top_p = 0.9F},

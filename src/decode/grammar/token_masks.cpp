@@ -112,9 +112,11 @@ void TokenMasks::walk(const TokenIndex::Trie& trie, Term state, TokenMask& mask)
   }
 }
 
-// How many plain characters may follow, if that does not depend on which they are.
+// How many plain characters may follow, if that does not depend on which they are. It gives up
+// where states multiply, as they do with each bracket of a value that may be text or any JSON.
 std::optional<size_t> TokenMasks::plain_run(Term state) {
   constexpr size_t kMostRemembered = 4096;
+  constexpr size_t kMostStates = 256;
   if (after_plain_.size() > kMostRemembered) after_plain_.clear();
   std::vector<Term> states = {state};
   for (size_t count = 0; count < TokenIndex::kLongestPlain; ++count) {
@@ -128,6 +130,7 @@ std::optional<size_t> TokenMasks::plain_run(Term state) {
       return next.size() == 1 ? std::optional(count) : std::nullopt;
     }
     if (next == states) break;
+    if (next.size() > kMostStates) return std::nullopt;
     states = std::move(next);
   }
   return TokenIndex::kLongestPlain;
