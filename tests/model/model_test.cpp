@@ -41,7 +41,10 @@ TEST_F(ModelTest, OpensAFileOrTheOneModelOfAFolder) {
 
   write("my models/second.gguf");
   EXPECT_TRUE(refuses([&] { ModelFiles{path.parent_path()}; }, "my models", "second.gguf"));
-  EXPECT_TRUE(refuses([&] { ModelFiles{folder_.path()}; }, folder_.path(), "holds no"));
+  EXPECT_TRUE(refuses([&] { ModelFiles{folder_.path()}; }, folder_.path(), "models/second.gguf"));
+  const std::filesystem::path empty = folder_.path() / "empty";
+  std::filesystem::create_directory(empty);
+  EXPECT_TRUE(refuses([&] { ModelFiles{empty}; }, empty, "holds no"));
   EXPECT_TRUE(refuses([&] { ModelFiles{folder_.path() / "absent"}; }, "absent", "No such file"));
 }
 
