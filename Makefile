@@ -81,7 +81,7 @@ tsan: all test-tools
 	@$(CONFIGURE) -B "$(BUILD)/tsan" -DTOKSPUR_CUDA=OFF -DTOKSPUR_SANITIZE=thread >/dev/null
 	@cmake --build "$(BUILD)/tsan" --target tokspur
 	"$(VENV)/bin/python" -m bench.soak "$(BUILD)/tsan/tokspur" --cold "$(BUILD)/tokspur" \
-	  --requests 600 --rounds 6 --max-memory 8G --patience 300 $(ARGS)
+	  --requests 600 --rounds 6 --max-memory 8G --patience 300 --shadowed $(ARGS)
 
 clean:
 	rm -rf "$(BUILD)"

@@ -17,7 +17,7 @@ from support.serving import serve, write_small_model
 Known = list[tuple[Case, Answer]]
 
 REQUESTS_PER_CASE = 8
-# Of memory outside the cache, over the last quarter of the requests. A sanitizer's own grows too.
+# Of memory outside the cache, over the last quarter of the requests.
 ALLOWED_GROWTH = {"memory, MiB": float("inf"), "memory outside the cache, MiB": 16}
 
 
@@ -83,12 +83,14 @@ def run_rounds(soak: Soak, known: Known, arguments: argparse.Namespace) -> list[
     return resources
 
 
-def report_growth(soak: Soak, resources: list[dict[str, float]]) -> None:
+def report_growth(soak: Soak, resources: list[dict[str, float]], shadowed: bool) -> None:
     middle = resources[(len(resources) - 1) // 2]
     print("\n| At rest, in the last process | First round | Halfway | Last round |")
     print("|---|---|---|---|")
     for name, last in resources[-1].items():
         print(f"| {name} | {resources[0][name]:.1f} | {middle[name]:.1f} | {last:.1f} |")
+        if shadowed and name in ALLOWED_GROWTH:
+            continue
         if last - middle[name] > ALLOWED_GROWTH.get(name, 0):
             soak.count("leaks")
 
@@ -108,6 +110,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--threads", default="4")
     parser.add_argument("--max-memory", default="192M", help="low, so that caches are evicted")
+    parser.add_argument(
+        "--shadowed",
+        action="store_true",
+        help="a sanitizer's shadow grows with the cache, so resident memory tells of no leak",
+    )
     arguments, flags = parser.parse_known_args()
     if not arguments.requests >= arguments.rounds >= 2 or arguments.clients < 1:
         parser.error("there must be a client, two rounds, and a request for each round")
@@ -133,7 +140,7 @@ def main() -> None:
         finally:
             soak.server.process.kill()
 
-    report_growth(soak, resources)
+    report_growth(soak, resources, arguments.shadowed)
     print("\n| Event | Count |\n|---|---|")
     for name in [*sorted(soak.counts.keys() - FAULTS), *FAULTS]:
         print(f"| {name} | {soak.counts[name]} |")
