@@ -97,7 +97,7 @@ class ReplyLoopTest : public testing::TestWithParam<const char*> {
   // Returns the rounds.
   size_t expect_as_plain(const Turn& plain, size_t width,
                          const std::function<size_t(size_t)>& wrong_at) {
-    Oracle oracle(plain.reply, width, std::move(wrong_at));
+    Oracle oracle(plain.reply, width, wrong_at);
     const Turn turn = run(&oracle);
     EXPECT_EQ(turn.reply, plain.reply);
     EXPECT_EQ(turn.logprobs, plain.logprobs);
