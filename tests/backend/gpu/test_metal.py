@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from scripts.audit import mach_o_libraries
 from support.serving import ATTENTION_ONLY, serve, write_small_model
 
 PROMPT = {"prompt": "Seven tokens", "max_tokens": 4, "logprobs": 0, "logit_bias": {ord("A"): 100}}
@@ -206,14 +207,9 @@ def test_the_mac_executable_is_arm64_and_links_only_apples_libraries(build_dir):
     if not executable.is_file():
         pytest.skip("NO MAC EXECUTABLE: `make macos` builds it")
     data = executable.read_bytes()
-    magic, processor, _, kind, commands = struct.unpack_from("<5I", data)
+    magic, processor, _, kind = struct.unpack_from("<4I", data)
     assert (magic, processor, kind) == (0xFEEDFACF, 0x0100000C, 2)
-    libraries, at = set(), 32
-    for _ in range(commands):
-        command, size, name_at = struct.unpack_from("<3I", data, at)
-        if command in (0xC, 0x80000018):  # a library, needed or weak
-            libraries.add(data[at + name_at : at + size].rstrip(b"\0").decode())
-        at += size
+    libraries = mach_o_libraries(data)
     assert all(name.startswith(("/usr/lib/", "/System/Library/")) for name in libraries)
     expected = "Metal Foundation CoreGraphics libobjc.A.dylib libcurl.4.dylib libSystem.B.dylib"
     assert {name.rpartition("/")[2] for name in libraries} == set(expected.split())
