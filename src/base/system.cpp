@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <string>
 
@@ -74,6 +75,19 @@ uint64_t footprint_bytes() {
 #endif
 }
 
+uint64_t heap_bytes() {
+#ifdef __APPLE__
+  malloc_statistics_t statistics{};
+  malloc_zone_statistics(nullptr, &statistics);
+  return statistics.size_in_use;
+#elif defined(__GLIBC__) && __GLIBC_MINOR__ >= 33
+  const struct mallinfo2 heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+#else
+  return 0;
+#endif
+}
+
 // By itself glibc gives each connection's thread an arena, and learns from each large block that is
 // freed to keep up to 64 MiB in every one.
 void keep_heap_small() {
@@ -105,6 +119,12 @@ uint64_t peak_resident_bytes() {
   }
   return static_cast<uint64_t>(usage.ru_maxrss) * 1024;
 #endif
+}
+
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
 std::filesystem::path with_home_expanded(const std::filesystem::path& path) {

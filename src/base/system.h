@@ -29,6 +29,9 @@ std::vector<ControlGroup> control_groups(const std::filesystem::path& root);
 // physical footprint on macOS.
 uint64_t footprint_bytes();
 
+// What malloc has handed out and not got back. 0 where the C library does not tell.
+uint64_t heap_bytes();
+
 // Has the heap keep little that is free. Call it before any thread starts.
 void keep_heap_small();
 // Gives the heap's free pages back to the system.
@@ -36,6 +39,9 @@ void trim_heap();
 
 // The most that this process has had resident.
 uint64_t peak_resident_bytes();
+
+// The processor time that the calling thread has used.
+double thread_seconds();
 
 // A leading ~ is the home folder.
 std::filesystem::path with_home_expanded(const std::filesystem::path& path);

@@ -1,8 +1,11 @@
 #include "chat/tool_schema.h"
 
+#include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <utility>
 
+#include "base/percent.h"
 #include "chat/jinja/json.h"
 #include "chat/jinja/python_strings.h"
 #include "chat/reply_text.h"
@@ -21,6 +24,21 @@ jinja::Value keyword(const jinja::Value& schema, std::string_view key) {
 jinja::Values listed(const jinja::Value& value) {
   if (value.is(Kind::sequence)) return value.sequence().items;
   return value.is(Kind::undefined) ? jinja::Values() : jinja::Values{value};
+}
+
+// One step of a JSON pointer in a URI's fragment.
+const jinja::Value* pointer_step(const jinja::Value& from, std::string_view spelling) {
+  const std::string escaped = percent_decoded(spelling);
+  std::string name;
+  for (size_t i = 0; i < escaped.size(); ++i) {
+    const bool escape = escaped[i] == '~' && i + 1 < escaped.size();
+    name += !escape ? escaped[i] : escaped[++i] == '1' ? '/' : '~';
+  }
+  if (from.is(Kind::mapping)) return from.mapping().find(name);
+  if (!from.is(Kind::sequence)) return nullptr;
+  size_t index = SIZE_MAX;
+  std::from_chars(name.data(), name.data() + name.size(), index);
+  return index < from.sequence().items.size() ? &from.sequence().items[index] : nullptr;
 }
 
 // Follows references, which may go round in circles, for a bounded number of schemas.
@@ -63,17 +81,11 @@ class SchemaWalk {
  private:
   bool enter(const jinja::Value& schema) { return schema.is(Kind::mapping) && visits_left_-- > 0; }
 
-  // What a "$ref" such as "#/$defs/Edit" points to.
   jinja::Value referent(const jinja::Value& schema) const {
     const jinja::Value reference = keyword(schema, "$ref");
-    if (!reference.is(Kind::string) || !reference.view().starts_with('#')) return {};
-    const auto steps = jinja::split_text(reference.text(), "/", -1, jinja::Side::left);
-    jinja::Value target = root_;
-    for (size_t i = 1; i < steps.size(); ++i) {
-      const jinja::Text step = jinja::replaced(steps[i], "~1", jinja::Text("/"), -1);
-      target = keyword(target, jinja::replaced(step, "~0", jinja::Text("~"), -1).view());
-    }
-    return target;
+    const jinja::Value* target =
+        reference.is(Kind::string) ? find_referent(root_, reference.view()) : nullptr;
+    return target != nullptr ? *target : jinja::Value();
   }
 
   const jinja::Value& root_;
@@ -101,6 +113,20 @@ unsigned type_of_name(const jinja::Value& name) {
     if (name.is(Kind::string) && name.view() == spelling) return bits;
   }
   return ValueTypes::any;
+}
+
+bool is_local_reference(std::string_view reference) {
+  return reference == "#" || reference.starts_with("#/");
+}
+
+const jinja::Value* find_referent(const jinja::Value& root, std::string_view reference) {
+  const jinja::Value* target = is_local_reference(reference) ? &root : nullptr;
+  for (size_t at = 1; at < reference.size() && target != nullptr;) {
+    const size_t end = std::min(reference.find('/', at + 1), reference.size());
+    target = pointer_step(*target, reference.substr(at + 1, end - at - 1));
+    at = end;
+  }
+  return target;
 }
 
 bool ValueTypes::is_surely_string(std::string_view start) const {

@@ -41,6 +41,12 @@ class ValueTypes {
 unsigned type_of_value(const jinja::Value& value);
 unsigned type_of_name(const jinja::Value& name);
 
+// Whether a $ref is a JSON pointer into its own schema, and not an anchor or another document.
+bool is_local_reference(std::string_view reference);
+// What one such as "#/$defs/Edit" or "#/properties/a/anyOf/0" points to. Null if there is nothing,
+// or it is not local.
+const jinja::Value* find_referent(const jinja::Value& root, std::string_view reference);
+
 class ToolSchema {
  public:
   ToolSchema() = default;  // of an unknown tool

@@ -38,6 +38,7 @@ ReplyConstraint::ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplyS
       tokens_left_(limit),
       thinking_left_(thinking_allowance(demands, limit, vocabulary.reasoning_end.size())) {
   follow_parser();
+  terms_.grammar.time_limit().restart();
 }
 
 bool ReplyConstraint::ends_turn(Token token) const {
@@ -135,6 +136,7 @@ void ReplyConstraint::advance(Token token) {
   state_ = terms_.grammar.after(state_, bytes);
   if (!bytes.empty()) parser_.push(token, vocabulary_.tokenizer.bytes(token));
   follow_parser();
+  terms_.grammar.time_limit().restart();
 }
 
 void ReplyConstraint::follow_parser() {

@@ -28,7 +28,7 @@ class ReplyConstraint final : public Constraint {
  public:
   // `vocabulary` must outlive it. `limit` is the most tokens that the reply can have. Throws
   // RequestError for demands that cannot be met. It asks `admit` for memory as it grows, so any
-  // call may throw what that does.
+  // call may throw what that does. Its making and then each token have a TimeLimit of their own.
   ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
                   std::span<const Tool> tools, const ReplyDemands& demands, size_t limit,
                   const Admission& admit = nullptr);

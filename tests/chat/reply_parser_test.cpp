@@ -29,9 +29,11 @@ const std::vector<Tool> kTools = {
       "any": {"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]},
       "ref": {"$ref": "#/$defs/a~1b"}, "all": {"allOf": [{"$ref": "#/$defs/Word"}]},
       "list": {"type": "array"}, "level": {"enum": ["1", "2"]}, "fixed": {"const": 7},
-      "loop": {"$ref": "#/$defs/Loop"}, "free": {}},
+      "loop": {"$ref": "#/$defs/Loop"}, "free": {},
+      "listed": {"$ref": "#/properties/one/oneOf/1"}, "spaced": {"$ref": "#/$defs/A%20word"}},
       "additionalProperties": {"type": "string"},
       "$defs": {"a/b": {"type": "object"}, "Word": {"type": "string"},
+                "A word": {"type": "string"},
                 "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"$ref": "#/$defs/Loop"}]}}})")};
 
 struct Setting {
@@ -222,7 +224,7 @@ TEST(ReplyParser, DeltasAreWholeCharacters) {
 
 TEST(ReplyParser, StringsStayStrings) {
   for (const char* value : {"0042", "true", "null", "12", "None", R"({"a":1})", R"("quoted")"}) {
-    for (const char* key : {"s", "all", "undeclared"}) {
+    for (const char* key : {"s", "all", "listed", "spaced", "undeclared"}) {
       EXPECT_EQ(typed(key, value), jinja::json_quoted(value));
     }
   }

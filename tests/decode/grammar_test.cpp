@@ -183,10 +183,47 @@ TEST(Grammar, ObjectsArraysAndReferences) {
       {"1", "9"}, {"5", "2", R"("s")"});
 }
 
+// `item` with each # replaced by 0, 1 and so on, between commas.
+std::string numbered(const std::string& item, int count) {
+  std::string items;
+  for (int i = 0; i < count; ++i) {
+    if (i > 0) items += ',';
+    for (const char byte : item) items += byte == '#' ? std::to_string(i) : std::string(1, byte);
+  }
+  return items;
+}
+
+// Each would take minutes or more, in a loop of its own, and stays within every other limit.
+TEST(Grammar, ASchemaThatAsksForEndlessWorkRunsOutOfTime) {
+  constexpr int kMany = 20'000;
+  const std::string costly[] = {
+      R"({"enum": [)" + numbered(R"("#")", kMany) + "]}",
+      R"({"type": "null", "enum": [)" + numbered("#", kMany) + "]}",
+      R"({"type": [)" + numbered(R"("null")", kMany) + "]}",
+      R"({"type": "object", "required": [)" + numbered(R"("a")", kMany) + "]}",
+      R"({"type": "array", "maxItems": 0, "prefixItems": [)" + numbered("{}", 10 * kMany) + "]}",
+      R"({"type": "number", "minimum": 1e-300})",
+      R"({"type": "string", "pattern": "^)" + std::string(4000, '.') + R"($"})",
+      R"({"allOf": [{"enum": [)" + numbered("[#]", kMany) + R"(]}, {"enum": [)" +
+          numbered("[#, 0]", kMany) + "]}]}"};
+  for (const std::string& part : costly) {
+    const jinja::Value schema = jinja::parse_json(R"({"allOf": [)" + part + R"(], "anyOf": [)" +
+                                                  numbered("{}", kMany) + "]}");
+    Grammar grammar(nullptr, 0.05);
+    EXPECT_THAT([&] { JsonTerms(grammar, schema, {}).value({&schema}, 0); },
+                testing::ThrowsMessage<RequestError>(testing::HasSubstr("takes over 0.05 s")))
+        << part.substr(0, 40);
+    EXPECT_THROW(grammar.text("a"), RequestError);
+    grammar.time_limit().restart();
+    EXPECT_TRUE(matches(grammar, grammar.text("a"), "a"));
+  }
+}
+
 TEST(Grammar, IsGrantedItsMemoryBeforeItGrows) {
   constexpr uint64_t kCeiling = 32 << 20;
   Ledger ledger(kCeiling);
   {
+    keep_heap_small();  // as the server does
     trim_heap();
     const uint64_t before = footprint_bytes();
     Grammar grammar([&](uint64_t bytes) { return ledger.grant(Use::requests, bytes); });

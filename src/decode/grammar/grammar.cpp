@@ -24,8 +24,9 @@ size_t Grammar::ShapeHash::operator()(const Shape& shape) const {
   return hash >> 32;
 }
 
-Grammar::Grammar(Admission admit)
-    : grant_(std::move(admit)),
+Grammar::Grammar(Admission admit, double seconds)
+    : time_limit_(seconds),
+      grant_(std::move(admit)),
       nodes_{{.distance = UINT32_MAX}, {.distance = 0}},
       table_(1024),
       steps_(size_t{1} << kStepBits),
@@ -50,6 +51,7 @@ Term& Grammar::slot_of(const Shape& shape) {
 }
 
 Term Grammar::add(const Shape& shape, uint64_t distance, const ByteSet& first) {
+  time_limit_.tick();
   Term& slot = slot_of(shape);
   if (slot != Term::nothing) return slot;
   if (nodes_.size() == kMostTerms) {
@@ -113,6 +115,7 @@ Term Grammar::choice(const std::vector<Term>& options) {
     }
     if (option != Term::nothing) flat.push_back(option);
   }
+  time_limit_.tick(flat.size());
   std::sort(flat.begin(), flat.end());
   flat.erase(std::unique(flat.begin(), flat.end()), flat.end());
   Term term = Term::nothing;
@@ -180,6 +183,7 @@ Term Grammar::derivative(Shape shape, uint8_t byte) {
     case Kind::pair:
     case Kind::choice:
       for (const Kind kind = shape.kind;; shape = node(shape.right).shape) {
+        time_limit_.tick();
         const Term head = after(shape.left, byte);
         const Term option = kind == Kind::pair ? pair(head, shape.right) : head;
         const bool last =
@@ -255,8 +259,8 @@ bool Grammar::is_settled(const Shape& shape, Term& term) {
 }
 
 // As containing() does once it has matched. The oldest option ends a choice's chain.
-bool Grammar::offers_anything(Term term) const {
-  while (node(term).shape.kind == Kind::choice) term = node(term).shape.right;
+bool Grammar::offers_anything(Term term) {
+  for (; node(term).shape.kind == Kind::choice; term = node(term).shape.right) time_limit_.tick();
   return term == anything_;
 }
 
@@ -282,6 +286,7 @@ Term Grammar::search(const Shape& start) {
   std::priority_queue<std::pair<int64_t, size_t>> open;  // minus the estimate, and the visit
   open.emplace(-estimate(start), 0);
   while (!open.empty() && visits.size() < kLongestSearch) {
+    time_limit_.tick();
     size_t at = open.top().second;
     const int byte = visits[at].next_byte++;
     if (byte == 255) open.pop();

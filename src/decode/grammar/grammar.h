@@ -10,6 +10,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "decode/grammar/time_limit.h"
 #include "memory/admission.h"
 
 namespace tokspur {
@@ -24,13 +25,15 @@ struct Member {
   bool required = false;
 };
 
-// Matching adds terms too. Anything here throws RequestError once there are too many, and
-// whatever its Admission throws.
+// Matching adds terms too. Anything here throws RequestError once there are too many or its time
+// has run out, and whatever its Admission throws.
 class Grammar {
  public:
   static constexpr size_t kMostInAnyOrder = 64;
 
-  explicit Grammar(Admission admit = nullptr);
+  explicit Grammar(Admission admit = nullptr, double seconds = TimeLimit::kUsualSeconds);
+
+  TimeLimit& time_limit() { return time_limit_; }
 
   Term range(uint8_t first, uint8_t last);
   Term one_of(std::string_view bytes);
@@ -109,10 +112,11 @@ class Grammar {
 
   Term filter(Kind kind, Term left, Term right);
   bool is_settled(const Shape& shape, Term& term);
-  bool offers_anything(Term term) const;
+  bool offers_anything(Term term);
   Term add_filter(const Shape& shape, uint64_t distance);
   Term search(const Shape& start);
 
+  TimeLimit time_limit_;
   GrowingGrant grant_;
   std::vector<Node> nodes_;
   std::vector<Term> table_;  // open addressing over nodes_; `nothing` marks a free slot

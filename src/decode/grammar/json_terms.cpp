@@ -23,7 +23,7 @@ Term json_escape(Grammar& grammar) {
 
 JsonTerms::JsonTerms(Grammar& grammar, const jinja::Value& root, JsonRules rules)
     : grammar_(grammar),
-      reader_(root),
+      reader_(root, grammar.time_limit()),
       rules_(rules),
       raw_character_(character_term(grammar, {{0, kLastCodePoint}}, Quoting::raw)),
       json_character_(grammar.choice(

@@ -1,7 +1,6 @@
 #include "decode/grammar/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <unordered_map>
 
@@ -51,27 +50,10 @@ const Value* item_prefix(const Value& schema) {
   return prefix != nullptr ? prefix : find_keyword(schema, "items", Kind::sequence);
 }
 
-// One step of a JSON pointer in a URI fragment.
-std::string unescaped_step(std::string_view step) {
-  std::string name;
-  for (size_t i = 0; i < step.size(); ++i) {
-    const char* next = step.data() + i + 1;
-    if (uint8_t byte = 0; step[i] == '%' && i + 2 < step.size() &&
-                          std::from_chars(next, next + 2, byte, 16).ptr == next + 2) {
-      name += static_cast<char>(byte);
-      i += 2;
-    } else if (step[i] == '~' && i + 1 < step.size()) {
-      name += step[++i] == '1' ? '/' : '~';
-    } else {
-      name += step[i];
-    }
-  }
-  return name;
-}
-
 }  // namespace
 
 Schemas SchemaCase::all(std::string_view keyword) const {
+  limit_->check();
   Schemas values;
   for (const Value* part : parts_) {
     if (const Value* value = find_keyword(*part, keyword)) values.push_back(value);
@@ -109,6 +91,7 @@ std::optional<Schemas> SchemaCase::listed_values() const {
     std::erase_if(*values, [&](const Value* value) {
       const auto [first, last] = by_hash.equal_range(hash_of_value(*value));
       return std::none_of(first, last, [&](const auto& other) {
+        limit_->tick();
         return type_of_value(*value) == type_of_value(*other.second) &&
                jinja::equal(*value, *other.second);
       });
@@ -156,6 +139,7 @@ uint32_t SchemaCase::most(std::string_view keyword) const {
 }
 
 size_t SchemaCase::prefix_items() const {
+  limit_->check();
   size_t count = 0;
   for (const Value* part : parts_) count = std::max(count, items_in(item_prefix(*part)).size());
   return count;
@@ -196,6 +180,7 @@ std::vector<SchemaCase::Property> SchemaCase::properties() const {
 }
 
 Schemas SchemaCase::property(std::string_view name) const {
+  limit_->check();
   Schemas schemas;
   for (const Value* part : parts_) {
     const Value* declared = find_keyword(*part, "properties");
@@ -226,6 +211,7 @@ std::vector<SchemaCase> SchemaReader::cases(const Schemas& schemas) {
     bool possible = true;
     for (size_t i = 0; i < draft.unread.size() && possible; ++i) {
       const Value& schema = *draft.unread[i];
+      limit_.check();
       // The waiting drafts count too: each takes memory now, and a visit later.
       if (++visits_ + drafts.size() > kMostSchemaVisits || draft.parts.size() > kMostCaseParts) {
         throw RequestError("", formatted("it is too large: it unfolds into more than {} schemas, "
@@ -248,7 +234,7 @@ std::vector<SchemaCase> SchemaReader::cases(const Schemas& schemas) {
     }
     if (!possible) continue;
     if (draft.choices.empty()) {
-      found.emplace_back(std::move(draft.parts));
+      found.emplace_back(std::move(draft.parts), limit_);
       continue;
     }
     const Schemas options = items_in(draft.choices.back());
@@ -260,23 +246,10 @@ std::vector<SchemaCase> SchemaReader::cases(const Schemas& schemas) {
 
 // Null for a reference to another document or to an anchor.
 const Value* SchemaReader::referent(std::string_view reference) const {
-  if (reference != "#" && !reference.starts_with("#/")) return nullptr;
-  const Value* target = &root_;
-  for (size_t at = 1; at < reference.size();) {
-    const size_t end = std::min(reference.find('/', at + 1), reference.size());
-    const std::string step = unescaped_step(reference.substr(at + 1, end - at - 1));
-    if (target->is(Kind::sequence)) {
-      size_t index = SIZE_MAX;
-      std::from_chars(step.data(), step.data() + step.size(), index);
-      const jinja::Values& items = target->sequence().items;
-      target = index < items.size() ? &items[index] : nullptr;
-    } else {
-      target = find_keyword(*target, step);
-    }
-    if (target == nullptr) {
-      throw RequestError("", formatted("its $ref \"{}\" points to nothing", reference));
-    }
-    at = end;
+  if (!is_local_reference(reference)) return nullptr;
+  const Value* target = find_referent(root_, reference);
+  if (target == nullptr) {
+    throw RequestError("", formatted("its $ref \"{}\" points to nothing", reference));
   }
   return target;
 }

@@ -8,16 +8,17 @@
 
 #include "chat/jinja/value.h"
 #include "decode/grammar/numbers.h"
+#include "decode/grammar/time_limit.h"
 
 namespace tokspur {
 
 using Schemas = std::vector<const jinja::Value*>;  // all must hold; none allows any value
 
 // Schemas whose $ref, allOf, anyOf and oneOf are already accounted for. A keyword whose value is of
-// the wrong kind counts as absent.
+// the wrong kind counts as absent. Each question checks the time limit.
 class SchemaCase {
  public:
-  explicit SchemaCase(Schemas parts) : parts_(std::move(parts)) {}
+  SchemaCase(Schemas parts, TimeLimit& limit) : parts_(std::move(parts)), limit_(&limit) {}
 
   // The keyword's values, from each part that has it.
   Schemas all(std::string_view keyword) const;
@@ -45,20 +46,22 @@ class SchemaCase {
 
  private:
   Schemas parts_;
+  TimeLimit* limit_;
 };
 
 class SchemaReader {
  public:
-  explicit SchemaReader(const jinja::Value& root) : root_(root) {}
+  SchemaReader(const jinja::Value& root, TimeLimit& limit) : root_(root), limit_(limit) {}
 
   // Throws RequestError for a local $ref that leads nowhere, or once the schema has proved too
-  // large.
+  // large or too slow.
   std::vector<SchemaCase> cases(const Schemas& schemas);
 
  private:
   const jinja::Value* referent(std::string_view reference) const;
 
   const jinja::Value& root_;
+  TimeLimit& limit_;
   size_t visits_ = 0;
 };
 
