@@ -42,6 +42,12 @@ bool drops_reasoning(const Conversation& conversation) {
   return has_replies;
 }
 
+// By the ledger, or of a schema that proves too intricate in the middle of a reply.
+bool is_refusal(const std::exception& error) {
+  return dynamic_cast<const MemoryError*>(&error) != nullptr ||
+         dynamic_cast<const RequestError*>(&error) != nullptr;
+}
+
 }  // namespace
 
 ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
@@ -156,18 +162,17 @@ void ModelSource::flush(const std::function<bool()>& late) {
   });
 }
 
+// Leaves the context fit for the next turn, whatever `work` throws.
 void ModelSource::guarded(const std::function<void()>& work) {
   try {
     work();
-  } catch (const MemoryError&) {
+  } catch (const std::exception& error) {
     outlook_ = {};
-    context_.end_turn();
-    publish_usage();
-    throw;
-  } catch (...) {
-    // A device reports a fault some time after it, so no state can be trusted.
-    outlook_ = {};
-    context_.clear();
+    if (is_refusal(error)) {
+      context_.end_turn();
+    } else {
+      context_.clear();  // a device reports a fault some time after it, so no state can be trusted
+    }
     publish_usage();
     throw;
   }

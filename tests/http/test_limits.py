@@ -81,6 +81,11 @@ def wide_choices():
     return {"allOf": [{"anyOf": options}] * 3 + [{}] * 55}
 
 
+def long_enum_again_and_again():
+    words = {"enum": [f"word {i}" for i in range(20_000)]}
+    return {"anyOf": [{"$ref": "#/$defs/a"}] * 20_000, "$defs": {"a": words}}
+
+
 REFUSED = {
     "body": (lambda: b" " * ((64 << 20) + 1), 413, "over 64"),
     "body for the ceiling": (lambda: chat("x" * (20 << 20)), 413, "memory"),
@@ -97,6 +102,7 @@ REFUSED = {
         "more than 100000 schemas",
     ),
     "schema choices": (lambda: answering(wide_choices()), 400, "more than 100000 schemas"),
+    "schema time": (lambda: answering(long_enum_again_and_again()), 400, "takes over 5 s"),
     "template time": (lambda: chat("spin"), 400, "too many steps"),
     "template output": (lambda: chat("flood"), 400, "longer than 128"),
     "template depth": (lambda: chat("recurse"), 400, "too deep"),
@@ -110,6 +116,22 @@ def test_past_a_limit(server, name):
         answer = server.ask(CHAT, make())
     assert answer[0] == status
     assert cause in answer[1]["error"]["message"]
+
+
+def test_a_schema_that_fails_in_the_middle_of_a_reply_costs_no_other_conversation(server):
+    def reused():
+        return server.chat([user("Remember this. " * 20)], max_tokens=1)["timings"]["cache_n"]
+
+    reused()
+    before = reused()
+    # Each character that is written leaves every one of these alive, in a state of its own.
+    lengths = [{"pattern": f"^a{{{1000 * i}}}$"} for i in range(1, 20_000)]
+    request = answering({"type": "string", "anyOf": lengths}) | {"max_tokens": 999}
+    start = len(server.log)
+    status, reply = server.ask(CHAT, request | {"reasoning_effort": "none"})
+    assert status == 400 and "simplify it" in reply["error"]["message"]
+    server.wait_for_log("failed: the schema", start)
+    assert reused() == before > 0
 
 
 def keys(count, value=0):
