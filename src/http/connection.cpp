@@ -2,10 +2,10 @@
 
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <charconv>
 
 #include "base/error.h"
 #include "base/format.h"
+#include "base/percent.h"
 #include "http/access.h"
 #include "http/page.h"
 #include "memory/request_cost.h"
@@ -25,17 +25,12 @@ constexpr std::chrono::minutes kReceivePatience{5};
 std::string_view view_of(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
 std::string path_of_target(std::string_view target) {
-  target = target.substr(0, target.find('?'));
-  std::string path;
-  for (size_t i = 0; i < target.size(); ++i) {
-    const char* at = target.data() + i;
-    uint8_t byte = 0;
-    const bool escaped = *at == '%' && i + 2 < target.size() &&
-                         std::from_chars(at + 1, at + 3, byte, 16).ptr == at + 3;
-    path += escaped ? static_cast<char>(byte) : *at;
-    if (escaped) i += 2;
-  }
-  return path;
+  return percent_decoded(target.substr(0, target.find('?')));
+}
+
+// A probe of readiness has none, and a browser has none until it has the page that asks for it.
+bool needs_key(const ApiRequest& request) {
+  return !(request.path == "/health" && request.method == "GET") && !is_page_request(request);
 }
 
 ApiResponse parse_refusal(const boost::beast::error_code& error) {
@@ -114,10 +109,7 @@ class HttpExchange final : public Responder {
       request.headers.emplace_back(view_of(field.name_string()), view_of(field.value()));
     }
 
-    // A browser cannot send the key until it has the page that asks for it.
-    const bool open = (request.path == "/health" && request.method == "GET") ||
-                      (!api_key.empty() && is_page_request(request));
-    if (!open) {
+    if (api_key.empty() || needs_key(request)) {
       const Credentials given = {header("Host"), header("Origin"), header("Authorization"),
                                  header("X-Api-Key")};
       if (const auto refusal = access_refusal(given, api_key)) refuse(*refusal);

@@ -20,7 +20,7 @@ class StillLoading : public Error {
   ApiResponse response() const { return error_response(503, "model_loading", what()); }
 };
 
-// Answers requests until the connection ends. /health needs no `api_key`, which may be empty.
+// Answers requests until the connection ends. `api_key` may be empty.
 void serve_connection(Socket socket, const std::string& api_key, const RequestHandler& handler,
                       const Admission& admit);
 

@@ -111,6 +111,7 @@ def test_connections_are_limited(built, model):
 )
 def test_without_a_key_only_this_machines_names_are_served(server, header, value, status):
     assert server.ask("/tokenize", BODY, {header: value})[0] == status
+    assert server.ask("/health", None, {header: value})[0] == status
 
 
 def test_with_a_key_only_its_holders_are_served(built, model):
@@ -120,7 +121,7 @@ def test_with_a_key_only_its_holders_are_served(built, model):
         assert server.ask("/v1/models")[0] == 401
         assert server.ask("/tokenize", BODY, {"Authorization": "bearer sesame"})[0] == 200
         assert server.ask("/tokenize", BODY, {"x-api-key": "sesame", "Host": "a.example"})[0] == 200
-        assert server.ask("/health")[0] == 200
+        assert server.ask("/health", None, {"Host": "a.example"})[0] == 200
 
 
 def test_a_bad_address_is_refused_before_the_model_is_looked_at(built, server):
