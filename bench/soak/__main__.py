@@ -17,8 +17,13 @@ from support.serving import serve, write_small_model
 Known = list[tuple[Case, Answer]]
 
 REQUESTS_PER_CASE = 8
-# Of memory outside the cache, over the last quarter of the requests.
-ALLOWED_GROWTH = {"memory, MiB": float("inf"), "memory outside the cache, MiB": 16}
+# Over the last quarter of the requests. Resident memory holds freed blocks too, and so says less
+# than the heap in use, which grows with the record of replies until that is full.
+ALLOWED_GROWTH = {
+    "memory, MiB": float("inf"),
+    "memory outside the cache, MiB": 16,
+    "heap in use, MiB": 1,
+}
 
 
 def cold_answers(cases: list[Case], model: Path, arguments: argparse.Namespace) -> Known:
@@ -110,6 +115,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--threads", default="4")
     parser.add_argument("--max-memory", default="192M", help="low, so that caches are evicted")
+    parser.add_argument("--preload", help="a library for the soaked server, such as liblsan.so.0")
     parser.add_argument(
         "--shadowed",
         action="store_true",
@@ -128,6 +134,8 @@ def main() -> None:
         command = [arguments.program, "serve", "--model", str(model), "--port", "0"]
         command += ["--device", "cpu", "--threads", arguments.threads, "--cache-dir", folder]
         command += ["--cache-disk", "256M", "--max-memory", arguments.max_memory, *flags]
+        if arguments.preload:
+            command = ["env", f"LD_PRELOAD={arguments.preload}", *command]
         soak = Soak(command, arguments.patience)
         try:
             start = time.monotonic()

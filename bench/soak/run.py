@@ -95,6 +95,7 @@ class Soak:
             look = {
                 "memory, MiB": memory["footprint_bytes"] / 2**20,
                 "memory outside the cache, MiB": (memory["footprint_bytes"] - cached) / 2**20,
+                "heap in use, MiB": memory["heap_bytes"] / 2**20,
                 "bytes granted to requests": memory["request_bytes"],
             }
             if (process := Path(f"/proc/{self.server.process.pid}")).is_dir():

@@ -22,6 +22,7 @@ JsonText::Members ledger_members(const Ledger& ledger) {
 JsonText memory_status_json(const Ledger& host, const Ledger& model, Pressure pressure) {
   JsonText::Members members = ledger_members(host);
   members.emplace_back("footprint_bytes", footprint_bytes());
+  members.emplace_back("heap_bytes", heap_bytes());
   members.emplace_back("pressure", name_of(pressure));
   members.emplace_back("refusing_work", host.shortage());
   members.emplace_back("gpu",

@@ -1,8 +1,20 @@
-"""A short soak passes, and one whose server answers otherwise than the cold runs fails."""
+"""A short soak passes, and one whose server leaks, or answers otherwise than cold runs, fails."""
 
 import re
 import subprocess
 import sys
+
+import pytest
+
+# Loses 32 KiB with each connection, and never touches them, so they do not become resident.
+LEAK = """
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+extern "C" int accept(int listener, void* address, void* length) {
+  void* volatile lost = malloc(32 << 10);
+  return syscall(SYS_accept4, listener, address, length, 0);
+}"""
 
 
 def soak(source_dir, program, *flags):
@@ -24,3 +36,14 @@ def test_other_rounding_counts_as_a_wrong_answer(built, source_dir):
     result, counts = soak(source_dir, built("tokspur"), *flags)
     assert result.returncode == 1
     assert counts["wrong answers"] > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the leak is planted with LD_PRELOAD")
+def test_a_slow_leak_is_found(built, source_dir, tmp_path):
+    library = tmp_path / "leak.so"
+    compiler = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
+    subprocess.run(compiler, input=LEAK, text=True, check=True)
+    flags = ["--requests", "120", "--rounds", "4", "--preload", library]
+    result, counts = soak(source_dir, built("tokspur"), *flags)
+    assert result.returncode == 1
+    assert counts["leaks"] == 1 and counts["wrong answers"] == 0
