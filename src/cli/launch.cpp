@@ -12,7 +12,7 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/running_server.h"
+#include "cli/server_probe.h"
 #include "engine/served_model.h"
 
 namespace tokspur {

@@ -1,5 +1,6 @@
 // tokspur serve
 #include "api/api.h"
+#include "base/at_scope_end.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "cli/interrupt.h"
@@ -22,7 +23,7 @@ int serve_command(const ModelOptions& model, const ServerOptions& options,
                    Responder& responder) { answer_request(service, request, responder); },
                [&](uint64_t bytes) { return running.governor().admit(bytes); });
   // The handlers must end before the engine does, whatever `work` throws.
-  const std::unique_ptr<Server, void (*)(Server*)> stopper(&server, [](Server* it) { it->stop(); });
+  const AtScopeEnd stopping([&] { server.stop(); });
   if (work) return work(server.port(), engine.model());
 
   log_line(formatted("status page at {}/", server.url()));

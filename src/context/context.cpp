@@ -121,7 +121,8 @@ bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, P
   return true;
 }
 
-// States that are yet to be saved share the loss with those in the tree.
+// Makes room for a pass by dropping one state, and returns false if none is left. Those that are
+// yet to be saved share the loss with those in the tree.
 bool Context::give_way(std::vector<Mark>& saves, Pinned pinned) {
   if (tree_.saved_count() > saves.size() && tree_.evict(Pinned::stay)) return true;
   if (saves.empty()) return tree_.evict(pinned);

@@ -1,20 +1,24 @@
 #include "engine/activity.h"
 
+#include <utility>
+
 namespace tokspur {
 
-void Activity::add(TurnKind kind, const TurnSummary& summary, bool failed) {
+void Activity::add(PastTurn turn) {
   constexpr size_t kRecentTurns = 32;
+  const TurnSummary& summary = turn.summary;
   const std::lock_guard lock(mutex_);
-  ++report_.turns;
-  report_.failed += failed ? 1 : 0;
-  report_.cancelled += !failed && summary.finish == Finish::cancelled ? 1 : 0;
+  turn.number = ++report_.turns;
+  turn.ended = std::time(nullptr);
+  report_.failed += turn.failed ? 1 : 0;
+  report_.cancelled += !turn.failed && summary.finish == Finish::cancelled ? 1 : 0;
   report_.reused_tokens += summary.reused_tokens;
   report_.read_tokens += summary.read_tokens;
   report_.generated_tokens += summary.generated_tokens;
   report_.queued_seconds += summary.queued_seconds;
   report_.prompt_seconds += summary.prompt_seconds;
   report_.reply_seconds += summary.reply_seconds;
-  report_.recent.push_front({report_.turns, std::time(nullptr), kind, failed, summary});
+  report_.recent.push_front(std::move(turn));
   if (report_.recent.size() > kRecentTurns) report_.recent.pop_back();
 }
 

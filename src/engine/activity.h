@@ -34,7 +34,8 @@ struct ActivityReport {
 // Safe on any thread.
 class Activity {
  public:
-  void add(TurnKind kind, const TurnSummary& summary, bool failed);
+  // Gives the turn its number and its time.
+  void add(PastTurn turn);
   ActivityReport report() const;
 
  private:

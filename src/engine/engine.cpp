@@ -37,13 +37,7 @@ TurnUpdate TurnHandle::wait(std::chrono::milliseconds patience) {
 
 Engine::Engine(const ServedModel& model, TokenSource& source,
                std::function<void(std::string_view)> log)
-    : model_(model), thread_([this, &source, log = std::move(log)] {
-        prefer_fast_cores();
-        while (idle_until_work(source, log)) {
-          if (const std::shared_ptr<TurnRunner> turn = next_turn())
-            turn->run(source, log, activity_);
-        }
-      }) {}
+    : model_(model), source_(source), log_(std::move(log)), thread_([this] { run_turns(); }) {}
 
 Engine::~Engine() {
   {
@@ -78,21 +72,28 @@ QueueState Engine::queue_state() {
   return state;
 }
 
+// The engine's thread.
+void Engine::run_turns() {
+  prefer_fast_cores();
+  while (idle_until_work()) {
+    if (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source_, log_, activity_);
+  }
+}
+
 // Returns false once the engine is closing.
-bool Engine::idle_until_work(TokenSource& source,
-                             const std::function<void(std::string_view)>& log) {
+bool Engine::idle_until_work() {
   const auto wanted = [&] { return closing_ || !queue_.entries().empty(); };
   std::unique_lock lock(mutex_);
   running_.reset();
   while (!wanted()) {
     lock.unlock();
     try {
-      source.idle([&] {
+      source_.idle([&] {
         const std::lock_guard brief(mutex_);
         return wanted();
       });
     } catch (const std::exception& error) {
-      log(formatted("work between turns failed: {}", error.what()));
+      log_(formatted("work between turns failed: {}", error.what()));
     }
     lock.lock();
     changed_.wait_for(lock, std::chrono::seconds(1), wanted);

@@ -85,16 +85,20 @@ class Engine {
     QueueState::Turn facts;
   };
 
-  bool idle_until_work(TokenSource& source, const std::function<void(std::string_view)>& log);
+  void run_turns();
+  bool idle_until_work();
   std::shared_ptr<TurnRunner> next_turn();
   void drop_cancelled();
 
   const ServedModel& model_;
-  std::mutex mutex_;
+  TokenSource& source_;
+  std::function<void(std::string_view)> log_;
+  Activity activity_;
+
+  std::mutex mutex_;  // guards what follows, but for the thread
   std::condition_variable changed_;
   TurnQueue<Job> queue_;
   std::optional<Job> running_;
-  Activity activity_;
   bool closing_ = false;
   std::thread thread_;
 };

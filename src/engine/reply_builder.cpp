@@ -18,7 +18,7 @@ ReplyBuilder::ReplyBuilder(const ServedModel& model, const TurnRequest& request,
     : model_(model),
       request_(request),
       summary_(summary),
-      limit_(std::min(request.max_tokens, model.context - request.prompt.size())),
+      limit_(request.reply_limit(model.context)),
       stops_(request.stop) {
   if (request.syntax)
     parser_.emplace(*request.syntax, callable_tools(request.tools, request.demands));

@@ -46,7 +46,7 @@ Speculation::Speculation(Model& model, Context& context, const ServedModel& serv
 std::vector<Token> Speculation::write_reply(const TurnRequest& request, Sampler& sampler,
                                             TokenSink& sink, std::span<float> logits) {
   const ReplySyntax syntax = request.syntax.value_or(ReplySyntax());
-  const size_t limit = std::min(request.max_tokens, served_.context - request.prompt.size());
+  const size_t limit = request.reply_limit(served_.context);
   ReplyLoop loop(model_, context_, sampler, sink, speculator_ ? &*speculator_ : nullptr,
                  {limit, most_rows_, syntax.call_open});
   if (!speculator_) return loop.run(logits);

@@ -1,6 +1,7 @@
 // What the engine is asked to do, and what it reports.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -52,6 +53,9 @@ struct TurnRequest {
   bool one_call = false;  // end the reply after its first call
   ReplyDemands demands;   // these need a `syntax`
   Requester requester;
+
+  // The most tokens that the reply can have, where `context` holds at least the prompt.
+  size_t reply_limit(size_t context) const { return std::min(max_tokens, context - prompt.size()); }
 };
 
 enum class Finish : uint8_t { end_of_turn, stop_string, length, cancelled };

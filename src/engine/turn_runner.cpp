@@ -28,13 +28,13 @@ void TurnRunner::run(TokenSource& source, const std::function<void(std::string_v
     }
     reading_.reset();
     log(summary_.description());
-    activity.add(request_.requester.kind, summary_, false);
+    activity.add({.kind = request_.requester.kind, .summary = summary_});
     const std::lock_guard lock(mutex_);
     pending_.summary = summary_;
   } catch (const std::exception& error) {
     reading_.reset();
     log(formatted("prompt {} tokens; failed: {}", summary_.prompt_tokens, error.what()));
-    activity.add(request_.requester.kind, summary_, true);
+    activity.add({.kind = request_.requester.kind, .failed = true, .summary = summary_});
     const std::lock_guard lock(mutex_);
     failure_ = std::current_exception();
   }

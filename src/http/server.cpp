@@ -3,6 +3,7 @@
 #include <atomic>
 #include <list>
 
+#include "base/at_scope_end.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "http/page.h"
@@ -60,13 +61,10 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
   lock.unlock();
   if (!ready) return responder.respond(StillLoading().response());
   const uint64_t number = record_ ? record_->arrived(request) : 0;
-  try {
-    handler_(request, responder);
-  } catch (const ClientLeft&) {
+  const AtScopeEnd ending([&] {
     if (number != 0) record_->ended(number);
-    throw;
-  }
-  if (number != 0) record_->ended(number);
+  });
+  handler_(request, responder);
 }
 
 Ledger::Grant Server::admit(uint64_t bytes) {

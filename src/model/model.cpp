@@ -69,11 +69,11 @@ bool Model::forward(std::span<const Token> tokens, const Pass& pass,
 std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
                                                     std::span<const Token> tokens,
                                                     const PrefillOptions& options) {
-  check(tokens);
+  begin_pass(tokens);
   // The pass works on a fork, since it may be stopped with only some layers done.
   Sequence next = sequence;
   own_state(next);
-  settle(next);
+  catch_up_draft(next);
   const std::vector<Slice> pages = own_pages(next, tokens.size());
   Pass pass = pass_over(next, pages, Phase::prefill);
   next.length_ += tokens.size();
@@ -86,7 +86,7 @@ std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
     if (rows == tokens.size()) continue;
     earlier.state_ = nullptr;
     earlier.truncate(sequence.length_ + rows);
-    earlier.state_ = copy_of_state({});
+    earlier.state_ = zero_state();
     if (earlier.state_ != nullptr) pass.saves.push_back({rows, earlier.state_->all()});
   }
 
@@ -97,8 +97,8 @@ std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
 
 void Model::decode(Sequence& sequence, std::span<const Token> tokens) {
   TOKSPUR_ASSERT(tokens.size() <= kMaxDecodeRows);
-  check(tokens);
-  settle_batch(sequence);
+  begin_pass(tokens);
+  catch_up_draft_if_due(sequence);
   const std::vector<Slice> pages = own_pages(sequence, tokens.size());
   own_state(sequence);
   advance(sequence, tokens, [&] { forward(tokens, pass_over(sequence, pages, Phase::decode)); });
@@ -106,8 +106,8 @@ void Model::decode(Sequence& sequence, std::span<const Token> tokens) {
 
 void Model::verify(Sequence& sequence, std::span<const Token> tokens) {
   TOKSPUR_ASSERT(tokens.size() <= kMaxDecodeRows);
-  check(tokens);
-  settle_batch(sequence);
+  begin_pass(tokens);
+  catch_up_draft_if_due(sequence);
   const std::vector<Slice> pages = own_pages(sequence, tokens.size());
   if (sequence.state_ == nullptr) own_state(sequence);
   Pass pass = pass_over(sequence, pages, Phase::decode);
@@ -174,7 +174,7 @@ std::vector<Token> Model::propose(Sequence& sequence, Token next, uint32_t count
   if (count == 0) return {};
   TOKSPUR_ASSERT(next >= 0 && static_cast<uint32_t>(next) < config_.vocabulary);
   verified_at_.reset();
-  settle_batch(sequence);
+  catch_up_draft_if_due(sequence);
   const std::vector<Slice> pages =
       own_pages(sequence, draft_facts_.at_once ? draft_facts_.most_tokens + 1 : count);
   if (sequence.state_ == nullptr || !sequence.unread_.empty()) own_state(sequence);
@@ -195,7 +195,7 @@ std::optional<Hash> Model::draft_fingerprint() const {
   return draft_ != nullptr ? std::optional(draft_->hash().then("draft 1")) : std::nullopt;
 }
 
-void Model::settle(Sequence& sequence) {
+void Model::catch_up_draft(Sequence& sequence) {
   std::vector<Token>& unread = sequence.unread_;
   while (!unread.empty()) {
     const std::vector<Slice> pages = own_pages(sequence, 0);
@@ -208,8 +208,8 @@ void Model::settle(Sequence& sequence) {
   }
 }
 
-void Model::settle_batch(Sequence& sequence) {
-  if (sequence.unread_.size() >= kDraftBatch) settle(sequence);
+void Model::catch_up_draft_if_due(Sequence& sequence) {
+  if (sequence.unread_.size() >= kDraftBatch) catch_up_draft(sequence);
 }
 
 Sequence Model::blank_sequence(const Sequence& prefix, uint32_t length) {
@@ -223,12 +223,12 @@ Sequence Model::blank_sequence(const Sequence& prefix, uint32_t length) {
   while (blank.pages_.size() * kPageTokens < length) {
     blank.pages_.push_back(backend_.allocate(all_bytes_.page, Use::kv_pages));
   }
-  blank.state_ = copy_of_state({});
+  blank.state_ = zero_state();
   return blank;
 }
 
-// Begins a pass.
-void Model::check(std::span<const Token> tokens) {
+// Checks its tokens, and forgets the pass before.
+void Model::begin_pass(std::span<const Token> tokens) {
   TOKSPUR_ASSERT(!tokens.empty());
   for (const Token token : tokens) {
     if (token < 0 || static_cast<uint32_t>(token) >= config_.vocabulary) {
@@ -260,8 +260,12 @@ std::vector<Slice> Model::own_pages(Sequence& sequence, size_t rows) {
   return slices;
 }
 
+// Gives the sequence a state that it shares with no other: a copy, or zeros if it had none.
 void Model::own_state(Sequence& sequence) {
-  if (sequence.state_.use_count() != 1) sequence.state_ = copy_of_state(sequence);
+  if (sequence.state_.use_count() == 1) return;
+  std::shared_ptr<const Buffer> own = zero_state();
+  if (sequence.state_ != nullptr) backend_.copy(own->all(), sequence.state_->all());
+  sequence.state_ = std::move(own);
 }
 
 // Lets `step` move the sequence's own state in place, past the tokens.
@@ -280,12 +284,10 @@ void Model::advance(Sequence& sequence, std::span<const Token> tokens,
   }
 }
 
-// Zeros for a sequence that has no state yet, and null for a model that needs none.
-std::shared_ptr<const Buffer> Model::copy_of_state(const Sequence& sequence) {
+// Null for a model that needs none.
+std::shared_ptr<const Buffer> Model::zero_state() {
   if (all_bytes_.state == 0) return nullptr;
-  std::unique_ptr<Buffer> state = backend_.allocate(all_bytes_.state, Use::recurrent_state);
-  if (sequence.state_ != nullptr) backend_.copy(state->all(), sequence.state_->all());
-  return state;
+  return backend_.allocate(all_bytes_.state, Use::recurrent_state);
 }
 
 ModelCosts Model::costs() const {

@@ -96,20 +96,20 @@ class Model {
   std::optional<Hash> draft_fingerprint() const;
   // A small model reads generated tokens in batches. This has it read the rest, before the sequence
   // is stored.
-  void settle(Sequence& sequence);
+  void catch_up_draft(Sequence& sequence);
 
  private:
   Pass pass_over(const Sequence& sequence, std::span<const Slice> pages, Phase phase) const;
   bool forward(std::span<const Token> tokens, const Pass& pass,
                const std::function<bool()>& cancelled = nullptr);
-  void check(std::span<const Token> tokens);
+  void begin_pass(std::span<const Token> tokens);
   std::vector<Slice> own_pages(Sequence& sequence, size_t rows);
   void own_state(Sequence& sequence);
-  void settle_batch(Sequence& sequence);
+  void catch_up_draft_if_due(Sequence& sequence);
   Pass draft_pass(const Pass& pass) const;
   void advance(Sequence& sequence, std::span<const Token> tokens,
                const std::function<void()>& step);
-  std::shared_ptr<const Buffer> copy_of_state(const Sequence& sequence);
+  std::shared_ptr<const Buffer> zero_state();
 
   Backend& backend_;
   ModelConfig config_;

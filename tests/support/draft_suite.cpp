@@ -98,7 +98,7 @@ TEST_P(ModelSuite, ADraftKeepsInStepByAnyRoute) {
       model.commit(rounds, right.size());
     }
     Sequence settled = fork;
-    model.settle(settled);
+    model.catch_up_draft(settled);
     Sequence again = fork;
     std::vector<Sequence*> routes = {&stepped, &rounds, &settled, &again};
     if (GetParam().phases_agree) routes.push_back(&(longer = drafted.prefilled(kDraftedLength)));

@@ -169,7 +169,7 @@ bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Ne
   const auto offer = std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, need});
   Sequence settled = sequence;
   try {
-    model_.settle(settled);
+    model_.catch_up_draft(settled);
   } catch (const MemoryError&) {
     settled = sequence;  // and is stored without its draft's last page
   }

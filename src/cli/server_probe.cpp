@@ -1,4 +1,4 @@
-#include "cli/running_server.h"
+#include "cli/server_probe.h"
 
 #include <curl/curl.h>
 
