@@ -201,7 +201,9 @@ float Sampler::find_block_maxima() {
 float Sampler::constrain() {
   if (!constrain_likeliest()) apply_mask(constraint_->mask());
   const float best = *std::max_element(block_maxima_.begin(), block_maxima_.end());
-  if (best == kNever) throw Error("the vocabulary has no token that the reply could go on with");
+  if (best == kNever) {
+    throw RequestError("", "the vocabulary has no token that the reply could go on with");
+  }
   return best;
 }
 

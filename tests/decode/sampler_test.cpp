@@ -152,6 +152,12 @@ class NoMultiplesOfThree final : public Constraint {
   std::vector<uint64_t> mask_ = std::vector<uint64_t>(16);
 };
 
+TEST(Sampler, AConstraintThatLeavesNoTokenIsTheRequestsFault) {
+  NoMultiplesOfThree constraint;
+  const std::vector<float> only_token_zero = {1};
+  EXPECT_THROW(Sampler({}, {}, {}, &constraint).next(only_token_zero), RequestError);
+}
+
 TEST(Sampler, TheHighestLogitsGiveTheWholeRowsTokenOrNone) {
   std::mt19937 random(4);
   NoMultiplesOfThree constraint;
