@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -19,11 +20,20 @@ struct FuzzTarget {
 
 std::vector<FuzzTarget> file_targets();
 std::vector<FuzzTarget> text_targets();
+FuzzTarget request_target();
 
 inline std::vector<FuzzTarget> fuzz_targets() {
   std::vector<FuzzTarget> targets = file_targets();
   for (const FuzzTarget& target : text_targets()) targets.push_back(target);
+  targets.push_back(request_target());
   return targets;
+}
+
+// The next byte, as a choice among `count`.
+inline size_t take_choice(std::string_view& input, size_t count) {
+  const size_t choice = input.empty() ? 0 : static_cast<uint8_t>(input[0]) % count;
+  input.remove_prefix(input.empty() ? 0 : 1);
+  return choice;
 }
 
 // An input with several parts has a zero byte after each but the last.

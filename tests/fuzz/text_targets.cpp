@@ -8,39 +8,11 @@
 #include "chat/jinja/bounds.h"
 #include "chat/jinja/json.h"
 #include "chat/jinja/template.h"
-#include "decode/reply_constraint.h"
 #include "fuzz/targets.h"
-#include "support/byte_tokenizer.h"
+#include "fuzz/text_model.h"
 
 namespace tokspur {
 namespace {
-
-constexpr std::string_view kFuzzTemplate =
-    "{% for t in tools or [] %}<tool_call>{{ t | tojson }}{% endfor %}"
-    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' }}"
-    "{% if m.reasoning_content %}<think>{{ m.reasoning_content | trim }}</think>{% endif %}"
-    "{{ m.content | trim }}{% for c in m.tool_calls or [] %}"
-    "<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% if enable_thinking %}<think>\n{% endif %}{% endif %}";
-constexpr std::string_view kFuzzParameters =
-    R"({"properties":{"s":{"type":"string"},"n":{"type":["integer","null"]},"o":{}}})";
-
-const ReplyVocabulary& fuzz_vocabulary() {
-  static const ReplyVocabulary kVocabulary = [] {
-    const Tokenizer tokenizer = byte_tokenizer({"\",", "\"}", ">\n", "\n</", "\xe6\x97", "12"},
-                                               {{"a", "b"}, {" ", "ab"}, {"a", "a"}, {" ", " "}});
-    return ReplyVocabulary{tokenizer, tokenizer.encode(kEnd), tokenizer.encode("</think>")};
-  }();
-  return kVocabulary;
-}
-
-// The next byte, as a choice among `count`.
-size_t take_choice(std::string_view& input, size_t count) {
-  const size_t choice = input.empty() ? 0 : static_cast<uint8_t>(input[0]) % count;
-  input.remove_prefix(input.empty() ? 0 : 1);
-  return choice;
-}
 
 // Normalising leaves ASCII alone, and all else once it is normal.
 bool fuzz_text(std::string_view input) {
