@@ -18,7 +18,7 @@ Known = list[tuple[Case, Answer]]
 
 REQUESTS_PER_CASE = 8
 # Over the last quarter of the requests. Resident memory holds freed blocks too, and so says less
-# than the heap in use, which grows with the record of replies until that is full.
+# than the heap in use, which grows with new conversations until their small stores are full.
 ALLOWED_GROWTH = {
     "memory, MiB": float("inf"),
     "memory outside the cache, MiB": 16,
