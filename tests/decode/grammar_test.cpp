@@ -193,7 +193,7 @@ std::string numbered(const std::string& item, int count) {
   return items;
 }
 
-// Each would take minutes or more, in a loop of its own, and stays within every other limit.
+// Each spends its time in another loop, and stays within every other limit.
 TEST(Grammar, ASchemaThatAsksForEndlessWorkRunsOutOfTime) {
   constexpr int kMany = 20'000;
   const std::string costly[] = {

@@ -1,5 +1,5 @@
-// Bounds the processor time that schemas may take. A small one can ask for hours: ten thousand
-// references to one long enum, say.
+// Bounds the processor time that schemas may take. Size alone does not: ten thousand references
+// to one long enum are soon written.
 #pragma once
 
 #include <chrono>
@@ -21,7 +21,8 @@ class TimeLimit {
   void check();
   // In place of check(), for steps of a few nanoseconds each.
   void tick(uint64_t steps = 1) {
-    if ((steps_ += steps) >= kStepsBetweenChecks) check();
+    steps_ += steps;
+    if (steps_ >= kStepsBetweenChecks) check();
   }
   // Gives the whole time anew, from the next check on. That may be on another thread.
   void restart() { *this = TimeLimit(seconds_); }
