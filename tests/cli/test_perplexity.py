@@ -60,16 +60,27 @@ def test_it_equals_transformers(bench, model, window):
     assert report["standard_error"] == pytest.approx(report["perplexity"] * spread, rel=0.002)
 
 
+def estimate_in(text):
+    found = re.search(r"([\d.]+) \+/- ([\d.]+)\n", text)
+    return found and [float(figure) for figure in found.groups()]
+
+
+def llama_cpp_estimate(command):
+    """It exits without waiting for its logging thread, so a busy machine loses its last lines."""
+    for _ in range(30):
+        done = subprocess.run(command, capture_output=True, errors="replace", check=True)
+        if estimate := estimate_in(done.stdout + done.stderr):
+            return estimate
+    pytest.fail(f"llama-perplexity never gave its estimate:\n{done.stderr[-2000:]}")
+
+
 def test_it_is_comparable_with_llama_cpps(bench, installed, tmp_path):
     pytest.importorskip("gguf")
     path = to_gguf(tmp_path / "m.gguf", oracle_for("qwen2"))
     ours = bench(path, TEXT.encode(), "--window", "128").stdout
     options = "-m", path, "-f", tmp_path / "a text", "-c", "128", "-t", "1", "-dev", "none"
-    theirs = subprocess.run([installed("llama-perplexity"), *options], capture_output=True)
-    figures = r"([\d.]+) \+/- ([\d.]+)"
-    got = re.search(figures, ours).groups()
-    want = re.search(figures, (theirs.stdout + theirs.stderr).decode(errors="replace")).groups()
-    assert list(map(float, got)) == pytest.approx(list(map(float, want)), rel=0.002)
+    want = llama_cpp_estimate([installed("llama-perplexity"), *options])
+    assert estimate_in(ours) == pytest.approx(want, rel=0.002)
 
 
 @pytest.mark.parametrize(
