@@ -223,9 +223,14 @@ TEST(Grammar, IsGrantedItsMemoryBeforeItGrows) {
   constexpr uint64_t kCeiling = 32 << 20;
   Ledger ledger(kCeiling);
   {
-    keep_heap_small();  // as the server does
-    trim_heap();
-    const uint64_t before = footprint_bytes();
+    // Free blocks stay resident, or not, by where earlier tests have left holes in the heap. They
+    // are the process's, which the governor counts, so each reading is taken without them.
+    const auto held_bytes = [] {
+      trim_heap();
+      return footprint_bytes();
+    };
+    const uint64_t held = held_bytes();
+    const uint64_t allocated = heap_bytes();
     Grammar grammar([&](uint64_t bytes) { return ledger.grant(Use::requests, bytes); });
     Term state = grammar.repeat(grammar.text("a"), 0, 1 << 20);
     const auto match = [&] {
@@ -233,7 +238,8 @@ TEST(Grammar, IsGrantedItsMemoryBeforeItGrows) {
     };
     EXPECT_THROW(match(), MemoryError);
     EXPECT_GT(ledger.used(), kCeiling / 2);
-    EXPECT_LE(footprint_bytes(), before + ledger.used());
+    EXPECT_LE(held_bytes(), held + ledger.used());
+    EXPECT_LE(heap_bytes(), allocated + ledger.used());
   }
   EXPECT_EQ(ledger.used(), 0);
 }
