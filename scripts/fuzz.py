@@ -18,7 +18,8 @@ def fuzz(fuzzer: Path, target: str, seconds: int) -> bool:
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     command = [str(fuzzer), f"--target={target}", str(folder / "corpus"), *BOUNDS]
     command += [f"-max_total_time={seconds}", f"-artifact_prefix={folder}/", "-print_final_stats=1"]
-    command.append("-close_fd_mask=2")  # the server's log of refusals; sanitizers still report
+    if target == "request":
+        command.append("-close_fd_mask=2")  # the server's log of refusals; sanitizers still report
     with tempfile.TemporaryDirectory() as scratch, (folder / "log").open("w") as output:
         environment = {"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ, "TMPDIR": scratch}
         passed = subprocess.run(command, stderr=output, env=environment).returncode == 0
