@@ -9,11 +9,6 @@ namespace {
 constexpr std::chrono::milliseconds kClientCheckInterval{50};
 constexpr std::chrono::seconds kKeepAliveInterval{5};
 
-template <class Kind>
-bool error_is(const std::exception& error) {
-  return dynamic_cast<const Kind*>(&error) != nullptr;
-}
-
 }  // namespace
 
 ApiResponse response_for(const std::exception& error) {

@@ -42,6 +42,11 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+template <class Kind>
+bool error_is(const std::exception& error) {
+  return dynamic_cast<const Kind*>(&error) != nullptr;
+}
+
 [[noreturn]] void assertion_failed(const char* condition, const char* file, int line);
 
 }  // namespace tokspur

@@ -65,7 +65,7 @@ GpuChoice choose_gpu(Recheck recheck) {
       if (verdict.why_not.empty()) choice.device = std::move(device);
     } catch (const Error& error) {
       verdict.why_not = error.what();
-      verdict.has_hardware = dynamic_cast<const NoSuchGpu*>(&error) == nullptr;
+      verdict.has_hardware = !error_is<NoSuchGpu>(error);
     }
     if (choice.device != nullptr) break;
   }

@@ -42,12 +42,6 @@ bool drops_reasoning(const Conversation& conversation) {
   return has_replies;
 }
 
-// By the ledger, or of a schema that proves too intricate in the middle of a reply.
-bool is_refusal(const std::exception& error) {
-  return dynamic_cast<const MemoryError*>(&error) != nullptr ||
-         dynamic_cast<const RequestError*>(&error) != nullptr;
-}
-
 }  // namespace
 
 ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
@@ -168,7 +162,8 @@ void ModelSource::guarded(const std::function<void()>& work) {
     work();
   } catch (const std::exception& error) {
     outlook_ = {};
-    if (is_refusal(error)) {
+    // A refusal by the ledger, or of a schema that proves too intricate in the middle of a reply.
+    if (error_is<MemoryError>(error) || error_is<RequestError>(error)) {
       context_.end_turn();
     } else {
       context_.clear();  // a device reports a fault some time after it, so no state can be trusted

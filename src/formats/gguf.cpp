@@ -285,7 +285,7 @@ bool lacks_gguf_header(std::string_view start) {
     read_header(cursor);
     return false;
   } catch (const FileError& error) {
-    return dynamic_cast<const CutShort*>(&error) != nullptr;
+    return error_is<CutShort>(error);
   }
 }
 
