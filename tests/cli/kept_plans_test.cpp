@@ -5,16 +5,13 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "support/temporary_folder.h"
+#include "cli/private_cache.h"
 
 namespace tokspur {
 namespace {
 
-class PlansOnDisk : public testing::Test {
+class PlansOnDisk : public WithPrivateCache {
  protected:
-  void SetUp() override { setenv("XDG_CACHE_HOME", cache_.path().c_str(), 1); }
-  void TearDown() override { unsetenv("XDG_CACHE_HOME"); }
-
   // The plan at a new start, on a GPU where one variant is twice as fast as the rest.
   std::string plan_where(Variant fast, const std::string& shape = "affine4 64x128") {
     return KeptPlans("a route", facts_)
@@ -25,7 +22,6 @@ class PlansOnDisk : public testing::Test {
 
   static constexpr const char* kPacked = "packed2 packed2 usual usual usual";
   static constexpr const char* kWide = "decode32 decode32 usual usual usual";
-  TemporaryFolder cache_;
   DeviceFacts facts_{.name = "a GPU", .driver = "version 1"};
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "cli/private_cache.h"
 #include "support/gguf_writer.h"
 #include "support/temporary_folder.h"
 
@@ -53,7 +54,9 @@ class HoardingDevice final : public BrokenDevice {
   uint64_t limit = 0;
 };
 
-TEST(LoadedModel, ASeparateGpusLedgerHasItsDriverAndItsPool) {
+using Loading = WithPrivateCache;
+
+TEST_F(Loading, ASeparateGpusLedgerHasItsDriverAndItsPool) {
   const TemporaryFolder folder;
   const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
   const auto load = [&](uint64_t ceiling) {
@@ -74,14 +77,14 @@ TEST(LoadedModel, ASeparateGpusLedgerHasItsDriverAndItsPool) {
   EXPECT_NO_THROW(backend.allocate(400 * kMiB, Use::kv_pages));
 }
 
-TEST(LoadedModel, TheDefaultCeilingIsThreeQuartersOfTheMachine) {
+TEST_F(Loading, TheDefaultCeilingIsThreeQuartersOfTheMachine) {
   const TemporaryFolder folder;
   const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen3", 64).file()));
   const LoadedModel loaded(files, {.threads = 1}, {});
   EXPECT_EQ(loaded.ledger().ceiling(), machine_memory_bytes() / 4 * 3);
 }
 
-TEST(LoadedModel, TheMatricesAreHashedOnlyForADiskCache) {
+TEST_F(Loading, TheMatricesAreHashedOnlyForADiskCache) {
   const TemporaryFolder folder;
   const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 64).file()));
   LoadedModel saving(files, {.threads = 1, .cache_disk = 1}, {});
@@ -90,7 +93,7 @@ TEST(LoadedModel, TheMatricesAreHashedOnlyForADiskCache) {
   EXPECT_NE(LoadedModel(files, {.threads = 1, .cache_disk = 0}, {}).model().fingerprint(), whole);
 }
 
-TEST(LoadedModel, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {
+TEST_F(Loading, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {
   const TemporaryFolder folder;
   const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
   for (const auto& [memory, reason] :

@@ -30,6 +30,9 @@ class ScriptedPressure final : public PressureSource {
 
 class GovernorTest : public testing::Test {
  protected:
+  // Or the governor would start from what earlier tests have left in the heap.
+  static void SetUpTestSuite() { trim_heap(); }
+
   void cache(size_t mebibytes) {
     while (mebibytes-- > 0) {
       pages.push_back(backend->allocate(kMiB, Use::kv_pages));
