@@ -51,7 +51,11 @@ class CpuBackend final : public HostBackend {
         kernels_(kernels_for(options.instruction_set)),
         instruction_set_(options.instruction_set) {}
 
-  std::string numerics() const override { return formatted("cpu 1 {}", name_of(instruction_set_)); }
+  // These two give the same bits, so a cache that one has stored serves the other.
+  std::string numerics() const override {
+    const bool wide = instruction_set_ == InstructionSet::avx512;
+    return formatted("cpu 1 {}", name_of(wide ? InstructionSet::avx2 : instruction_set_));
+  }
   std::string description() const override {
     return formatted("CPU ({}, {} thread{})", name_of(instruction_set_), pool_.threads(),
                      pool_.threads() == 1 ? "" : "s");
@@ -235,7 +239,7 @@ class CpuBackend final : public HostBackend {
   void attend_segments(const AttentionCall& call, Range segments) {
     const uint32_t kv_heads = call.layer.shape.kv_heads;
     const uint32_t queries = call.query_count();
-    const uint32_t tiles = divide_up(queries, kMaxQueryTile);
+    const uint32_t tiles = divide_up(queries, kernels_.query_tile);
     const uint32_t tile_queries = divide_up(queries, tiles);
     pool_.run(kv_heads * segments.count * tiles, [&](uint32_t task) {
       const uint32_t first = task % tiles * tile_queries;

@@ -11,7 +11,7 @@
 
 namespace tokspur {
 
-enum class InstructionSet : uint8_t { portable, avx2, neon };
+enum class InstructionSet : uint8_t { portable, avx2, avx512, neon };
 
 std::string_view name_of(InstructionSet set);
 

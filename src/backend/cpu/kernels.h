@@ -1,9 +1,9 @@
 // What an instruction set supplies: functions that each do one task of an operator, on one thread.
 //
-// avx2.cpp, neon.cpp and portable.cpp each define a few vector primitives and then compile the
-// headers in kernels/, in a namespace of their own. Everything else that those headers use is
-// included here, before the target changes, so that no shared inline function is ever compiled
-// with instructions that the processor may lack.
+// avx2.cpp, avx512.cpp, neon.cpp and portable.cpp each define a few vector primitives and then
+// compile the headers in kernels/, in a namespace of their own. Everything else that those headers
+// use is included here, before the target changes, so that no shared inline function is ever
+// compiled with instructions that the processor may lack.
 #pragma once
 
 #include <algorithm>
@@ -82,7 +82,6 @@ struct Destination {
 // Attention is computed apart for each *segment* of positions, and the results are merged in order.
 inline constexpr uint32_t kSegmentTokens = 4 * kPageTokens;
 inline constexpr uint32_t kMaxHeadDim = 256;
-inline constexpr uint32_t kMaxQueryTile = 6;
 // The floats from one query's row to the next, of queries, scores or results. As a constant it
 // takes no registers, and as it is no power of two the rows fall in different cache sets.
 inline constexpr size_t kQueryStride = std::max(kMaxHeadDim, kSegmentTokens) + 16;
@@ -138,6 +137,7 @@ struct DeltaNetCall {
 
 struct Kernels {
   uint32_t lanes;
+  uint32_t query_tile;  // the most queries that attend_segment() takes
 
   // Products.
   void (*read_row)(const PackedPart& part, uint32_t row, float* out);
@@ -169,7 +169,8 @@ struct Kernels {
 const Kernels& kernels_for(InstructionSet set);
 
 extern const Kernels kPortableKernels;
-extern const Kernels kAvx2Kernels;  // on x86-64 only
-extern const Kernels kNeonKernels;  // on 64-bit Arm only
+extern const Kernels kAvx2Kernels;    // on x86-64 only
+extern const Kernels kAvx512Kernels;  // on x86-64 only
+extern const Kernels kNeonKernels;    // on 64-bit Arm only
 
 }  // namespace tokspur::cpu

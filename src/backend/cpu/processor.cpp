@@ -36,6 +36,11 @@ const cpu::Kernels* runnable_kernels(InstructionSet set) {
       (id[2] & bit_F16C) != 0) {
     return &cpu::kAvx2Kernels;
   }
+  if (set == InstructionSet::avx512 && __builtin_cpu_supports("avx512f") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    return &cpu::kAvx512Kernels;
+  }
 #elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
   if (set == InstructionSet::neon) return &cpu::kNeonKernels;
 #elif defined(__aarch64__) && defined(__linux__)
@@ -100,13 +105,14 @@ double best_rate(WorkerPool& pool, uint32_t tasks, const Task& task) {
 }  // namespace
 
 std::string_view name_of(InstructionSet set) {
-  constexpr std::array<std::string_view, 3> kNames = {"portable", "AVX2", "NEON"};
+  constexpr std::array<std::string_view, 4> kNames = {"portable", "AVX2", "AVX-512", "NEON"};
   return kNames[static_cast<size_t>(set)];
 }
 
 std::vector<InstructionSet> supported_instruction_sets() {
   std::vector<InstructionSet> sets;
-  for (const auto set : {InstructionSet::avx2, InstructionSet::neon, InstructionSet::portable}) {
+  for (const auto set : {InstructionSet::avx512, InstructionSet::avx2, InstructionSet::neon,
+                         InstructionSet::portable}) {
     if (runnable_kernels(set) != nullptr) sets.push_back(set);
   }
   return sets;

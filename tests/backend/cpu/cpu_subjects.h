@@ -14,12 +14,16 @@ inline BackendFactory cpu_factory(InstructionSet set, unsigned threads) {
 inline std::vector<BackendUnderTest> cpu_subjects(SuiteSize size) {
   std::vector<BackendUnderTest> all;
   for (const InstructionSet set : supported_instruction_sets()) {
-    all.push_back({.name = std::string(name_of(set)),
+    std::string name(name_of(set));
+    std::erase(name, '-');  // GoogleTest allows none in a name
+    all.push_back({.name = name,
                    .make = cpu_factory(set, 2),
                    .prefill = kCpuTolerances,
                    .decode = kCpuTolerances,
                    .size = all.empty() ? size : SuiteSize::small,
                    .twins = {cpu_factory(set, 1), cpu_factory(set, 5)}});
+    // They share a name for their numerics, and so each other's stored caches.
+    if (set == InstructionSet::avx512) all.back().twins[0] = cpu_factory(InstructionSet::avx2, 1);
   }
   return all;
 }

@@ -228,6 +228,16 @@ TEST(CpuBackend, LargeBuffersAreZeroedAndOutliveTheirNeighbours) {
   }
 }
 
+// Stored caches are found by this name.
+TEST(CpuBackend, Avx512KeepsTheNumericsOfAvx2) {
+  if (supported_instruction_sets().front() != InstructionSet::avx512) {
+    GTEST_SKIP() << "this processor lacks AVX-512";
+  }
+  Ledger ledger;
+  EXPECT_EQ(make_cpu_backend(ledger, {1, InstructionSet::avx512})->numerics(),
+            make_cpu_backend(ledger, {1, InstructionSet::avx2})->numerics());
+}
+
 TEST(CpuBackend, RefusesAnInstructionSetThatTheProcessorLacks) {
   const bool arm = supported_instruction_sets().front() == InstructionSet::neon;
   Ledger ledger;

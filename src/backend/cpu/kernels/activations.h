@@ -37,9 +37,10 @@ inline float dot_product(const float* a, const float* b, size_t count) {
       sums[v] = multiply_add(load(a + i + v * kLanes), load(b + i + v * kLanes), sums[v]);
     }
   }
-  UNROLL for (size_t v = 1; v < kCellVectors; ++v)
-    sums[0] += sums[v];
-  return lane_sum(sums[0]);
+  PartialSums total{};
+  UNROLL for (const Floats& sum : sums)
+    accumulate(total, sum);
+  return lane_sum(total);
 }
 
 inline float inverse_rms(const float* x, size_t count, float epsilon) {

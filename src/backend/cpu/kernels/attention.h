@@ -9,6 +9,9 @@
 namespace tokspur::cpu::TOKSPUR_ISA {
 
 inline constexpr size_t kBandVectors = kBand / kLanes;
+// As many as have their sums in registers. Only a segment's first tile reads it from memory, so the
+// larger that is, the more of the arithmetic is done while it waits.
+inline constexpr uint32_t kMaxQueryTile = kBandVectors == 1 ? 16 : 6;
 
 template <size_t kQueries>
 using BandSums = std::array<std::array<Floats, kBandVectors>, kQueries>;
@@ -63,6 +66,12 @@ void multiply_band(const float* factors, const Element* band, size_t depth,
   }
 }
 
+// For 1 to kMaxQueryTile queries.
+template <class Element, size_t... kIndex>
+constexpr auto band_kernels(std::index_sequence<kIndex...> /*indexes*/) {
+  return std::array{multiply_band<kIndex + 1, Element>...};
+}
+
 // Turns the first `visible` scores into weights and the rest, up to `count`, into zeros.
 // Writes the largest score and the sum of the weights to `summary`.
 inline void weigh_scores(float* scores, size_t visible, size_t count, float* summary) {
@@ -71,11 +80,11 @@ inline void weigh_scores(float* scores, size_t visible, size_t count, float* sum
   Floats tops = splat(std::numeric_limits<float>::lowest());
   for (size_t i = 0; i < padded; i += kLanes) tops = larger(load(scores + i), tops);
   const float top = lane_max(tops);
-  Floats sums{};
+  PartialSums sums{};
   for (size_t i = 0; i < padded; i += kLanes) {
     const Floats weights = exponential(load(scores + i) - top);
     store(scores + i, weights);
-    sums += weights;
+    accumulate(sums, weights);
   }
   summary[0] = top;
   summary[1] = lane_sum(sums);
@@ -107,10 +116,7 @@ inline void scale_scores(float* scores, size_t visible, int8_t* const* blocks, s
 template <class Element>
 void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, uint32_t segment,
                   uint32_t slot) {
-  static constexpr std::array kTiles = {multiply_band<1, Element>, multiply_band<2, Element>,
-                                        multiply_band<3, Element>, multiply_band<4, Element>,
-                                        multiply_band<5, Element>, multiply_band<6, Element>};
-  static_assert(kTiles.size() == kMaxQueryTile);
+  static constexpr auto kTiles = band_kernels<Element>(std::make_index_sequence<kMaxQueryTile>());
   const auto multiply_tile = kTiles[queries.count - 1];
   const size_t dim = call.layer.shape.head_dim;
   const size_t tokens = visible_tokens(call, queries.first + queries.count - 1, segment);

@@ -61,7 +61,7 @@ class CodedPanels {
     const CodedCell* x = in.coded + in.tile_start(tile);
     if (tokens > 1) std::fill_n(sums.begin(), tokens, CellValues{});
     const auto kernel = tokens == 1 ? multiply_streams<true> : multiply_streams<false>;
-    for (size_t first = 0; first < kCellVectors; first += kStreams) {
+    for (size_t first = 0; first < kCellVectors; first += kPanelStreams) {
       kernel(part, part.panel(strip, first), x, tokens, sums.data(), first);
     }
   }
@@ -104,7 +104,7 @@ class CodedPanels {
     }
   }
 
-  // Over the kStreams panels from `bytes` on, of which the first has the place `first` in its
+  // Over the kPanelStreams panels from `bytes` on, of which the first has the place `first` in its
   // strip.
   template <bool kOneToken>
   static void multiply_streams(const PackedPart& part, const std::byte* bytes, const CodedCell* x,
@@ -113,18 +113,18 @@ class CodedPanels {
     const size_t stream_bytes = part.stream_bytes;
     CellValues one_token{};  // in registers
     for (const std::byte* const end = bytes + part.panel_bytes; bytes != end;) {
-      std::array<Factors, kStreams> factors;
-      UNROLL for (size_t i = 0; i < kStreams; ++i) {
+      std::array<Factors, kPanelStreams> factors;
+      UNROLL for (size_t i = 0; i < kPanelStreams; ++i) {
         factors[i] = reader.factors(bytes + i * stream_bytes);
       }
       bytes += kFactorBytes;
       for (uint32_t cell = 0; cell < reader.block_cells(); ++cell) {
         if constexpr (kOneToken) {
-          UNROLL for (size_t i = 0; i < kStreams; ++i) {
+          UNROLL for (size_t i = 0; i < kPanelStreams; ++i) {
             add_products<1>(reader.unpack(factors[i], bytes + i * stream_bytes), x, &one_token, i);
           }
         } else {
-          for (size_t i = 0; i < kStreams; ++i) {
+          for (size_t i = 0; i < kPanelStreams; ++i) {
             add_tokens(reader.unpack(factors[i], bytes + i * stream_bytes), x, tokens, sums,
                        first + i);
           }
@@ -133,7 +133,7 @@ class CodedPanels {
         x += tokens;
       }
     }
-    UNROLL for (size_t i = 0; kOneToken && i < kStreams; ++i)
+    UNROLL for (size_t i = 0; kOneToken && i < kPanelStreams; ++i)
       sums[0][first + i] = one_token[i];
   }
 

@@ -1,8 +1,8 @@
 // Gated DeltaNet, token by token.
 //
-// A head's matrix is stored as [slab][key][value], where a *slab* is four vectors of values. Slabs
-// are independent, and one fits the first-level cache, where it stays while the tokens pass.
-// The convolution's history is [kTaps - 1][channel], oldest first.
+// A head's matrix is stored as [slab][key][value], where a *slab* is four vectors of values, or 32
+// values if that is less. Slabs are independent, and one fits the first-level cache, where it stays
+// while the tokens pass. The convolution's history is [kTaps - 1][channel], oldest first.
 #pragma once
 
 #include "backend/cpu/kernels/activations.h"
@@ -10,7 +10,7 @@
 namespace tokspur::cpu::TOKSPUR_ISA {
 
 inline constexpr size_t kDeltaDim = DeltaNetShape::kHeadDim;
-inline constexpr size_t kSlabVectors = 4;
+inline constexpr size_t kSlabVectors = std::min<size_t>(4, kCellVectors);
 inline constexpr size_t kSlabValues = kSlabVectors * kLanes;
 
 // Convolves one head of q, k or v over all tokens, and normalises those of q and k.

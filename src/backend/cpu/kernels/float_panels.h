@@ -19,12 +19,12 @@ class FloatPanels {
     const size_t tokens = in.tile_tokens(tile);
     std::fill_n(sums.begin(), tokens, CellValues{});
     const size_t stream_bytes = part.stream_bytes;
-    for (size_t first = 0; first < kCellVectors; first += kStreams) {
+    for (size_t first = 0; first < kCellVectors; first += kPanelStreams) {
       const std::byte* bytes = part.panel(strip, first);
       const FloatCell* x = in.floats + in.tile_start(tile);
       for (const FloatCell* const end = x + tokens * in.cells; x != end; x += tokens) {
         for (size_t column = 0; column < kCellColumns; column += kPieceColumns) {
-          UNROLL for (size_t i = 0; i < kStreams; ++i) {
+          UNROLL for (size_t i = 0; i < kPanelStreams; ++i) {
             prefetch_ahead<kPieceBytes>(bytes + i * stream_bytes);
           }
           const Piece piece = {bytes, stream_bytes, column, first};
@@ -46,7 +46,7 @@ class FloatPanels {
   }
 
  private:
-  // The same columns of kStreams panels.
+  // The same columns of kPanelStreams panels.
   struct Piece {
     const std::byte* bytes;
     size_t stream_bytes;
@@ -64,9 +64,9 @@ class FloatPanels {
   TOKSPUR_INLINE static void add_products(Piece piece, const FloatCell* x, CellValues* sums) {
     // Left free, GCC unpacks all the piece before the tokens' loop, and has to store it.
     asm volatile("" : "+r"(piece.bytes));
-    std::array<std::array<Floats, kStreams>, kTokens> products;
+    std::array<std::array<Floats, kPanelStreams>, kTokens> products;
     UNROLL for (size_t column = 0; column < kPieceColumns; ++column) {
-      UNROLL for (size_t i = 0; i < kStreams; ++i) {
+      UNROLL for (size_t i = 0; i < kPanelStreams; ++i) {
         const Floats weights =
             load_column(piece.bytes + i * piece.stream_bytes + column * kColumnBytes);
         UNROLL for (size_t t = 0; t < kTokens; ++t) {
@@ -77,7 +77,7 @@ class FloatPanels {
       }
     }
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      UNROLL for (size_t i = 0; i < kStreams; ++i)
+      UNROLL for (size_t i = 0; i < kPanelStreams; ++i)
         sums[t][piece.panel + i] += products[t][i];
     }
   }

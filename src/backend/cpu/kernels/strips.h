@@ -1,6 +1,6 @@
 // What the products with coded and with float panels share.
 //
-// Both read kStreams panels of a strip abreast. That draws more bandwidth than one stream, and
+// Both read several panels of a strip abreast. That draws more bandwidth than one stream, and
 // keeps a few tokens' sums from waiting for each other.
 #pragma once
 
@@ -8,10 +8,13 @@
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 
+inline constexpr size_t kPanelStreams = std::min(kStreams, kCellVectors);
+
 using StripSums = std::array<CellValues, kTileTokens>;  // [token][panel]
 
 // Each stream is asked for this far ahead: 20% faster on Zen 3 than leaving it to the hardware.
-inline constexpr size_t kPrefetchBytes = 1024;
+// Fewer streams must look further to keep as many bytes on their way.
+inline constexpr size_t kPrefetchBytes = 4096 / kPanelStreams;
 
 template <size_t kBytes>
 TOKSPUR_INLINE void prefetch_ahead(const std::byte* reading) {

@@ -65,6 +65,7 @@ inline size_t probe_arithmetic() {
 }
 
 inline constexpr Kernels kTable = {.lanes = kLanes,
+                                   .query_tile = kMaxQueryTile,
                                    .read_row = read_row,
                                    .normalize = normalize,
                                    .multiply = multiply,

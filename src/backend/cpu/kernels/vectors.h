@@ -47,24 +47,42 @@ TOKSPUR_INLINE Vector smaller(Vector a, Vector b) {
   return a < b ? a : b;
 }
 
-// Lane i takes the value of lane i ^ kDistance.
+template <class Vector>
+inline constexpr size_t kLanesOf = sizeof(Vector) / 4;
+
 template <size_t kDistance, class Vector, size_t... kLane>
 TOKSPUR_INLINE Vector swap_lanes(Vector vector, std::index_sequence<kLane...> /*lanes*/) {
   return __builtin_shufflevector(vector, vector, (kLane ^ kDistance)...);
 }
 
-template <size_t kDistance = kLanes / 2, class Vector>
+// Lane i takes the value of lane i ^ kDistance.
+template <size_t kDistance, class Vector>
+TOKSPUR_INLINE Vector swap_lanes(Vector vector) {
+  return swap_lanes<kDistance>(vector, std::make_index_sequence<kLanesOf<Vector>>());
+}
+
+template <class Vector, size_t kDistance = kLanesOf<Vector> / 2>
 TOKSPUR_INLINE auto lane_sum(Vector vector) -> std::decay_t<decltype(vector[0])> {
-  vector += swap_lanes<kDistance>(vector, std::make_index_sequence<kLanes>());
-  if constexpr (kDistance > 1) return lane_sum<kDistance / 2>(vector);
+  vector += swap_lanes<kDistance>(vector);
+  if constexpr (kDistance > 1) return lane_sum<Vector, kDistance / 2>(vector);
   return vector[0];
 }
 
-template <size_t kDistance = kLanes / 2, class Vector>
+template <class Vector, size_t kDistance = kLanesOf<Vector> / 2>
 TOKSPUR_INLINE auto lane_max(Vector vector) -> std::decay_t<decltype(vector[0])> {
-  vector = larger(vector, swap_lanes<kDistance>(vector, std::make_index_sequence<kLanes>()));
-  if constexpr (kDistance > 1) return lane_max<kDistance / 2>(vector);
+  vector = larger(vector, swap_lanes<kDistance>(vector));
+  if constexpr (kDistance > 1) return lane_max<Vector, kDistance / 2>(vector);
   return vector[0];
+}
+
+// Floats are summed across lanes in at most 8 partial sums, so that wider vectors round as 8 do.
+inline constexpr size_t kSumLanes = std::min<size_t>(kLanes, 8);
+using PartialSums = float __attribute__((vector_size(4 * kSumLanes)));
+
+TOKSPUR_INLINE void accumulate(PartialSums& sums, Floats vector) {
+  UNROLL for (size_t lane = 0; lane < kLanes; lane += kSumLanes) {
+    sums += load<PartialSums>(reinterpret_cast<const float*>(&vector) + lane);
+  }
 }
 
 }  // namespace tokspur::cpu::TOKSPUR_ISA
