@@ -43,7 +43,7 @@ def test_a_slow_leak_is_found(built, source_dir, tmp_path):
     library = tmp_path / "leak.so"
     compiler = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
     subprocess.run(compiler, input=LEAK, text=True, check=True)
-    flags = ["--requests", "120", "--rounds", "4", "--preload", library]
+    flags = ["--requests", "200", "--rounds", "4", "--preload", library]
     result, counts = soak(source_dir, built("tokspur"), *flags)
     assert result.returncode == 1
     assert counts["leaks"] == 1 and counts["wrong answers"] == 0

@@ -1,6 +1,7 @@
 """HTTP itself, and who is let in."""
 
 import contextlib
+import dataclasses
 import http.client
 import json
 import signal
@@ -8,7 +9,7 @@ import subprocess
 
 import pytest
 
-from support.serving import serve, write_small_model
+from support.serving import HYBRID, serve, write_small_model
 
 BODY = b'{"content": "A"}'
 POST = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
@@ -136,7 +137,9 @@ def test_a_bad_address_is_refused_before_the_model_is_looked_at(built, server):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_a_busy_server_cleanly(built, model, number):
+def test_a_signal_stops_a_busy_server_cleanly(built, tmp_path, number):
+    # The reply must not reach the end of the context first.
+    model = write_small_model(tmp_path / "long", dataclasses.replace(HYBRID, context=262144))
     body = {"prompt": "a", "stream": True, "max_tokens": -1, "logit_bias": {"65": 100}}
     with (
         serve(built("tokspur"), model) as server,

@@ -1,5 +1,7 @@
 // Lets Python drive src/hub: `hub_tool resolve|pull|cancel MODEL`. It prints the path, and writes
 // progress, notices and errors to standard error. `cancel` gives up at the first report.
+// With QUICK_RETRIES set, it hardly pauses between attempts.
+#include <cstdlib>
 #include <iostream>
 
 #include "hub/hub.h"
@@ -9,7 +11,7 @@ int main(int count, char** arguments) try {
   if (count != 3) throw Error("usage: hub_tool resolve|pull|cancel MODEL");
   const std::string job = arguments[1];
   HubSettings settings = HubSettings::from_environment();
-  settings.first_pause_ms = 1;
+  if (std::getenv("QUICK_RETRIES") != nullptr) settings.first_pause_ms = 1;
   const HubListener listener{.progress =
                                  [&](const DownloadProgress& progress) {
                                    std::cerr << "progress " << progress.bytes_done << ' '

@@ -34,7 +34,7 @@ class Client:
     def __init__(self, program, home, hub):
         self.program = program
         self.home = home
-        self.variables = {"HOME": str(home), "HF_ENDPOINT": hub.url}
+        self.variables = {"HOME": str(home), "HF_ENDPOINT": hub.url, "QUICK_RETRIES": "1"}
         self.cache = home / ".cache/huggingface/hub"
         self.log = ""
 

@@ -119,7 +119,9 @@ def test_a_request_takes_no_more_than_it_is_granted(built, model, shape):
         granted = 65 * len(body) + 256 * len(re.findall(rb"[,:[{]", body))
         before = resident(server)
         assert server.ask(path, body)[0] in (200, 400)
-        assert resident(server, "VmHWM") - before <= granted < memory(server)["peak_bytes"]
+        taken = resident(server, "VmHWM") - before
+        print(f"took {taken / granted:.0%} of its grant")
+        assert taken <= granted < memory(server)["peak_bytes"]
         wait_until(lambda: resident(server) < before + 8 * MIB)
 
 

@@ -59,7 +59,7 @@ def settle(server):
     while (now := disk(server)["written_bytes"]) != before or now == 0:
         assert time.monotonic() < deadline
         before = now
-        time.sleep(0.4)
+        time.sleep(2)  # longer than a busy disk holds up one file
 
 
 def read_again(reply):
