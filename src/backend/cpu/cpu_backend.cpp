@@ -51,9 +51,9 @@ class CpuBackend final : public HostBackend {
         kernels_(kernels_for(options.instruction_set)),
         instruction_set_(options.instruction_set) {}
 
-  // These two give the same bits, so a cache that one has stored serves the other.
+  // The kernels for x86-64 give the same bits, so a cache that one has stored serves the others.
   std::string numerics() const override {
-    const bool wide = instruction_set_ == InstructionSet::avx512;
+    const bool wide = extends_avx2(instruction_set_);
     return formatted("cpu 1 {}", name_of(wide ? InstructionSet::avx2 : instruction_set_));
   }
   std::string description() const override {

@@ -11,9 +11,13 @@
 
 namespace tokspur {
 
-enum class InstructionSet : uint8_t { portable, avx2, avx512, neon };
+enum class InstructionSet : uint8_t { portable, avx2, avx512, vnni, neon };
 
 std::string_view name_of(InstructionSet set);
+
+constexpr bool extends_avx2(InstructionSet set) {
+  return set == InstructionSet::avx512 || set == InstructionSet::vnni;
+}
 
 // Those that this processor runs, the fastest first. `portable` is always among them.
 std::vector<InstructionSet> supported_instruction_sets();

@@ -1,7 +1,7 @@
 // What an instruction set supplies: functions that each do one task of an operator, on one thread.
 //
-// avx2.cpp, avx512.cpp, neon.cpp and portable.cpp each define a few vector primitives and then
-// compile the headers in kernels/, in a namespace of their own. Everything else that those headers
+// Each has a file, such as avx2.cpp or neon.cpp, that defines a few vector primitives and then
+// compiles the headers in kernels/, in a namespace of its own. Everything else that those headers
 // use is included here, before the target changes, so that no shared inline function is ever
 // compiled with instructions that the processor may lack.
 #pragma once
@@ -171,6 +171,7 @@ const Kernels& kernels_for(InstructionSet set);
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;    // on x86-64 only
 extern const Kernels kAvx512Kernels;  // on x86-64 only
+extern const Kernels kVnniKernels;    // on x86-64 only
 extern const Kernels kNeonKernels;    // on 64-bit Arm only
 
 }  // namespace tokspur::cpu

@@ -36,10 +36,12 @@ const cpu::Kernels* runnable_kernels(InstructionSet set) {
       (id[2] & bit_F16C) != 0) {
     return &cpu::kAvx2Kernels;
   }
-  if (set == InstructionSet::avx512 && __builtin_cpu_supports("avx512f") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    return &cpu::kAvx512Kernels;
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    if (set == InstructionSet::avx512) return &cpu::kAvx512Kernels;
+    if (set == InstructionSet::vnni && __builtin_cpu_supports("avx512vnni")) {
+      return &cpu::kVnniKernels;
+    }
   }
 #elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
   if (set == InstructionSet::neon) return &cpu::kNeonKernels;
@@ -105,14 +107,15 @@ double best_rate(WorkerPool& pool, uint32_t tasks, const Task& task) {
 }  // namespace
 
 std::string_view name_of(InstructionSet set) {
-  constexpr std::array<std::string_view, 4> kNames = {"portable", "AVX2", "AVX-512", "NEON"};
+  constexpr std::array<std::string_view, 5> kNames = {"portable", "AVX2", "AVX-512", "AVX-512 VNNI",
+                                                      "NEON"};
   return kNames[static_cast<size_t>(set)];
 }
 
 std::vector<InstructionSet> supported_instruction_sets() {
   std::vector<InstructionSet> sets;
-  for (const auto set : {InstructionSet::avx512, InstructionSet::avx2, InstructionSet::neon,
-                         InstructionSet::portable}) {
+  for (const auto set : {InstructionSet::vnni, InstructionSet::avx512, InstructionSet::avx2,
+                         InstructionSet::neon, InstructionSet::portable}) {
     if (runnable_kernels(set) != nullptr) sets.push_back(set);
   }
   return sets;

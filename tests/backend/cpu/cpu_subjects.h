@@ -15,7 +15,7 @@ inline std::vector<BackendUnderTest> cpu_subjects(SuiteSize size) {
   std::vector<BackendUnderTest> all;
   for (const InstructionSet set : supported_instruction_sets()) {
     std::string name(name_of(set));
-    std::erase(name, '-');  // GoogleTest allows none in a name
+    std::erase_if(name, [](char c) { return c == '-' || c == ' '; });  // as GoogleTest requires
     all.push_back({.name = name,
                    .make = cpu_factory(set, 2),
                    .prefill = kCpuTolerances,
@@ -23,7 +23,7 @@ inline std::vector<BackendUnderTest> cpu_subjects(SuiteSize size) {
                    .size = all.empty() ? size : SuiteSize::small,
                    .twins = {cpu_factory(set, 1), cpu_factory(set, 5)}});
     // They share a name for their numerics, and so each other's stored caches.
-    if (set == InstructionSet::avx512) all.back().twins[0] = cpu_factory(InstructionSet::avx2, 1);
+    if (extends_avx2(set)) all.back().twins[0] = cpu_factory(InstructionSet::avx2, 1);
   }
   return all;
 }

@@ -230,11 +230,12 @@ TEST(CpuBackend, LargeBuffersAreZeroedAndOutliveTheirNeighbours) {
 
 // Stored caches are found by this name.
 TEST(CpuBackend, Avx512KeepsTheNumericsOfAvx2) {
-  if (supported_instruction_sets().front() != InstructionSet::avx512) {
+  const InstructionSet best = supported_instruction_sets().front();
+  if (!extends_avx2(best)) {
     GTEST_SKIP() << "this processor lacks AVX-512";
   }
   Ledger ledger;
-  EXPECT_EQ(make_cpu_backend(ledger, {1, InstructionSet::avx512})->numerics(),
+  EXPECT_EQ(make_cpu_backend(ledger, {1, best})->numerics(),
             make_cpu_backend(ledger, {1, InstructionSet::avx2})->numerics());
 }
 

@@ -7,8 +7,7 @@
 //   store_codes(ints, cell)        sets a CodedCell's codes, and its corrections if dot() uses them
 //   dot_operand<bits, zero>(quad)  a DotOperand<bits>: the form in which dot() reads the quad
 //   look_up(levels, quad)          the DotOperand<8> of a quad of 4-bit codes, from that of a
-//   vector
-//                                  that repeats their 16 levels
+//                                  vector that repeats their 16 levels
 //   dot<bits, zero, groups, tokens>(operands, cells)
 //                                  [group][token]: in each lane, the exact sum over that group's
 //                                  columns of (code - zero) * the activation's code
