@@ -51,7 +51,7 @@ void multiply_band(const float* factors, const Element* band, size_t depth,
   size_t i = 0;
   for (; i + kStreams * kLineRows <= depth; i += kStreams * kLineRows) {
     UNROLL for (size_t stream = 0; stream < kStreams; ++stream) {
-      __builtin_prefetch(ahead.first + stream * ahead.stride + i / kStreams * kBand);
+      prefetch_stream(ahead.first + stream * ahead.stride + i / kStreams * kBand);
       UNROLL for (size_t line_row = 0; line_row < kLineRows; ++line_row) {
         const size_t row = i + stream * kLineRows + line_row;
         add_band_row<kQueries>(factors + row, band + row * kBand, sums);

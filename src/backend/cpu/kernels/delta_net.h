@@ -94,7 +94,7 @@ TOKSPUR_INLINE SlabProducts sweep_slab(const DeltaStep* next, const SlabRow& upd
   SlabProducts products;
 #pragma GCC unroll 2
   for (size_t k = 0; k < kDeltaDim; ++k) {
-    __builtin_prefetch(ahead + k * kSlabValues / 2);
+    prefetch_stream(ahead + k * kSlabValues / 2);
     const Floats written_key = splat(kWrites ? written.key[k] : 0);
     const Floats key = splat(kReading != SlabReading::nothing ? read.key[k] : 0);
     const Floats query = splat(kReading == SlabReading::by_key_and_query ? read.query[k] : 0);
