@@ -63,6 +63,8 @@ TOKSPUR_INLINE int8x16_t look_up(int8x16_t levels, Words quad) {
   return vqtbl1q_s8(levels, bits_as<uint8x16_t>(quad));
 }
 
+constexpr size_t kDotPanels = 1;
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
 TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands,
                                                        const CodedCell* x) {

@@ -69,6 +69,8 @@ inline DotOperand<8> look_up(const DotOperand<8>& levels, Words quad) {
   return found;
 }
 
+constexpr size_t kDotPanels = 1;
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
 std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands, const CodedCell* x) {
   std::array<Ints, kGroups * kTokens> totals{};

@@ -45,18 +45,30 @@ TOKSPUR_INLINE Words dot_operand(Words quad) {
 
 TOKSPUR_INLINE Words look_up(Words levels, Words quad) { return shuffle_bytes(levels, quad); }
 
+// A product takes one instruction, and so does the load of its activations. Two panels share that.
+constexpr size_t kDotPanels = 2;
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
-TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const Words* operands, const CodedCell* x) {
+TOKSPUR_INLINE std::array<Ints, kDotPanels * kGroups * kTokens> dot(const Words* operands,
+                                                                    const CodedCell* x) {
   static_assert(kGroups == 1 ? kZero % 8 == 0 : kZero == 32);
-  std::array<Ints, kGroups * kTokens> totals;
+  std::array<Ints, kDotPanels * kGroups * kTokens> totals;
   UNROLL for (size_t i = 0; i < totals.size(); ++i) {
-    const Words correction = Words{} + x[i % kTokens].corrections[kGroups - 1 + i / kTokens];
+    const size_t group = i / kTokens % kGroups;
+    const Words correction = Words{} + x[i % kTokens].corrections[kGroups - 1 + group];
     totals[i] = bits_as<Ints>(kGroups == 1 ? correction * (kZero / 8) : correction);
   }
   UNROLL for (size_t i = 0; i < kCellQuads; ++i) {
+    const size_t group = i * kGroups / kCellQuads;
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      Ints& total = totals[i * kGroups / kCellQuads * kTokens + t];
-      total = add_quad_products(total, operands[i], Words{} + load<uint32_t>(&x[t].codes[4 * i]));
+      const Words quad = Words{} + load<uint32_t>(&x[t].codes[4 * i]);
+      UNROLL for (size_t panel = 0; panel < kDotPanels; ++panel) {
+        const size_t at = (panel * kGroups + group) * kTokens + t;
+        Ints total = add_quad_products(totals[at], operands[panel * kCellQuads + i], quad);
+        // Left free, GCC finishes one sum before the next, and keeps every load in a register.
+        asm volatile("" : "+v"(total));
+        totals[at] = total;
+      }
     }
   }
   return totals;

@@ -73,7 +73,7 @@ class CodedPanels {
       const Factors factors = reader.factors(bytes);
       bytes += kFactorBytes;
       for (uint32_t cell = 0; cell < reader.block_cells(); ++cell) {
-        reader.write_lane(reader.unpack(factors, bytes), row % kLanes, out);
+        reader.write_lane(read_cell(factors, bytes), row % kLanes, out);
         bytes += kCellBytes;
         out += kCellColumns;
       }
@@ -90,8 +90,13 @@ class CodedPanels {
     std::array<Floats, kGroups> scales;
     Floats offset;
     Floats dot_offset;
-    std::array<DotOperand<kDot.bits>, kCellQuads> operands;
     const std::byte* codes;
+  };
+
+  // The same columns of the panels that dot() takes at once.
+  struct DotCells {
+    std::array<Cell, kDotPanels> cells;
+    std::array<DotOperand<kDot.bits>, kDotPanels * kCellQuads> operands;
   };
 
   TOKSPUR_INLINE explicit CodedPanels(const PackedPart& part) : layout_(part.layout) {
@@ -120,13 +125,14 @@ class CodedPanels {
       bytes += kFactorBytes;
       for (uint32_t cell = 0; cell < reader.block_cells(); ++cell) {
         if constexpr (kOneToken) {
-          UNROLL for (size_t i = 0; i < kPanelStreams; ++i) {
-            add_products<1>(reader.unpack(factors[i], bytes + i * stream_bytes), x, &one_token, i);
+          UNROLL for (size_t i = 0; i < kPanelStreams; i += kDotPanels) {
+            add_products<1>(reader.unpack(&factors[i], bytes + i * stream_bytes, stream_bytes), x,
+                            &one_token, i);
           }
         } else {
-          for (size_t i = 0; i < kPanelStreams; ++i) {
-            add_tokens(reader.unpack(factors[i], bytes + i * stream_bytes), x, tokens, sums,
-                       first + i);
+          for (size_t i = 0; i < kPanelStreams; i += kDotPanels) {
+            add_tokens(reader.unpack(&factors[i], bytes + i * stream_bytes, stream_bytes), x,
+                       tokens, sums, first + i);
           }
         }
         bytes += kCellBytes;
@@ -151,54 +157,74 @@ class CodedPanels {
     return {load_bf16(bytes), load_bf16(offsets)};
   }
 
-  TOKSPUR_INLINE Cell unpack(const Factors& block, const std::byte* bytes) const {
-    prefetch_ahead<(kFormat.bits + 1) * sizeof(Words)>(bytes);
-    Cell unpacked{.offset = block.offset, .codes = bytes + kCodesAt};
+  TOKSPUR_INLINE static Cell read_cell(const Factors& block, const std::byte* bytes) {
+    Cell cell{.offset = block.offset, .codes = bytes + kCodesAt};
     UNROLL for (size_t group = 0; group < kGroups; ++group) {
-      unpacked.scales[group] = block.scale;
-      if constexpr (kTwoLevels) unpacked.scales[group] *= load_int8(bytes + group * kLanes);
+      cell.scales[group] = block.scale;
+      if constexpr (kTwoLevels) cell.scales[group] *= load_int8(bytes + group * kLanes);
     }
-    if constexpr (kTwoLevels && kFormat.has_offsets) unpacked.offset *= load_uint8(bytes + kLanes);
-    // What dot() takes off the codes beyond their own zero is added to the offset, or else to them.
+    if constexpr (kTwoLevels && kFormat.has_offsets) cell.offset *= load_uint8(bytes + kLanes);
+    cell.dot_offset =
+        kDot.zero == 0 ? cell.offset : multiply_add(cell.scales[0], splat(kDot.zero), cell.offset);
+    return cell;
+  }
+
+  TOKSPUR_INLINE DotCells unpack(const Factors* blocks, const std::byte* bytes,
+                                 size_t stream_bytes) const {
+    // What dot() takes off the codes beyond their own zero is added to them, or is in dot_offset.
     constexpr uint32_t kRaise = kFormat.has_offsets ? 0 : each_byte(kDot.zero - kFormat.zero);
-    unpacked.dot_offset = kDot.zero == 0
-                              ? unpacked.offset
-                              : multiply_add(unpacked.scales[0], splat(kDot.zero), unpacked.offset);
-    UNROLL for (size_t quad = 0; quad < kCellQuads; ++quad) {
-      const Words codes = unpack_quad<kFormat.bits>(unpacked.codes, quad);
-      if constexpr (kFormat.has_levels) {
-        unpacked.operands[quad] = look_up(levels_, codes);
-      } else {
-        unpacked.operands[quad] = dot_operand<kDot.bits, kDot.zero>(codes + kRaise);
+    DotCells unpacked;
+    UNROLL for (size_t panel = 0; panel < kDotPanels; ++panel, bytes += stream_bytes) {
+      prefetch_ahead<(kFormat.bits + 1) * sizeof(Words)>(bytes);
+      unpacked.cells[panel] = read_cell(blocks[panel], bytes);
+      UNROLL for (size_t quad = 0; quad < kCellQuads; ++quad) {
+        const Words codes = unpack_quad<kFormat.bits>(bytes + kCodesAt, quad);
+        auto& operand = unpacked.operands[panel * kCellQuads + quad];
+        if constexpr (kFormat.has_levels) {
+          operand = look_up(levels_, codes);
+        } else {
+          operand = dot_operand<kDot.bits, kDot.zero>(codes + kRaise);
+        }
       }
     }
     return unpacked;
   }
 
   template <size_t kTokens>
-  TOKSPUR_INLINE static void add_products(const Cell& cell, const CodedCell* x, CellValues* sums,
-                                          size_t panel) {
-    const auto dots = dot<kDot.bits, kDot.zero, kGroups, kTokens>(cell.operands.data(), x);
+  TOKSPUR_INLINE static void add_products(const DotCells& unpacked, const CodedCell* x,
+                                          CellValues* sums, size_t first_panel) {
+    const auto dots = dot<kDot.bits, kDot.zero, kGroups, kTokens>(unpacked.operands.data(), x);
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
-      Floats sum = sums[t][panel];
-      if constexpr (kFormat.has_offsets) sum = multiply_add(cell.dot_offset, splat(x[t].sum), sum);
-      if constexpr (kGroups == 1) {
-        sums[t][panel] = multiply_add(to_floats(dots[t]), cell.scales[0] * x[t].scale, sum);
-      } else {
-        const Floats first = to_floats(dots[t]) * cell.scales[0];
-        const Floats both = multiply_add(to_floats(dots[kTokens + t]), cell.scales[1], first);
-        sums[t][panel] = multiply_add(both, splat(x[t].scale), sum);
+      const Floats x_scale = splat(x[t].scale);
+      const Floats x_sum = splat(x[t].sum);
+      UNROLL for (size_t panel = 0; panel < kDotPanels; ++panel) {
+        const Cell& cell = unpacked.cells[panel];
+        const size_t at = panel * kGroups * kTokens + t;
+        Floats sum = sums[t][first_panel + panel];
+        if constexpr (kFormat.has_offsets) sum = multiply_add(cell.dot_offset, x_sum, sum);
+        if constexpr (kGroups == 1) {
+          sum = multiply_add(to_floats(dots[at]), cell.scales[0] * x_scale, sum);
+        } else {
+          const Floats first = to_floats(dots[at]) * cell.scales[0];
+          const Floats both = multiply_add(to_floats(dots[at + kTokens]), cell.scales[1], first);
+          sum = multiply_add(both, x_scale, sum);
+        }
+        sums[t][first_panel + panel] = sum;
       }
     }
   }
 
   // The odd tokens go first: after the loop, they would make GCC save every operand around it.
-  TOKSPUR_INLINE static void add_tokens(const Cell& cell, const CodedCell* x, size_t tokens,
+  TOKSPUR_INLINE static void add_tokens(const DotCells& cells, const CodedCell* x, size_t tokens,
                                         CellValues* sums, size_t panel) {
     static_assert(kTokensAtOnce == 4);
-    if (tokens % 2 == 1) add_products<1>(cell, x, sums, panel);
-    if (tokens % 4 >= 2) add_products<2>(cell, x + tokens % 2, sums + tokens % 2, panel);
-    for (size_t t = tokens % 4; t < tokens; t += 4) add_products<4>(cell, x + t, sums + t, panel);
+    // Two panels of two groups have registers for only two tokens' sums.
+    constexpr size_t kStep = kDotPanels * kGroups == 4 ? 2 : 4;
+    if (tokens % 2 == 1) add_products<1>(cells, x, sums, panel);
+    if (tokens % kStep >= 2) add_products<2>(cells, x + tokens % 2, sums + tokens % 2, panel);
+    for (size_t t = tokens % kStep; t < tokens; t += kStep) {
+      add_products<kStep>(cells, x + t, sums + t, panel);
+    }
   }
 
   TOKSPUR_INLINE void write_lane(const Cell& cell, uint32_t lane, float* out) const {

@@ -47,6 +47,8 @@ TOKSPUR_INLINE DotOperand<8> look_up(const DotOperand<8>& levels, Words quad) {
   return planes;
 }
 
+inline constexpr size_t kDotPanels = 1;
+
 template <uint32_t kBits, uint32_t kZero, size_t kGroups, size_t kTokens>
 TOKSPUR_INLINE std::array<Ints, kGroups * kTokens> dot(const DotOperand<kBits>* operands,
                                                        const CodedCell* x) {

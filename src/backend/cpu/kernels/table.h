@@ -8,9 +8,10 @@
 //   dot_operand<bits, zero>(quad)  a DotOperand<bits>: the form in which dot() reads the quad
 //   look_up(levels, quad)          the DotOperand<8> of a quad of 4-bit codes, from that of a
 //                                  vector that repeats their 16 levels
+//   kDotPanels                     how many panels dot() takes, with operands as [panel][quad]
 //   dot<bits, zero, groups, tokens>(operands, cells)
-//                                  [group][token]: in each lane, the exact sum over that group's
-//                                  columns of (code - zero) * the activation's code
+//                                  [panel][group][token]: in each lane, the exact sum over that
+//                                  group's columns of (code - zero) * the activation's code
 #pragma once
 
 #include "backend/cpu/kernels/attention.h"
@@ -46,8 +47,8 @@ inline size_t probe_arithmetic() {
   constexpr size_t kRounds = 2048;
   std::array<CodedCell, kTileTokens> cells{};
   keep(cells);
-  std::array<DotOperand<4>, kCellQuads> operands;
-  UNROLL for (size_t i = 0; i < kCellQuads; ++i)
+  std::array<DotOperand<4>, kDotPanels * kCellQuads> operands;
+  UNROLL for (size_t i = 0; i < operands.size(); ++i)
     operands[i] = dot_operand<4, 0>(load<Words>(&cells[i]));
   Words all{};
   for (size_t round = 0; round < kRounds; ++round) {
@@ -60,7 +61,7 @@ inline size_t probe_arithmetic() {
   }
   const Words result = all;
   keep(result);
-  return 2 * kRounds * kTileTokens * kCellColumns * kLanes;
+  return 2 * kRounds * kTileTokens * kCellColumns * kDotPanels * kLanes;
 }
 
 inline constexpr Kernels kTable = {.lanes = kLanes,
