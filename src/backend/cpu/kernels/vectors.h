@@ -28,7 +28,7 @@ TOKSPUR_INLINE void store(float* to, Floats vector) {
 }
 
 // Asks early for a line that only memory holds. With AVX-512 it stops in the second-level cache:
-// on Zen 4, weights and keys then streamed up to 20% faster than into the first.
+// on a busy Zen 4, decode steps were up to 20% shorter than with the first.
 TOKSPUR_INLINE void prefetch_stream(const void* line) {
   __builtin_prefetch(line, 0, kLanes == 16 ? 2 : 3);
 }
