@@ -13,7 +13,7 @@ inline constexpr size_t kPanelStreams = std::min(kStreams, kCellVectors);
 using StripSums = std::array<CellValues, kTileTokens>;  // [token][panel]
 
 // Each stream is asked for this far ahead: 20% faster on Zen 3 than leaving it to the hardware.
-// AVX-512 has fewer streams, and a larger cache to fill: on Zen 4, 4 KiB was 3% faster than 2.
+// AVX-512 has fewer streams, and a larger cache to fill: 4 KiB beat 2 by 3% on a busy Zen 4.
 inline constexpr size_t kPrefetchBytes = kLanes == 16 ? 4096 : 1024;
 
 template <size_t kBytes>
