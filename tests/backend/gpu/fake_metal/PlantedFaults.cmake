@@ -33,5 +33,8 @@ leave_out(no-wait "stream_.finish()")
 string(PREPEND host [[
 #include <cstdlib>
 #include <cstring>
-static bool planted(const char* fault) { return std::strcmp(std::getenv("PLANTED"), fault) == 0; }
+static bool planted(const char* fault) {
+  const char* chosen = std::getenv("PLANTED");
+  return chosen != nullptr && std::strcmp(chosen, fault) == 0;
+}
 ]])
