@@ -63,11 +63,8 @@ TOKSPUR_INLINE std::array<Ints, kDotPanels * kGroups * kTokens> dot(const Words*
     UNROLL for (size_t t = 0; t < kTokens; ++t) {
       const Words quad = Words{} + load<uint32_t>(&x[t].codes[4 * i]);
       UNROLL for (size_t panel = 0; panel < kDotPanels; ++panel) {
-        const size_t at = (panel * kGroups + group) * kTokens + t;
-        Ints total = add_quad_products(totals[at], operands[panel * kCellQuads + i], quad);
-        // Left free, GCC finishes one sum before the next, and keeps every load in a register.
-        asm volatile("" : "+v"(total));
-        totals[at] = total;
+        Ints& total = totals[(panel * kGroups + group) * kTokens + t];
+        total = add_quad_products(total, operands[panel * kCellQuads + i], quad);
       }
     }
   }
