@@ -1,7 +1,6 @@
 """HTTP itself, and who is let in."""
 
 import contextlib
-import dataclasses
 import http.client
 import json
 import signal
@@ -9,7 +8,7 @@ import subprocess
 
 import pytest
 
-from support.serving import HYBRID, serve, write_small_model
+from support.serving import LONG_HYBRID, serve, write_small_model
 
 BODY = b'{"content": "A"}'
 POST = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
@@ -138,8 +137,7 @@ def test_a_bad_address_is_refused_before_the_model_is_looked_at(built, server):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_a_busy_server_cleanly(built, tmp_path, number):
-    # The reply must not reach the end of the context first.
-    model = write_small_model(tmp_path / "long", dataclasses.replace(HYBRID, context=262144))
+    model = write_small_model(tmp_path / "long", LONG_HYBRID)
     body = {"prompt": "a", "stream": True, "max_tokens": -1, "logit_bias": {"65": 100}}
     with (
         serve(built("tokspur"), model) as server,

@@ -1,6 +1,5 @@
 """Progress and totals: /status, /metrics and the terminal."""
 
-import dataclasses
 import os
 import pty
 import re
@@ -11,7 +10,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.serving import HYBRID, PATIENCE, reused, serve, user, write_small_model
+from support.serving import LONG_HYBRID, PATIENCE, reused, serve, user, write_small_model
 
 # Far more than any machine reads before a test has looked.
 LONG_PROMPT = 200_000
@@ -19,8 +18,7 @@ LONG_PROMPT = 200_000
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    shape = dataclasses.replace(HYBRID, context=262144)
-    return write_small_model(tmp_path_factory.mktemp("models") / "small", shape)
+    return write_small_model(tmp_path_factory.mktemp("models") / "small", LONG_HYBRID)
 
 
 def metrics(server):

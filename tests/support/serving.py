@@ -16,6 +16,7 @@ from bench.vocabulary import Vocabulary
 PATIENCE = 60  # seconds; only a hang takes this long
 
 HYBRID = Shape("qwen3_5", 256, 4, 2, 1, 128, 512, 1024, False, 1e6, 8192, 1, 2)
+LONG_HYBRID = dataclasses.replace(HYBRID, context=262144)  # for a reply that must not end by itself
 ATTENTION_ONLY = dataclasses.replace(HYBRID, family="qwen3", layers=2, key_heads=0, value_heads=0)
 TOKENS_WITH_TEXT = 904  # the other rows are padding
 
