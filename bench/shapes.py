@@ -29,7 +29,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class Shape:
-    family: str  # qwen3_5, qwen3_next, qwen3, qwen2 or llama
+    family: str  # qwen3_5, qwen3_next, qwen3, qwen2, llama or smollm3
     hidden: int
     layers: int
     query_heads: int
@@ -176,6 +176,8 @@ class Shape:
             }
             if self.hybrid:
                 config["shared_expert_intermediate_size"] = self.feed_forward
+        if self.family == "smollm3":  # whose default ids lie beyond a small vocabulary
+            config |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
         if self.family == "qwen3_5":
             rope["mrope_section"] = [11, 11, 10]
             config["model_type"] += "_text"

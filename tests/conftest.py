@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,6 +64,20 @@ def shared_data():
 @pytest.fixture(scope="session")
 def real_model_name():
     return REAL_MODEL
+
+
+@pytest.fixture(scope="session")
+def smollm3():
+    """The folder of SmolLM3-3B, for tests that are asked for. They never download its 6 GB."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not os.environ.get("TOKSPUR_TEST_SMOLLM3"):
+        pytest.skip(f"set TOKSPUR_TEST_SMOLLM3=1 to run {SMOLLM3} from the Hugging Face cache")
+    files = ["tokenizer.json", *(f"model-0000{i}-of-00002.safetensors" for i in (1, 2))]
+    found = [try_to_load_from_cache(SMOLLM3, name) for name in files]
+    if not all(isinstance(path, str) for path in found):
+        pytest.skip(f"{SMOLLM3} is not in the cache: run `tokspur pull {SMOLLM3}`")
+    return Path(found[0]).parent
 
 
 @pytest.fixture(scope="session")

@@ -108,7 +108,9 @@ struct Attention {
   Norm query_norm;  // over one head, before rotation
   Norm key_norm;
   // [rotary_dim / 2] radians per position. The angle is the float32 product with the position.
+  // They are all zero in a layer that does not rotate.
   std::shared_ptr<const Buffer> frequencies;
+  float rope_scale = 1;  // YaRN's attention factor, which multiplies the dimensions that rotate
   std::unique_ptr<Matrix> output;
   size_t page_offset = 0;  // where this layer's Backend::page_bytes start in every KV page
   // A row sees at most this many positions up to its own.

@@ -21,7 +21,8 @@ struct ExpertsShape {
 };
 
 struct ModelConfig {
-  // "qwen3_5", "qwen3_next", "qwen3", "qwen2" or "llama", in any format, with experts or without.
+  // "qwen3_5", "qwen3_next", "qwen3", "qwen2", "llama" or "smollm3", in any format, with experts
+  // or without.
   std::string family;
   uint32_t vocabulary = 0;  // logits in a row; a tokenizer may have fewer tokens
   uint32_t context = 0;     // the positions that the model was trained for
@@ -33,8 +34,10 @@ struct ModelConfig {
   std::vector<MixerKind> mixers;  // one for each layer
 
   AttentionShape attention;
-  bool head_norms = false;         // of queries and keys
-  std::vector<float> frequencies;  // [attention.rotary_dim / 2] radians per position
+  bool head_norms = false;            // of queries and keys
+  std::vector<float> frequencies;     // [attention.rotary_dim / 2] radians per position
+  float rope_scale = 1;               // as in Attention
+  std::vector<uint32_t> nope_layers;  // the layers, from 0, that do not rotate
   DeltaNetShape delta_net;
 
   // The families that mix recurrent layers with gated attention.
@@ -42,6 +45,9 @@ struct ModelConfig {
   // The values that one row has in flight in a feed-forward layer.
   uint64_t feed_forward_values() const {
     return feed_forward + experts.count + uint64_t{experts.used} * (experts.width + hidden);
+  }
+  bool rotates(size_t layer) const {
+    return std::find(nope_layers.begin(), nope_layers.end(), layer) == nope_layers.end();
   }
   size_t count(MixerKind kind) const { return std::count(mixers.begin(), mixers.end(), kind); }
   // If so, a sequence cannot be truncated: it goes back only to a copy made earlier.

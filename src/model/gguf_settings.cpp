@@ -1,4 +1,5 @@
 #include "base/format.h"
+#include "model/rope.h"
 #include "model/settings.h"
 
 namespace tokspur {
@@ -17,6 +18,9 @@ class ArchitectureKeys : public SettingsChecker {
                 std::optional<double> fallback = {}) const {
     return dimension(full(key), find(key) ? find(key) : fallback, limit);
   }
+  float factor(std::string_view key, std::optional<double> fallback = {}) const {
+    return positive(full(key), find(key) ? find(key) : fallback);
+  }
   void expect(std::string_view key, uint32_t supported) const {
     require(full(key), find(key), supported);
   }
@@ -26,17 +30,34 @@ class ArchitectureKeys : public SettingsChecker {
   std::string_view architecture_;
 };
 
-void refuse_other_attention(const ArchitectureKeys& keys, const GgufMetadata& metadata,
-                            uint32_t context) {
-  const std::string_view scaling =
-      metadata.string(keys.full("rope.scaling.type")).value_or("linear");
-  const double factor =
-      keys.find("rope.scaling.factor").value_or(keys.find("rope.scale_linear").value_or(1));
-  if (scaling != "none" && factor != 0 && factor != 1) {
-    keys.refuse(formatted("rotary scaling of type {} is not supported", quoted_name(scaling)));
+YarnScaling gguf_yarn(const ArchitectureKeys& keys, double factor, uint32_t context) {
+  keys.expect("rope.scaling.yarn_ext_factor", 1);
+  keys.expect("rope.scaling.yarn_log_multiplier", 0);
+  YarnScaling yarn{
+      .factor = factor,
+      .original_context = keys.factor("rope.scaling.original_context_length", context)};
+  yarn.beta_fast = keys.factor("rope.scaling.yarn_beta_fast", yarn.beta_fast);
+  yarn.beta_slow = keys.factor("rope.scaling.yarn_beta_slow", yarn.beta_slow);
+  yarn.attention_factor =
+      keys.factor("rope.scaling.yarn_attn_factor", yarn_attention_factor(factor));
+  return yarn;
+}
+
+void scale_gguf_rope(const ArchitectureKeys& keys, const GgufMetadata& metadata, float theta,
+                     ModelConfig& config) {
+  const std::string_view type = metadata.string(keys.full("rope.scaling.type")).value_or("linear");
+  const char* key = keys.find("rope.scale_linear") && !keys.find("rope.scaling.factor")
+                        ? "rope.scale_linear"
+                        : "rope.scaling.factor";
+  const double factor = keys.find(key).value_or(0) == 0 ? 1 : keys.factor(key);
+  if (type == "yarn") {
+    apply_yarn_scaling(config, theta, gguf_yarn(keys, factor, config.context));
+  } else if (type == "linear") {
+    apply_linear_scaling(config, factor);
+  } else if (type != "none" && factor != 1) {
+    keys.refuse(formatted("rotary scaling of type {} is not supported", quoted_name(type)));
   }
-  const double window = keys.find("attention.sliding_window").value_or(0);
-  if (window > 0 && window < context) keys.refuse("sliding-window attention is not supported");
+  config.rope_scale *= keys.factor("rope.scaling.attn_factor", 1);
 }
 
 AttentionShape gguf_attention(const ArchitectureKeys& keys, const ModelConfig& config) {
@@ -45,9 +66,10 @@ AttentionShape gguf_attention(const ArchitectureKeys& keys, const ModelConfig& c
   shape.kv_heads = keys.size("attention.head_count_kv", kMaxHeads, shape.query_heads);
   shape.head_dim = keys.size("attention.key_length", kMaxWidth, config.hidden / shape.query_heads);
   keys.expect("attention.value_length", shape.head_dim);
-  shape.rotary_dim = keys.size("rope.dimension_count", kMaxWidth, shape.head_dim);
-  // The converter reorders the rows of Llama's queries and keys, and of no Qwen's.
-  shape.pairs = config.family == "llama" ? RotaryPairs::adjacent : RotaryPairs::halves;
+  shape.rotary_dim =
+      keys.size("rope.dimension_count", kMaxWidth, shape.head_dim / (config.is_hybrid() ? 4 : 1));
+  // The converter reorders the rows of the queries and keys of every family but the Qwens.
+  shape.pairs = config.family.starts_with("qwen") ? RotaryPairs::halves : RotaryPairs::adjacent;
   shape.gated = config.is_hybrid();
   return shape;
 }
@@ -86,10 +108,8 @@ ModelConfig gguf_config(const GgufMetadata& metadata, const TensorStore& store) 
   config.context = keys.size("context_length", kMaxContext);
   config.hidden = keys.size("embedding_length");
   read_gguf_widths(keys, architecture.experts, config);
-  const std::string_view epsilon = "attention.layer_norm_rms_epsilon";
-  config.epsilon = keys.positive(keys.full(epsilon), keys.find(epsilon));
+  config.epsilon = keys.factor("attention.layer_norm_rms_epsilon");
   config.tied_head = !store.contains("output.weight");
-  refuse_other_attention(keys, metadata, config.context);
 
   const double predicting = keys.find("nextn_predict_layers").value_or(0);
   const uint32_t layers = keys.dimension("block_count less nextn_predict_layers",
@@ -99,8 +119,16 @@ ModelConfig gguf_config(const GgufMetadata& metadata, const TensorStore& store) 
   config.attention = gguf_attention(keys, config);
   config.head_norms = hybrid || config.family == "qwen3";
   if (hybrid) config.delta_net = gguf_delta_net(keys, config);
-  keys.complete(config, keys.positive(keys.full("rope.freq_base"),
-                                      keys.find("rope.freq_base").value_or(10000)));
+  if (config.family == "smollm3") {  // its files do not say which
+    config.nope_layers = interleaved_nope_layers(layers, kSmolLm3NopeInterval);
+  }
+  const float theta =
+      keys.rope_theta(keys.full("rope.freq_base"), keys.find("rope.freq_base"), config);
+  keys.complete(config, theta);
+  scale_gguf_rope(keys, metadata, theta, config);
+  const double window = keys.find("attention.sliding_window").value_or(0);
+  if (window > 0 && window < config.context)
+    keys.refuse("sliding-window attention is not supported");
 
   if (store.contains("rope_freqs.weight")) {  // Llama 3's scaling
     const std::vector<float> divisors =

@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
-#include <numbers>
 
 #include "backend/backend.h"
 #include "base/format.h"
 #include "formats/file_names.h"
 #include "formats/json_file.h"
+#include "model/rope.h"
 #include "model/settings.h"
 
 namespace tokspur {
@@ -20,8 +21,14 @@ class JsonFields : public SettingsChecker {
   bool exists() const { return object_ != nullptr; }
 
   const nlohmann::json* find(const std::string& key) const {
-    if (!exists() || !object_->contains(key) || (*object_)[key].is_null()) return nullptr;
-    return &(*object_)[key];
+    return names(key) && !is_null(key) ? &(*object_)[key] : nullptr;
+  }
+
+  // For the few settings where null does not mean the default.
+  bool names(const std::string& key) const { return exists() && object_->contains(key); }
+  bool is_null(const std::string& key) const { return names(key) && (*object_)[key].is_null(); }
+  void refuse_null(const std::string& key) const {
+    if (is_null(key)) refuse(key + " is null, and the model's own value is needed");
   }
 
   JsonFields object(const std::string& key) const {
@@ -42,7 +49,9 @@ class JsonFields : public SettingsChecker {
                 std::optional<double> fallback = {}) const {
     return dimension(key, number(key) ? number(key) : fallback, limit);
   }
-  float factor(const std::string& key) const { return positive(key, number(key)); }
+  float factor(const std::string& key, std::optional<double> fallback = {}) const {
+    return positive(key, number(key) ? number(key) : fallback);
+  }
 
  private:
   template <class T>
@@ -97,7 +106,8 @@ void refuse_other_layers(const JsonFields& top, const JsonFields& fields) {
       fields.refuse(formatted("{} {} is not supported, only silu", key, quoted_name(activation)));
     }
   }
-  if (fields.flag("use_sliding_window").value_or(false) && fields.number("sliding_window")) {
+  // A window that is not named has a default size.
+  if (fields.flag("use_sliding_window").value_or(false) && !fields.is_null("sliding_window")) {
     fields.refuse("sliding-window attention is not supported (use_sliding_window is true)");
   }
   if (const auto method = top.object("quantization_config").text("quant_method")) {
@@ -142,58 +152,128 @@ DeltaNetShape json_delta_net(const JsonFields& fields) {
           fields.size("linear_num_value_heads", kMaxHeads), HeadOrder::grouped};
 }
 
-// Llama 3 slows the frequencies that turn only a few times within its original context.
-void scale_frequencies(const JsonFields& rope, std::vector<float>& frequencies) {
-  const std::string type = rope.text("rope_type").value_or(rope.text("type").value_or("default"));
-  if (type == "default" || type == "mrope") return;  // on text, mrope's three axes are one
-  if (type != "llama3") {
+// In no_rope_layers, 1 means that the layer does rotate.
+std::vector<uint32_t> json_nope_layers(const JsonFields& fields, size_t layers) {
+  const nlohmann::json* rotating = fields.find("no_rope_layers");
+  if (rotating == nullptr) {
+    return interleaved_nope_layers(
+        layers, fields.size("no_rope_layer_interval", kMaxContext, kSmolLm3NopeInterval));
+  }
+  std::vector<uint32_t> nope;
+  for (uint32_t i = 0; i < layers; ++i) {
+    const bool listed = rotating->is_array() && i < rotating->size();
+    const nlohmann::json flag = listed ? (*rotating)[i] : nlohmann::json();
+    if (flag == 0 || flag == false) {
+      nope.push_back(i);
+    } else if (flag != 1 && flag != true) {
+      fields.refuse(formatted("no_rope_layers should list 0 or 1 for each of {} layers", layers));
+    }
+  }
+  return nope;
+}
+
+YarnScaling json_yarn(const JsonFields& rope, double original_context, uint32_t context) {
+  YarnScaling yarn{.original_context = original_context};
+  yarn.factor = rope.is_null("factor") ? context / original_context : rope.factor("factor");
+  const auto is_set = [&](const char* key) { return rope.number(key).value_or(0) != 0; };
+  if (is_set("beta_fast")) yarn.beta_fast = rope.factor("beta_fast");
+  if (is_set("beta_slow")) yarn.beta_slow = rope.factor("beta_slow");
+  yarn.truncate = rope.flag("truncate").value_or(!rope.is_null("truncate"));
+  if (rope.number("attention_factor")) {
+    yarn.attention_factor = rope.factor("attention_factor");
+  } else if (is_set("mscale") && is_set("mscale_all_dim")) {
+    yarn.attention_factor = yarn_attention_factor(yarn.factor, rope.factor("mscale")) /
+                            yarn_attention_factor(yarn.factor, rope.factor("mscale_all_dim"));
+  }
+  return yarn;
+}
+
+void scale_json_rope(const JsonFields& fields, const JsonFields& rope, float theta,
+                     ModelConfig& config) {
+  const std::string type = rope.text("rope_type").value_or(rope.text("type").value_or(""));
+  const auto original_context = [&]() -> double {
+    const std::string key = "original_max_position_embeddings";
+    if (fields.number(key)) return fields.factor(key);
+    rope.refuse_null(key);
+    return rope.factor(key, config.context);
+  };
+  if (type == "yarn") {
+    apply_yarn_scaling(config, theta, json_yarn(rope, original_context(), config.context));
+  } else if (type == "llama3") {
+    apply_llama3_scaling(config, {.factor = rope.factor("factor"),
+                                  .original_context = original_context(),
+                                  .low_turns = rope.factor("low_freq_factor"),
+                                  .high_turns = rope.factor("high_freq_factor")});
+  } else if (type == "linear") {
+    apply_linear_scaling(config, rope.factor("factor"));
+  } else if (type.empty()) {
+    if (rope.number("factor").value_or(1) != 1) rope.refuse("rope_type is missing beside factor");
+  } else if (type != "default" && type != "mrope") {  // on text, mrope's three axes are one
     rope.refuse(formatted("rotary scaling of type {} is not supported", quoted_name(type)));
   }
-  const double low = rope.factor("low_freq_factor");
-  const double high = rope.factor("high_freq_factor");
-  const double context = rope.factor("original_max_position_embeddings");
-  for (float& frequency : frequencies) {
-    const double turns = context * frequency / (2 * std::numbers::pi);
-    const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
-    frequency = static_cast<float>(frequency * (kept + (1 - kept) / rope.factor("factor")));
+}
+
+// Older files have rope_scaling, and keep the other rotary settings beside it.
+void read_json_rope(const JsonFields& fields, ModelConfig& config) {
+  const nlohmann::json* older = fields.find("rope_scaling");
+  const JsonFields newer = fields.object("rope_parameters");
+  const JsonFields rope =
+      older != nullptr && !older->empty() ? fields.object("rope_scaling") : newer;
+  const std::array places = {&rope, &newer, &fields};
+  const auto setting = [&](const std::string& key) -> std::optional<double> {
+    for (const JsonFields* place : places) {
+      if (place->number(key)) return place->number(key);
+    }
+    return std::nullopt;
+  };
+  const std::string partial = "partial_rotary_factor";
+  const double share =
+      fields.positive(partial, setting(partial).value_or(config.is_hybrid() ? 0.25 : 1));
+  config.attention.rotary_dim =
+      fields.dimension("head_dim times " + partial, share * config.attention.head_dim, kMaxWidth);
+  if (!setting("rope_theta")) {
+    for (const JsonFields* place : places) place->refuse_null("rope_theta");
   }
+  const float theta = fields.rope_theta("rope_theta", setting("rope_theta"), config);
+  fields.complete(config, theta);
+  scale_json_rope(fields, rope, theta, config);
+}
+
+AttentionShape json_attention(const JsonFields& fields, const Architecture& architecture,
+                              const ModelConfig& config) {
+  AttentionShape shape;
+  shape.query_heads = fields.size("num_attention_heads", kMaxHeads);
+  const bool shares_heads = architecture.kv_heads > 0 && !fields.is_null("num_key_value_heads");
+  shape.kv_heads = fields.size("num_key_value_heads", kMaxHeads,
+                               shares_heads ? architecture.kv_heads : shape.query_heads);
+  shape.head_dim = fields.size(
+      "head_dim", kMaxWidth,
+      architecture.head_dim > 0 ? architecture.head_dim : config.hidden / shape.query_heads);
+  shape.gated = config.is_hybrid() && fields.flag("attn_output_gate").value_or(true);
+  return shape;
 }
 
 ModelConfig json_config(const JsonFields& top, const JsonFields& fields) {
   const Architecture& architecture = json_architecture(top);
   ModelConfig config{.family = std::string(architecture.family)};
   const bool hybrid = config.is_hybrid();
+  const bool smollm3 = config.family == "smollm3";
   refuse_other_layers(top, fields);
   config.vocabulary = fields.size("vocab_size");
   config.context = fields.size("max_position_embeddings", kMaxContext);
   config.hidden = fields.size("hidden_size");
   read_json_widths(fields, architecture.experts, config);
-  config.epsilon = fields.positive("rms_norm_eps", fields.number("rms_norm_eps").value_or(1e-6));
+  fields.refuse_null("rms_norm_eps");
+  config.epsilon = fields.factor("rms_norm_eps", 1e-6);
+  const std::string tie = "tie_word_embeddings";
   config.tied_head =
-      top.flag("tie_word_embeddings").value_or(fields.flag("tie_word_embeddings").value_or(false));
+      top.flag(tie).value_or(fields.flag(tie).value_or(smollm3 && !fields.is_null(tie)));
   config.mixers = json_mixers(fields, hybrid);
   config.head_norms = hybrid || config.family == "qwen3";
   if (hybrid) config.delta_net = json_delta_net(fields);
-
-  // Older files have rope_scaling, and keep the other rotary settings beside it.
-  const JsonFields rope =
-      fields.object(fields.find("rope_scaling") != nullptr ? "rope_scaling" : "rope_parameters");
-  const auto rotary = [&](const std::string& key, double fallback) {
-    fallback = fields.object("rope_parameters")
-                   .number(key)
-                   .value_or(fields.number(key).value_or(fallback));
-    return fields.positive(key, rope.number(key).value_or(fallback));
-  };
-  AttentionShape& shape = config.attention;
-  shape.query_heads = fields.size("num_attention_heads", kMaxHeads);
-  shape.kv_heads = fields.size("num_key_value_heads", kMaxHeads, shape.query_heads);
-  shape.head_dim = fields.size("head_dim", kMaxWidth, config.hidden / shape.query_heads);
-  shape.rotary_dim = fields.dimension(
-      "head_dim times partial_rotary_factor",
-      double{rotary("partial_rotary_factor", hybrid ? 0.25 : 1)} * shape.head_dim, kMaxWidth);
-  shape.gated = hybrid && fields.flag("attn_output_gate").value_or(true);
-  fields.complete(config, rotary("rope_theta", 10000));
-  scale_frequencies(rope, config.frequencies);
+  if (smollm3) config.nope_layers = json_nope_layers(fields, config.mixers.size());
+  config.attention = json_attention(fields, architecture, config);
+  read_json_rope(fields, config);
   return config;
 }
 

@@ -45,14 +45,15 @@ void SettingsChecker::require_dense(const std::string& key, std::optional<double
 const Architecture& SettingsChecker::architecture(const std::string& key,
                                                   std::string_view Architecture::* column,
                                                   std::string_view name) const {
-  static constexpr std::array<Architecture, 7> kArchitectures = {{
-      {"qwen3_5", "qwen35", "qwen3_5"},
-      {"qwen3_5_moe", "qwen35moe", "qwen3_5", true},
-      {"qwen3_next", "qwen3next", "qwen3_next", true},
-      {"qwen3", "qwen3", "qwen3"},
-      {"qwen3_moe", "qwen3moe", "qwen3", true},
+  static constexpr std::array<Architecture, 8> kArchitectures = {{
+      {"qwen3_5", "qwen35", "qwen3_5", false, 4, 256},
+      {"qwen3_5_moe", "qwen35moe", "qwen3_5", true, 2, 256},
+      {"qwen3_next", "qwen3next", "qwen3_next", true, 2, 256},
+      {"qwen3", "qwen3", "qwen3", false, 0, 128},
+      {"qwen3_moe", "qwen3moe", "qwen3", true, 4},
       {"qwen2", "qwen2", "qwen2"},
       {"llama", "llama", "llama"},
+      {"smollm3", "smollm3", "smollm3", false, 4},
   }};
   std::string names;
   for (const Architecture& known : kArchitectures) {
@@ -61,6 +62,14 @@ const Architecture& SettingsChecker::architecture(const std::string& key,
     names += known.*column;
   }
   refuse(formatted("{} {} is not supported, only {}", key, quoted_name(name), names));
+}
+
+float SettingsChecker::rope_theta(const std::string& key, std::optional<double> value,
+                                  const ModelConfig& config) const {
+  if (!value && config.family == "llama") return 10000;
+  const float theta = positive(key, value);
+  if (theta <= 1) refuse(formatted("{} is {}, but should be more than 1", key, theta));
+  return theta;
 }
 
 void SettingsChecker::complete(ModelConfig& config, float theta) const {
@@ -103,6 +112,12 @@ std::vector<MixerKind> interleaved_mixers(uint32_t layers, uint32_t interval) {
   std::vector<MixerKind> mixers(layers, MixerKind::delta_net);
   for (uint32_t i = interval - 1; i < layers; i += interval) mixers[i] = MixerKind::attention;
   return mixers;
+}
+
+std::vector<uint32_t> interleaved_nope_layers(size_t layers, uint32_t interval) {
+  std::vector<uint32_t> chosen;
+  for (uint32_t i = interval - 1; i < layers; i += interval) chosen.push_back(i);
+  return chosen;
 }
 
 void add_stop_token(Settings& settings, int64_t id) {

@@ -49,6 +49,9 @@ struct Architecture {
   std::string_view gguf_name;
   std::string_view family;
   bool experts = false;
+  // What transformers takes where config.json is silent. With 0, they follow from other settings.
+  uint32_t kv_heads = 0;
+  uint32_t head_dim = 0;
 };
 
 // What the two readers share: the checks of a file's settings, with errors that name the file.
@@ -69,6 +72,11 @@ class SettingsChecker {
   const Architecture& architecture(const std::string& key, std::string_view Architecture::* column,
                                    std::string_view name) const;
 
+  // Only early Llama files leave the base out, and mean 10,000. For the other families, libraries
+  // differ in their defaults, and no default is what the models were trained with.
+  float rope_theta(const std::string& key, std::optional<double> value,
+                   const ModelConfig& config) const;
+
   // Checks the shapes against each other and against the back ends' limits, then fills in the
   // frequencies for the rotary base `theta`.
   void complete(ModelConfig& config, float theta) const;
@@ -85,6 +93,10 @@ inline constexpr uint32_t kMaxHeads = 1024;
 
 // Every `interval`th layer attends, and the rest are recurrent.
 std::vector<MixerKind> interleaved_mixers(uint32_t layers, uint32_t interval);
+
+// Every `interval`th layer.
+std::vector<uint32_t> interleaved_nope_layers(size_t layers, uint32_t interval);
+inline constexpr uint32_t kSmolLm3NopeInterval = 4;
 
 // Leaves out an id that is listed already, or that the model cannot produce.
 void add_stop_token(Settings& settings, int64_t id);

@@ -62,7 +62,7 @@ class WeightLoader {
     }
     weights.head.norm = norm(stored.head_gain);
     for (size_t i = 0; i < stored.layers.size(); ++i) {
-      weights.layers.push_back(layer(stored.layers[i], config_.mixers[i]));
+      weights.layers.push_back(layer(stored.layers[i], i));
     }
     for (const auto& [role, values] : stored.vectors) weights.vectors[role] = buffer(values);
     for (const auto& [role, tensor] : stored.matrices) {
@@ -73,17 +73,18 @@ class WeightLoader {
   }
 
  private:
-  Layer layer(const StoredLayer& stored, MixerKind kind) {
+  Layer layer(const StoredLayer& stored, size_t index) {
     Layer layer;
     layer.input = {norm(stored.input_gain), matrix(stored.input), buffer(stored.input_bias)};
-    if (kind == MixerKind::attention) {
+    if (config_.mixers[index] == MixerKind::attention) {
       const AttentionShape shape = attention_shape(config_, options_);
-      layer.mixer = Attention{.shape = shape,
-                              .query_norm = norm(stored.query_gain),
-                              .key_norm = norm(stored.key_gain),
-                              .frequencies = frequencies_,
-                              .output = matrix({&stored.output, 1}),
-                              .page_offset = page_offset_};
+      Attention attention{.shape = shape,
+                          .query_norm = norm(stored.query_gain),
+                          .key_norm = norm(stored.key_gain),
+                          .output = matrix({&stored.output, 1}),
+                          .page_offset = page_offset_};
+      set_rope(attention, index);
+      layer.mixer = std::move(attention);
       page_offset_ += backend_.page_bytes(shape);
     } else {
       layer.mixer = DeltaNet{.shape = config_.delta_net,
@@ -95,6 +96,19 @@ class WeightLoader {
     }
     layer.feed_forward = feed_forward(stored);
     return layer;
+  }
+
+  // Plain RoPE adds nothing to the hash beyond the shared frequencies.
+  void set_rope(Attention& attention, size_t index) {
+    if (!config_.rotates(index)) {
+      attention.frequencies = buffer(std::vector<float>(config_.frequencies.size()));
+      return;
+    }
+    attention.frequencies = frequencies_;
+    attention.rope_scale = config_.rope_scale;
+    if (config_.rope_scale != 1) {
+      hash_ = hash_.then(std::as_bytes(std::span(&config_.rope_scale, 1)));
+    }
   }
 
   FeedForward feed_forward(const StoredLayer& stored) {

@@ -8,18 +8,20 @@ namespace {
 struct NamedPipeline {
   std::string_view name;
   SplitRule split_rule;
+  bool adds_bos = false;  // unless the file says
 };
 constexpr NamedPipeline kNamedPipelines[] = {
     {"qwen35", SplitRule::qwen35},          {"qwen2", SplitRule::qwen2},
-    {"deepseek-r1-qwen", SplitRule::qwen2}, {"llama-bpe", SplitRule::llama3},
-    {"llama3", SplitRule::llama3},          {"llama-v3", SplitRule::llama3},
+    {"deepseek-r1-qwen", SplitRule::qwen2}, {"llama-bpe", SplitRule::llama3, true},
+    {"llama3", SplitRule::llama3, true},    {"llama-v3", SplitRule::llama3, true},
+    {"smaug-bpe", SplitRule::llama3},  // Llama 3's without the BOS, as in SmolLM3
     {"smollm", SplitRule::smollm},          {"gpt-2", SplitRule::gpt2},
 };
 
-SplitRule split_rule_named(std::string_view name) {
+const NamedPipeline& pipeline_named(std::string_view name) {
   std::string known;
   for (const NamedPipeline& pipeline : kNamedPipelines) {
-    if (pipeline.name == name) return pipeline.split_rule;
+    if (pipeline.name == name) return pipeline;
     known.append(known.empty() ? "" : ", ").append(pipeline.name);
   }
   throw Error(formatted(
@@ -56,12 +58,13 @@ TokenizerParts read_gguf_vocabulary(const GgufVocabulary& gguf) {
                           gguf.token_types.size()));
   }
   TokenizerParts parts;
-  parts.split_rule = split_rule_named(gguf.pre);
+  const NamedPipeline& pipeline = pipeline_named(gguf.pre);
+  parts.split_rule = pipeline.split_rule;
   parts.nfc = parts.split_rule == SplitRule::qwen2 || parts.split_rule == SplitRule::qwen35;
   parts.ignore_merges = parts.split_rule == SplitRule::llama3;
   parts.bos = gguf.bos;
   parts.eos = gguf.eos;
-  parts.add_bos = gguf.add_bos.value_or(parts.split_rule == SplitRule::llama3);
+  parts.add_bos = gguf.add_bos.value_or(pipeline.adds_bos);
   for (size_t id = 0; id < gguf.tokens.size(); ++id) {
     const std::string_view spelling = gguf.tokens[id];
     const TokenKind kind = gguf.token_types.empty()

@@ -1,4 +1,4 @@
-// Reads tokenizer.json and tokenizer_config.json.
+// Reads tokenizer.json, and what tokenizer_config.json and config.json add to it.
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -218,15 +218,42 @@ std::optional<int64_t> id_of_named_token(const Json& token, const TokenizerParts
   return std::nullopt;
 }
 
-void read_tokenizer_config(const std::filesystem::path& file, TokenizerParts& parts) {
-  TokenizerParts unused;
-  const Json config = read_tree(file, unused);
+bool text_starts_with(const Json& value, std::string_view start) {
+  return value.is_string() && value.get_ref<const std::string&>().starts_with(start);
+}
+
+// A Qwen3.5 pack that passed through Qwen2's tokenizer class was saved with Qwen2's pattern, which
+// cuts words at every combining mark. transformers goes by the family and not by that pattern.
+void restore_qwen35_rule(TokenizerParts& parts) {
+  if (parts.split_rule == SplitRule::qwen2) parts.split_rule = SplitRule::qwen35;
+}
+
+void read_model_config(const Json& config, TokenizerParts& parts) {
+  if (text_starts_with(member(config, "model_type"), "qwen3_5")) restore_qwen35_rule(parts);
+}
+
+void read_tokenizer_config(const Json& config, TokenizerParts& parts) {
+  if (text_starts_with(member(config, "tokenizer_class"), "Qwen3_5")) restore_qwen35_rule(parts);
+  // The publisher's own statement of the pattern, which outlives such a saving.
+  if (const Json& pattern = member(config, "pretokenize_regex"); !pattern.is_null()) {
+    const auto rule = split_rule_of_pattern(pattern.is_string() ? pattern.get<std::string>() : "");
+    if (!rule) refuse("pretokenize_regex", pattern);
+    parts.split_rule = *rule;
+  }
   // Some models list here added tokens that tokenizer.json lacks.
   for (const auto& entry : member(config, "added_tokens_decoder").items()) {
     read_added_token(Json::parse(entry.key(), nullptr, false), entry.value(), parts);
   }
   if (!parts.bos) parts.bos = id_of_named_token(member(config, "bos_token"), parts);
   parts.eos = id_of_named_token(member(config, "eos_token"), parts);
+}
+
+void read_if_present(const std::filesystem::path& file, TokenizerParts& parts,
+                     void (*read)(const Json&, TokenizerParts&)) {
+  std::error_code absent;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(file, absent))) return;
+  TokenizerParts unused;
+  naming_file(file.string(), [&] { read(read_tree(file, unused), parts); });
 }
 
 }  // namespace
@@ -244,11 +271,8 @@ TokenizerParts read_tokenizer_json(const std::filesystem::path& file) {
   for (const Json& token : member(root, "added_tokens")) {
     read_added_token(member(token, "id"), token, parts);
   }
-  const std::filesystem::path config = file.parent_path() / "tokenizer_config.json";
-  std::error_code absent;
-  if (std::filesystem::exists(std::filesystem::symlink_status(config, absent))) {
-    naming_file(config.string(), [&] { read_tokenizer_config(config, parts); });
-  }
+  read_if_present(file.parent_path() / "config.json", parts, read_model_config);
+  read_if_present(file.parent_path() / "tokenizer_config.json", parts, read_tokenizer_config);
   return parts;
 }
 

@@ -141,6 +141,8 @@ std::vector<std::string> config_seeds() {
   for (const std::string own :
        {R"("model_type":"llama","rope_scaling":{"rope_type":"llama3","factor":8,)"
         R"("low_freq_factor":1,"high_freq_factor":4,"original_max_position_embeddings":64}})",
+        R"("model_type":"smollm3","no_rope_layers":[1,0],"rope_scaling":{"type":"yarn",)"
+        R"("factor":4,"original_max_position_embeddings":64,"beta_fast":8}})",
         R"("model_type":"qwen3","dflash_config":{"block_size":4,"mask_token_id":3,)"
         R"("target_layer_ids":[1]}})",
         R"("model_type":"qwen3_5_moe","layer_types":["linear_attention","full_attention"],)"
@@ -149,7 +151,8 @@ std::vector<std::string> config_seeds() {
         R"("shared_expert_intermediate_size":32,"partial_rotary_factor":0.5})"}) {
     seeds.push_back(joined_parts(
         {R"({"vocab_size":99,"max_position_embeddings":512,"hidden_size":128,"head_dim":64,)"
-         R"("intermediate_size":64,"num_hidden_layers":2,"num_attention_heads":2,)" +
+         R"("intermediate_size":64,"num_hidden_layers":2,"num_attention_heads":2,)"
+         R"("num_key_value_heads":2,"rope_theta":1e6,)" +
              own,
          R"({"temperature":0.6,"top_k":20,"eos_token_id":[1,2]})"}));
   }

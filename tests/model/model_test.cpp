@@ -130,9 +130,11 @@ TEST_F(ModelTest, NamesWhatItCannotServe) {
   }
   writer_.set("general.architecture", std::string("gemma4"));
   EXPECT_TRUE(refused("'gemma4'"));
-  writer_.set("qwen35.rope.scaling.type", std::string("yarn"));
+  writer_.set("qwen35.rope.scaling.type", std::string("longrope"));
   writer_.set("qwen35.rope.scaling.factor", 4.0F);
-  EXPECT_TRUE(refused("'yarn'"));
+  EXPECT_TRUE(refused("'longrope'"));
+  writer_.remove("qwen35.rope.freq_base");
+  EXPECT_TRUE(refused("qwen35.rope.freq_base is missing"));
   writer_.remove("qwen35.embedding_length");
   EXPECT_TRUE(refused("embedding_length is missing"));
   writer_.set_tensor("blk.1.attn_output.bias", std::vector<float>(32));

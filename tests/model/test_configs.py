@@ -1,12 +1,16 @@
 """What config.json may say, and how the rest is refused."""
 
+import copy
+import itertools
 import json
 import shutil
 
+import numpy as np
 import pytest
+from transformers import AutoConfig
 
 from bench.random_model import write_random_model
-from support.model_oracle import SHAPES, edit_config
+from support.model_oracle import FLOAT32, SHAPES, TOKENS, edit_config, error, oracle_for
 
 
 @pytest.fixture
@@ -26,8 +30,14 @@ def with_config(tmp_path):
     ("change", "cause"),
     [
         ({"num_experts": 256}, "experts are not supported"),
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "'yarn'"),
-        ({"rope_scaling": {"type": "linear", "factor": 2}}, "'linear'"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "'dynamic'"),
+        ({"rope_scaling": {"type": "yarn"}}, "factor is missing"),
+        ({"rope_scaling": {"rope_type": None, "factor": 4}}, "rope_type is missing"),
+        ({"rope_parameters": {"rope_theta": None}}, "rope_theta is null"),
+        ({"rope_parameters": None, "rope_theta": None}, "rope_theta is null"),
+        ({"rope_parameters": None}, "rope_theta is missing"),
+        ({"rms_norm_eps": None}, "rms_norm_eps is null"),
+        ({"use_sliding_window": True}, "sliding-window"),
         ({"use_sliding_window": True, "sliding_window": 128}, "sliding-window"),
         ({"layer_types": ["sliding_attention"] * 8}, "'sliding_attention'"),
         ({"head_dim": 80}, "heads of size 80"),
@@ -85,6 +95,30 @@ def test_any_value_in_any_field_is_served_or_refused(probe, tmp_path, with_confi
             done = probe.run("logits", folder, "reference", "none", 0)
             refused = done.returncode == 1 and done.stderr.decode().startswith(str(folder))
             assert done.returncode == 0 or refused, (key, value, done.stderr)
+
+
+@pytest.mark.parametrize("name", ["llama", "smollm3", "qwen3", "qwen3_next"])
+def test_no_null_or_absent_key_takes_a_wrong_default(probe, tmp_path, name):
+    """Each gives the logits that the whole file does, or is refused, or is a key whose absence
+    means another model to transformers too."""
+    folder = oracle_for(name).save(tmp_path)
+    whole = json.loads((folder / "config.json").read_text())
+    want = oracle_for(name).expected[:3]
+    meant = AutoConfig.from_pretrained(folder).to_dict()
+    paths = [(key,) for key in whole] + [("rope_parameters", key) for key in whole["rope_parameters"]]
+    for path, null in itertools.product(paths, (False, True)):
+        config = copy.deepcopy(whole)
+        parent = config[path[0]] if len(path) == 2 else config
+        parent[path[-1]] = None
+        if not null:
+            del parent[path[-1]]
+        (folder / "config.json").write_text(json.dumps(config))
+        done = probe.run("logits", folder, "reference", "none", 3, *TOKENS[:3])
+        if done.returncode == 1:
+            assert done.stderr.decode().startswith(str(folder)), path
+        elif error(np.frombuffer(done.stdout, np.float32).reshape(want.shape), want) >= FLOAT32:
+            assert not null or path == ("rope_parameters",), path
+            assert AutoConfig.from_pretrained(folder).to_dict() != meant, path
 
 
 def test_published_configurations(probe, shared_data, tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bench.model_files import Tensor, write_gguf
-from support.model_conversion import to_gguf
+from support.model_conversion import YARN_IN_GGUF, to_gguf
 from support.model_oracle import (
     DEVICES,
     FLOAT32,
@@ -127,6 +127,7 @@ def test_plain_files_agree_with_transformers(probe, plain_gguf, name):
         ("qwen3", "IQ4_XS"),
         ("qwen3", "IQ3_S"),
         ("hybrid3", "dynamic"),
+        ("smollm3", "Q4_K_M"),
     ],
 )
 def test_quantised_files_agree_with_llama_cpp(probe, quantized_gguf, name, mix, device):
@@ -141,6 +142,15 @@ def test_quantised_files_agree_with_llama_cpp(probe, quantized_gguf, name, mix, 
 @pytest.mark.parametrize("name", ["qwen3_5_moe", "qwen3_next"])
 def test_fused_tensors_agree_with_llama_cpp(probe, llama_cpp_logits, tmp_path, name):
     path = to_gguf(tmp_path / "m.gguf", oracle_for(name), fused=True)
+    tokens, want = llama_cpp_logits(path)
+    assert error(probe.logits(path, tokens=tokens), want) < HALF_CACHE
+
+
+@pytest.mark.parametrize(
+    ("name", "extra"), [("qwen3", {}), ("smollm3", {"rope.scaling.attn_factor": 1.25})]
+)
+def test_yarn_agrees_with_llama_cpp(probe, llama_cpp_logits, tmp_path, name, extra):
+    path = to_gguf(tmp_path / "m.gguf", oracle_for(name), settings=YARN_IN_GGUF | extra)
     tokens, want = llama_cpp_logits(path)
     assert error(probe.logits(path, tokens=tokens), want) < HALF_CACHE
 

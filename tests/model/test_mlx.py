@@ -49,6 +49,7 @@ PACKS = {
     "every layout": ("hybrid2", {"quant_predicate": every_layout()}),
     "experts": ("qwen3_5_moe", {}),  # whose routers mlx-lm keeps at 8 bits
     "fused inputs": ("qwen3_next", {"q_bits": 6}),
+    "layers that do not rotate": ("smollm3", {}),
     "separate experts": ("qwen3_moe", {"q_bits": 3}),
 }
 

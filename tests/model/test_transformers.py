@@ -103,6 +103,26 @@ def test_real_weights(probe, real_model, real_logits, device):
     assert_agrees(probe.logits(real_model, device, tokens), want, device)
 
 
+@pytest.fixture(scope="module")
+def smollm3_logits(smollm3):
+    """In float32, to which each module is widened only while it runs, to need half the memory."""
+    tokens = AutoTokenizer.from_pretrained(smollm3)(TEXT).input_ids
+    model = AutoModelForCausalLM.from_pretrained(smollm3, dtype=torch.bfloat16)
+    for layer in model.model.layers:
+        layer.register_forward_pre_hook(lambda layer, _: layer.float() and None)
+        layer.register_forward_hook(lambda layer, *_: layer.to("meta") and None)
+    for module in (model.model.embed_tokens, model.model.norm, model.lm_head):
+        module.float()
+    with torch.no_grad():
+        return tokens, model(torch.tensor([tokens])).logits[0].numpy()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_smollm3s_real_weights(probe, smollm3, smollm3_logits, device):
+    tokens, want = smollm3_logits
+    assert_agrees(probe.logits(smollm3, device, tokens), want, device)
+
+
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize(("quantize", "limit"), [("q8", 0.01), ("q4", 0.3), ("kv8", 0.01)])
 def test_real_weights_quantised_at_load(probe, real_model, real_logits, quantize, limit, device):

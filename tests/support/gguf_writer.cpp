@@ -94,6 +94,7 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
   GgufWriter writer;
   writer.set("general.architecture", architecture);
   writer.set(architecture + ".attention.layer_norm_rms_epsilon", 1e-6F);
+  writer.set(architecture + ".rope.freq_base", 1e4F);
   std::map<std::string, uint32_t> sizes = {
       {"block_count", kLayers},
       {"context_length", 4096},
@@ -102,6 +103,7 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
       {"attention.head_count", attention.query_heads},
       {"attention.head_count_kv", attention.kv_heads},
       {"attention.key_length", kHead},
+      {"rope.dimension_count", kHead},
       {"full_attention_interval", 2},
       {"ssm.group_count", delta.key_heads},
       {"ssm.time_step_rank", delta.value_heads},
@@ -160,7 +162,7 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
     matrix("attn_q", attention.keys_at(), hidden);
     for (const char* name : {"attn_k", "attn_v"}) matrix(name, kHead, hidden);
     matrix("attn_output", hidden, attention.query_heads * kHead);
-    if (architecture == "llama") continue;
+    if (!architecture.starts_with("qwen")) continue;
     for (const char* name : {"attn_q_norm", "attn_k_norm"}) gain(name, kHead);
   }
   return writer;

@@ -13,6 +13,14 @@ from bench.model_files import (
 )
 from bench.shapes import DELTA_HEAD_DIM
 
+# The original context is so short that the tests' tokens reach all three ranges of frequency.
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+YARN_IN_GGUF = {
+    "rope.scaling.type": "yarn",
+    "rope.scaling.factor": 4.0,
+    "rope.scaling.original_context_length": 256,
+}
+
 
 def with_whole_gains(shape, weights):
     def lacks_one(name):
@@ -81,15 +89,17 @@ def split_qkvz(shape, fused):
     return np.concatenate(qkv), z
 
 
-def to_gguf(path, oracle, weights=None, fused=False):
-    """If `fused`, gates and ups share a tensor, as do q, k, v and z in early Qwen3-Next files."""
+def to_gguf(path, oracle, weights=None, fused=False, settings=None):
+    """If `fused`, gates and ups share a tensor, as do q, k, v and z in early Qwen3-Next files.
+    `settings` add to the metadata."""
     shape = oracle.shape
     weights = with_stacks(with_whole_gains(shape, weights or oracle.weights))
     stored = {}
     if shape.family == "qwen3_5":
         weights = with_tiled_heads(shape, weights)
-    if shape.family == "llama":
+    if shape.family in ("llama", "smollm3"):
         weights = with_adjacent_pairs(shape, weights)
+    if shape.family == "llama":
         unscaled = shape.theta ** -(np.arange(0, shape.head_dim, 2) / shape.head_dim)
         stored["rope_freqs.weight"] = unscaled / oracle.model.model.rotary_emb.inv_freq.numpy()
     for weight in shape.weights():
@@ -102,7 +112,8 @@ def to_gguf(path, oracle, weights=None, fused=False):
             stored[name.replace("_up_", "_gate_up_")] = np.concatenate([gates, values], axis=1)
         else:
             stored[name] = -np.exp(values) if "A_log" in weight.name else values
-    write_gguf(path, shape, [tensor_of(name, "F32", values) for name, values in stored.items()])
+    tensors = [tensor_of(name, "F32", values) for name, values in stored.items()]
+    write_gguf(path, shape, tensors, settings)
     return path
 
 

@@ -45,6 +45,7 @@ EXPERT_SHAPES = {
     "qwen3_moe": with_experts(SHAPES["qwen3"], 0, tied=False),
 }
 SHAPES |= EXPERT_SHAPES
+SHAPES["smollm3"] = Shape("smollm3", 256, 8, 4, 2, 64, 256, 512, True, 5e6, 4096)
 # The original context is so short that the tokens below reach all three ranges of frequency.
 LLAMA3_SCALING = {
     "rope_type": "llama3",
@@ -132,11 +133,10 @@ def route_clearly(weights, experts, rng):
 class Oracle:
     """`weights` are named as in bench.shapes, and hold what Hugging Face's files would."""
 
-    def __init__(self, name):
+    def __init__(self, name, scaling=None, **changes):
         self.shape = SHAPES[name]
-        settings = self.shape.text_config()
-        if name == "llama":
-            settings["rope_parameters"] |= LLAMA3_SCALING
+        settings = self.shape.text_config() | changes
+        settings["rope_parameters"] |= scaling or (LLAMA3_SCALING if name == "llama" else {})
         self.model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings)).eval()
         rng = np.random.default_rng(list(SHAPES).index(name))
         self.weights = {

@@ -28,6 +28,7 @@ PATTERNS = {
     "llama-bpe": HEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+" + TAIL,
 }
 PIPELINES = [*PATTERNS, "smollm", "gpt-2"]
+PATTERNS["smaug-bpe"] = PATTERNS["llama-bpe"]  # SmolLM3's, which differs only in adding no BOS
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 VISIBLE_TOKENS = ["<think>", "</think>", "<tool_call>", "<tool", "<tool_call>\n", "«é 思»"]
 
@@ -97,7 +98,7 @@ def pre_tokenizer(pipeline):
 
 def train(pipeline, texts, size, visible=VISIBLE_TOKENS):
     """A vocabulary of `size` tokens and the added ones, under a model family's pipeline."""
-    tokenizer = Tokenizer(models.BPE(ignore_merges=pipeline == "llama-bpe"))
+    tokenizer = Tokenizer(models.BPE(ignore_merges=pipeline in ("llama-bpe", "smaug-bpe")))
     if pipeline.startswith("qwen"):
         tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizer(pipeline)

@@ -8,12 +8,13 @@ import pytest
 from tokenizers import Tokenizer
 
 from support.text_oracle import (
-    PIPELINES,
+    PATTERNS,
     ToolError,
     code_texts,
     fuzz_texts,
     pack_integers,
     pack_records,
+    pre_tokenizer,
     script_texts,
     train,
     unpack_integers,
@@ -47,7 +48,7 @@ def save_as_gguf_arrays(path, pipeline, description):
         pack_records(tokens),
         pack_integers(kind for _, kind in rows),
         pack_records(" ".join(pair) for pair in description["model"]["merges"]),
-        pack_integers([tokens.index("<|endoftext|>")]),
+        pack_integers([next(id_ for id_, (_, kind) in enumerate(rows) if kind == 3)]),
     ]
     path.write_bytes(pack_records(fields))
     return path
@@ -75,7 +76,14 @@ def test_smollm2(tool, real_model, texts, tmp_path):
     assert tool("decode", tmp_path, [pack_integers(ids)]) == [expected.encode()]
 
 
-@pytest.mark.parametrize("pipeline", [name for name in PIPELINES if name != "smollm"])
+def test_smollm3(tool, smollm3, texts, tmp_path):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (tmp_path / name).symlink_to(smollm3 / name)
+    oracle = Tokenizer.from_file(str(smollm3 / "tokenizer.json"))
+    assert_same_ids(tool, oracle, "smaug-bpe", tmp_path, texts)
+
+
+@pytest.mark.parametrize("pipeline", [*PATTERNS, "gpt-2"])
 def test_trained_vocabularies(tool, pipeline, texts, tmp_path):
     training = code_texts(200_000, seed=2) + script_texts(100_000, seed=2) + fuzz_texts(2000, 3)
     description = json.loads(train(pipeline, training, 8000).to_str())
@@ -93,6 +101,34 @@ def test_trained_vocabularies(tool, pipeline, texts, tmp_path):
 @pytest.fixture
 def small():
     return json.loads(train("qwen35", ["a small text, a smaller text"], 270).to_str())
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "restored"),
+    [
+        ("tokenizer_config.json", {"pretokenize_regex": PATTERNS["qwen35"]}, True),
+        ("tokenizer_config.json", {"tokenizer_class": "Qwen3_5Tokenizer"}, True),
+        ("config.json", {"model_type": "qwen3_5"}, True),
+        ("config.json", {"model_type": "qwen3_5_moe_text"}, True),
+        ("config.json", {"model_type": "qwen3_next"}, False),
+        ("tokenizer_config.json", {"pretokenize_regex": None}, False),
+    ],
+)
+def test_a_qwen35_pack_that_was_saved_with_qwen2s_pattern(tool, tmp_path, name, contents, restored):
+    thai = "วันนี้อากาศดีมาก ฉันจึงไปเดินเล่นที่สวน"
+    oracle = train("qwen35", [thai] * 2, 330)
+    whole_words = oracle.encode(thai).ids
+    oracle.pre_tokenizer = pre_tokenizer("qwen2")
+    cut_at_marks = oracle.encode(thai).ids
+    assert len(cut_at_marks) > 2 * len(whole_words)
+    (save(tmp_path, json.loads(oracle.to_str())) / name).write_text(json.dumps(contents))
+    got = unpack_integers(tool("encode", tmp_path, [thai])[0])
+    assert got == (whole_words if restored else cut_at_marks)
+
+
+def test_an_unknown_pretokenize_regex_is_named(tool, small, tmp_path):
+    with pytest.raises(ToolError, match=r"tokenizer_config\.json: pretokenize_regex \"a\+b"):
+        tool("encode", save(tmp_path, small, {"pretokenize_regex": "a+b"}), [])
 
 
 def test_reads_files_as_other_programs_write_them(tool, small, tmp_path):

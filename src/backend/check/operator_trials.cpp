@@ -150,6 +150,7 @@ AttentionTrial::AttentionTrial(Backend& backend, const AttentionCase& spec, uint
   layer_.page_offset = kNeighbourBytes;
   layer_.reach = spec.reach;
   layer_.sees_block = spec.sees_block;
+  layer_.rope_scale = spec.rope_scale;
   // Scores have a deviation of about 2, so that a few positions stand out at any depth.
   constexpr float kDeviation = 1.4F;
   const uint32_t width = spec.shape.projected_width();
@@ -320,17 +321,18 @@ std::vector<TrialCase> attention_cases(SuiteSize size) {
       {{3 * kv, kv, 256, 64, halves, true, KvType::bytes}, true, 60, {affine4}},
       {{2, 1, 64, 64, halves, false}, false, 300, {bf16}, 290},
       {{3, 1, 64, 64, halves, false, KvType::bytes}, false, full ? 2300U : 270U, {bf16}, 1, 20},
+      {.shape = {2, 1, 64, 32}, .position = 9, .output = {f16}, .rope_scale = 0.7F},
   };
   std::vector<TrialCase> cases;
   for (const AttentionCase& spec : specs) {
     const AttentionShape& shape = spec.shape;
     cases.push_back(trial_case<AttentionTrial>(
-        formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}{}", shape.query_heads,
+        formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}{}{}", shape.query_heads,
                   shape.kv_heads, shape.head_dim, shape.rotary_dim,
                   shape.pairs == halves ? "halves" : "adjacent pairs", shape.gated ? ", gated" : "",
                   spec.head_norms ? ", normed" : "",
                   shape.kv_type == KvType::bytes ? ", as bytes" : "", spec.position,
-                  spec.start > 0 ? ", in a window" : ""),
+                  spec.start > 0 ? ", in a window" : "", spec.rope_scale != 1 ? ", with YaRN" : ""),
         spec, full ? 96U : 32U));
   }
   return cases;

@@ -74,6 +74,7 @@ struct AttentionCase {
   uint32_t start = 0;  // as in KvWindow, and the rest as in Attention
   uint32_t reach = INT32_MAX;
   bool sees_block = false;
+  float rope_scale = 1;
 };
 
 class AttentionTrial final : public Trial {

@@ -82,6 +82,7 @@ AttentionArgs attention_arguments(const Attention& layer, Rows projected, const 
       .norm_keys = layer.key_norm.gain != nullptr,
       .query_epsilon = layer.query_norm.epsilon,
       .key_epsilon = layer.key_norm.epsilon,
+      .rope_scale = layer.rope_scale,
       .score_scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(shape.head_dim))};
 }
 

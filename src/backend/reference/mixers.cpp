@@ -21,8 +21,8 @@ Vector rotated_head(const Attention& layer, const Norm& norm, const float* value
     double& first = head[adjacent ? 2 * j : j];
     double& second = head[adjacent ? 2 * j + 1 : j + pairs];
     const double turned = first * std::cos(angle) - second * std::sin(angle);
-    second = first * std::sin(angle) + second * std::cos(angle);
-    first = turned;
+    second = layer.rope_scale * (first * std::sin(angle) + second * std::cos(angle));
+    first = layer.rope_scale * turned;
   }
   return head;
 }

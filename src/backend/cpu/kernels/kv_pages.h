@@ -102,8 +102,8 @@ inline void prepare_token(const AttentionCall& call, uint32_t token) {
   Rotation rotation;
   for (size_t j = 0; j < shape.rotary_dim / 2; ++j) {
     const float angle = static_cast<float>(position) * layer.frequencies->all().as<float>()[j];
-    rotation.cosines[j] = std::cos(angle);
-    rotation.sines[j] = std::sin(angle);
+    rotation.cosines[j] = layer.rope_scale * std::cos(angle);
+    rotation.sines[j] = layer.rope_scale * std::sin(angle);
   }
   const float scale = 1 / std::sqrt(static_cast<float>(dim));
   for (uint32_t head = 0; head < shape.query_heads; ++head) {

@@ -94,7 +94,7 @@ struct PlaceHeads {
     const uint pair = a.adjacent_pairs != 0 ? dim / 2 : (second ? dim - count : dim);
     const float angle = float(position) * frequencies[pair];
     const float other = second ? head[dim - distance] : -head[dim + distance];
-    return fma(head[dim], precise::cos(angle), other * precise::sin(angle));
+    return a.rope_scale * fma(head[dim], precise::cos(angle), other * precise::sin(angle));
   }
 
   // A lane has the dimensions lane, lane + 32 and so on, and zeros beyond the head.

@@ -162,6 +162,7 @@ struct AttentionArgs {
   uint32_t out_steps;    // tiles across the operand that is written
   uint32_t norm_queries, norm_keys;
   float query_epsilon, key_epsilon;
+  float rope_scale;      // multiplies the dimensions that rotate
   float score_scale;     // log2(e) / sqrt(head_dim)
   uint32_t first_group;  // added to group_y, where prefill attention takes several dispatches
 };
