@@ -39,9 +39,14 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   }
   close(descriptor);
   if (!failure.empty()) throw FileError(path_.string(), failure);
+  guard_.emplace(std::span(address_, size_));
+  inode_ = status.st_ino;
+  std::error_code gone;
+  written_ = std::filesystem::last_write_time(path_, gone);
 }
 
 MappedFile::~MappedFile() {
+  guard_.reset();
   if (address_ != nullptr) munmap(address_, size_);
 }
 
@@ -54,8 +59,28 @@ void MappedFile::release(std::span<const std::byte> part) const {
   madvise(address_ + first, offset + part.size() - first, MADV_DONTNEED);
 }
 
+// A file that was removed, or replaced under its name, is still whole in the mapping.
+void MappedFile::require_unchanged() const {
+  std::error_code gone;
+  const std::filesystem::file_time_type written = std::filesystem::last_write_time(path_, gone);
+  struct stat status{};
+  const bool same_file = !gone && stat(path_.c_str(), &status) == 0 && status.st_ino == inode_;
+  if (same_file && std::cmp_less(status.st_size, size_)) {
+    throw FileError(path_.string(), "the file was cut short while it was being read");
+  }
+  if (same_file && size_ > 0 && written != written_) {
+    throw FileError(path_.string(), "the file was written to while it was being read");
+  }
+  if (guard_.has_value() && guard_->has_faulted()) {
+    throw FileError(path_.string(), "part of the file was lost while it was being read");
+  }
+}
+
 std::string read_file(const std::filesystem::path& path) {
-  return std::string(MappedFile(path).text());
+  const MappedFile file(path);
+  std::string text(file.text());
+  file.require_unchanged();
+  return text;
 }
 
 }  // namespace tokspur

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+
+#include "base/mapping_guard.h"
 
 namespace tokspur {
 
@@ -24,10 +28,17 @@ class MappedFile {
   // Takes the pages under `part`, a range of bytes(), out of resident memory. They stay readable.
   void release(std::span<const std::byte> part) const;
 
+  // Throws FileError if the file has been cut short or written to since it was opened. What was
+  // read may then be wrong, and is zeros where the file has no bytes any more.
+  void require_unchanged() const;
+
  private:
   std::filesystem::path path_;
   std::byte* address_ = nullptr;
   size_t size_ = 0;
+  uint64_t inode_ = 0;
+  std::filesystem::file_time_type written_;
+  std::optional<MappingGuard> guard_;
 };
 
 std::string read_file(const std::filesystem::path& path);

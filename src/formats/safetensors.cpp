@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -83,33 +83,40 @@ void read_safetensors_file(const fs::path& path, TensorStore& store) {
   }
 }
 
-std::set<fs::path> indexed_shards(const fs::path& index_path) {
+// Each with the tensors that an index says it holds.
+using Shards = std::map<fs::path, std::vector<std::string>>;
+
+Shards indexed_shards(const fs::path& index_path) {
   const nlohmann::json index = read_json_file(index_path);
   if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
     throw FileError(index_path.string(), "it has no weight_map");
   }
-  std::set<fs::path> shards;
-  for (const nlohmann::json& entry : index["weight_map"]) {
+  Shards shards;
+  for (const auto& [tensor, entry] : index["weight_map"].items()) {
     const fs::path name = entry.is_string() ? entry.get<std::string>() : "";
     if (name.empty() || name.is_absolute() || *name.lexically_normal().begin() == "..") {
       throw FileError(index_path.string(), "weight_map should name only files in its own folder");
     }
-    shards.insert(index_path.parent_path() / name.lexically_normal());
+    shards[index_path.parent_path() / name.lexically_normal()].push_back(tensor);
   }
   return shards;
 }
 
-std::set<fs::path> shards_to_read(const fs::path& folder) {
-  if (is_present(folder / "model.safetensors")) return {folder / "model.safetensors"};
+Shards shards_to_read(const fs::path& folder) {
+  if (is_present(folder / "model.safetensors")) return {{folder / "model.safetensors", {}}};
   const fs::path index = folder / "model.safetensors.index.json";
-  std::set<fs::path> shards = is_present(index) ? indexed_shards(index) : std::set<fs::path>();
+  Shards shards = is_present(index) ? indexed_shards(index) : Shards();
   const std::vector<fs::path> found = files_in(folder, ".safetensors");
+  const auto is_there = [](const Shards::value_type& shard) { return is_present(shard.first); };
   // Some converted models keep their original's index, which names none of their files.
-  if (found.empty() || std::any_of(shards.begin(), shards.end(), is_present)) return shards;
-  shards = {found.begin(), found.end()};
+  if (found.empty() || std::any_of(shards.begin(), shards.end(), is_there)) return shards;
+  shards.clear();
   for (const fs::path& file : found) {
+    shards.try_emplace(file);
     const uint32_t count = ShardName::of(file).value_or(ShardName()).count;
-    for (uint32_t number = 1; number <= count; ++number) shards.insert(sibling_shard(file, number));
+    for (uint32_t number = 1; number <= count; ++number) {
+      shards.try_emplace(sibling_shard(file, number));
+    }
   }
   return shards;
 }
@@ -125,9 +132,17 @@ bool lacks_safetensors_header(std::string_view start) {
 
 void read_safetensors(const fs::path& folder, TensorStore& store) {
   if (!is_folder(folder)) return read_safetensors_file(folder, store);
-  const std::set<fs::path> shards = shards_to_read(folder);
+  const Shards shards = shards_to_read(folder);
   if (shards.empty()) throw FileError(folder.string(), "it holds no .safetensors or .gguf file");
-  for (const fs::path& shard : shards) read_safetensors_file(shard, store);
+  for (const auto& [shard, tensors] : shards) {
+    try {
+      read_safetensors_file(shard, store);
+    } catch (const FileError&) {
+      // An index may also name the files of parts that we do not run, such as a vision tower.
+      if (tensors.empty() || shards.size() == 1) throw;
+      for (const std::string& name : tensors) store.add_unreadable(name, std::current_exception());
+    }
+  }
 }
 
 }  // namespace tokspur

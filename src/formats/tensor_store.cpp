@@ -76,16 +76,30 @@ const MappedFile& TensorStore::add_file(const std::filesystem::path& path) {
 }
 
 void TensorStore::add(const std::string& name, Entry entry) {
-  if (contains(name)) refuse_tensor(name, entry, "occurs twice");
+  if (entries_.contains(name)) refuse_tensor(name, entry, "occurs twice");
   entries_.emplace(name, std::move(entry));
 }
 
+void TensorStore::add_unreadable(const std::string& name, const std::exception_ptr& error) {
+  unreadable_.emplace(name, error);
+}
+
+void TensorStore::require_unchanged() const {
+  for (const MappedFile& file : files_) file.require_unchanged();
+}
+
+bool TensorStore::contains(const std::string& name) const {
+  if (const auto found = unreadable_.find(name); found != unreadable_.end()) {
+    std::rethrow_exception(found->second);
+  }
+  return entries_.contains(name);
+}
+
 const TensorStore::Entry& TensorStore::at(const std::string& name) const {
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) {
+  if (!contains(name)) {
     throw FileError(path_.string(), formatted("tensor {} is missing", quoted_name(name)));
   }
-  return found->second;
+  return entries_.at(name);
 }
 
 Tensor TensorStore::matrix(const std::string& name, uint32_t rows, uint32_t columns) const {

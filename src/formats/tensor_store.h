@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <exception>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -38,10 +39,15 @@ class TensorStore {
   // For the readers, who check that an entry's data has the size that its type and shape imply.
   const MappedFile& add_file(const std::filesystem::path& path);
   void add(const std::string& name, Entry entry);
+  // For a tensor in a shard that cannot be read. `error` is thrown once it is asked for.
+  void add_unreadable(const std::string& name, const std::exception_ptr& error);
+
+  // As in MappedFile, for each of the files.
+  void require_unchanged() const;
 
   const std::filesystem::path& path() const { return path_; }
   const std::map<std::string, Entry>& entries() const { return entries_; }
-  bool contains(const std::string& name) const { return entries_.contains(name); }
+  bool contains(const std::string& name) const;
   const Entry& at(const std::string& name) const;
 
   // A matrix that must have this shape. MLX's X.weight, X.scales and X.biases make one tensor.
@@ -63,6 +69,7 @@ class TensorStore {
   Contents contents_;
   std::deque<MappedFile> files_;
   std::map<std::string, Entry> entries_;
+  std::map<std::string, std::exception_ptr> unreadable_;
 };
 
 // The product of a shape's axes, or none if no file could hold so many values.

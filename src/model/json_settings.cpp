@@ -2,72 +2,25 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "backend/backend.h"
 #include "base/format.h"
 #include "formats/file_names.h"
 #include "formats/json_file.h"
+#include "model/json_fields.h"
 #include "model/rope.h"
 #include "model/settings.h"
 
 namespace tokspur {
 namespace {
 
-// The fields of a JSON object. One that is null counts as absent, as do all of an absent object.
-class JsonFields : public SettingsChecker {
- public:
-  JsonFields(const SettingsChecker& checker, const nlohmann::json* object)
-      : SettingsChecker(checker), object_(object) {}
-
-  bool exists() const { return object_ != nullptr; }
-
-  const nlohmann::json* find(const std::string& key) const {
-    return names(key) && !is_null(key) ? &(*object_)[key] : nullptr;
-  }
-
-  // For the few settings where null does not mean the default.
-  bool names(const std::string& key) const { return exists() && object_->contains(key); }
-  bool is_null(const std::string& key) const { return names(key) && (*object_)[key].is_null(); }
-  void refuse_null(const std::string& key) const {
-    if (is_null(key)) refuse(key + " is null, and the model's own value is needed");
-  }
-
-  JsonFields object(const std::string& key) const {
-    if (find(key) != nullptr && !find(key)->is_object()) refuse(key + " should be an object");
-    return {*this, find(key)};
-  }
-  std::optional<double> number(const std::string& key) const {
-    return typed<double>(key, &nlohmann::json::is_number, "a number");
-  }
-  std::optional<bool> flag(const std::string& key) const {
-    return typed<bool>(key, &nlohmann::json::is_boolean, "true or false");
-  }
-  std::optional<std::string> text(const std::string& key) const {
-    return typed<std::string>(key, &nlohmann::json::is_string, "a string");
-  }
-
-  uint32_t size(const std::string& key, uint32_t limit = kMaxWidth,
-                std::optional<double> fallback = {}) const {
-    return dimension(key, number(key) ? number(key) : fallback, limit);
-  }
-  float factor(const std::string& key, std::optional<double> fallback = {}) const {
-    return positive(key, number(key) ? number(key) : fallback);
-  }
-
- private:
-  template <class T>
-  std::optional<T> typed(const std::string& key, bool (nlohmann::json::*is_right)() const noexcept,
-                         std::string_view expected) const {
-    const nlohmann::json* value = find(key);
-    if (value == nullptr) return std::nullopt;
-    if (!(value->*is_right)()) refuse(formatted("{} should be {}", key, expected));
-    return value->get<T>();
-  }
-
-  const nlohmann::json* object_;
-};
-
 const Architecture& json_architecture(const JsonFields& top) {
+  if (const auto kind = top.text("speculators_model_type")) {
+    top.refuse(
+        formatted("it is no model, but a draft of type {} in the speculators format. Of "
+                  "those, --draft takes dflash and dflash2",
+                  quoted_name(*kind)));
+  }
   std::string type = top.text("model_type").value_or("");
+  if (type.empty()) top.refuse("model_type is missing");
   if (type.starts_with("qwen3_5") && type.ends_with("_text")) type.erase(type.rfind('_'));
   return top.architecture("model_type", &Architecture::model_type, type);
 }
@@ -253,6 +206,17 @@ AttentionShape json_attention(const JsonFields& fields, const Architecture& arch
   return shape;
 }
 
+void add_stop_tokens(Settings& settings, const JsonFields& fields) {
+  const nlohmann::json* ids = fields.find("eos_token_id");
+  if (ids == nullptr) return;
+  for (const nlohmann::json& id : *ids) {  // a lone number iterates as a list of one
+    if (!id.is_number_integer()) fields.refuse("eos_token_id should be an id or a list of ids");
+    add_stop_token(settings, id);
+  }
+}
+
+}  // namespace
+
 ModelConfig json_config(const JsonFields& top, const JsonFields& fields) {
   const Architecture& architecture = json_architecture(top);
   ModelConfig config{.family = std::string(architecture.family)};
@@ -275,86 +239,6 @@ ModelConfig json_config(const JsonFields& top, const JsonFields& fields) {
   config.attention = json_attention(fields, architecture, config);
   read_json_rope(fields, config);
   return config;
-}
-
-void add_stop_tokens(Settings& settings, const JsonFields& fields) {
-  const nlohmann::json* ids = fields.find("eos_token_id");
-  if (ids == nullptr) return;
-  for (const nlohmann::json& id : *ids) {  // a lone number iterates as a list of one
-    if (!id.is_number_integer()) fields.refuse("eos_token_id should be an id or a list of ids");
-    add_stop_token(settings, id);
-  }
-}
-
-std::vector<uint32_t> block_taps(const JsonFields& own, size_t model_layers) {
-  const nlohmann::json* ids = own.find("target_layer_ids");
-  if (ids == nullptr || !ids->is_array() || ids->empty() || ids->size() > model_layers) {
-    own.refuse("dflash_config.target_layer_ids should list some of the model's layers");
-  }
-  std::vector<uint32_t> taps;
-  for (const nlohmann::json& id : *ids) {
-    if (!id.is_number_unsigned() || id.get<uint64_t>() >= model_layers) {
-      own.refuse(
-          formatted("it is for another model: target_layer_ids has {}, and the model has {} "
-                    "layers",
-                    quoted_name(id.dump()), model_layers));
-    }
-    taps.push_back(id);
-  }
-  return taps;
-}
-
-// Where is_causal is absent, the layers that slide are causal, and the others see the whole block.
-std::vector<BlockSettings::View> block_views(const JsonFields& top, size_t layers) {
-  const nlohmann::json* types = top.find("layer_types");
-  if (types != nullptr && (!types->is_array() || types->size() != layers)) {
-    top.refuse(formatted("layer_types should list {} layers", layers));
-  }
-  std::vector<BlockSettings::View> views;
-  for (size_t i = 0; i < layers; ++i) {
-    const bool slides = types != nullptr && (*types)[i] == "sliding_attention";
-    views.push_back({slides ? top.size("sliding_window", kMaxContext) : kMaxContext,
-                     !top.flag("is_causal").value_or(slides)});
-  }
-  return views;
-}
-
-}  // namespace
-
-BlockSettings read_block_settings(const std::filesystem::path& folder, const ModelConfig& model) {
-  const SettingsChecker checker(folder / "config.json");
-  const nlohmann::json config = read_json_file(folder / "config.json");
-  nlohmann::json plain = config;  // a Qwen3's, but for the windows
-  for (const char* key : {"layer_types", "use_sliding_window"}) plain.erase(key);
-  const JsonFields top(checker, &config);
-  const JsonFields own = top.object("dflash_config");
-  const JsonFields layers(checker, &plain);
-
-  BlockSettings block{.config = json_config(layers, layers)};
-  if (block.config.hidden != model.hidden || block.config.vocabulary != model.vocabulary) {
-    top.refuse(
-        formatted("it is for another model: its hidden size and vocabulary are {} and {}, "
-                  "and the model's {} and {}",
-                  block.config.hidden, block.config.vocabulary, model.hidden, model.vocabulary));
-  }
-  block.size = own.size("block_size", kMaxDecodeRows, top.number("block_size"));
-  if (block.size == 1) top.refuse("block_size is 1, which leaves nothing to guess");
-  block.mask = static_cast<Token>(
-      own.size("mask_token_id", model.vocabulary - 1, top.number("mask_token_id")));
-  block.taps = block_taps(own, model.mixers.size());
-  block.layers = block_views(top, block.config.mixers.size());
-  for (const char* key : {"output_multiplier", "input_embedding_scale"}) {
-    own.require(key, own.number(key), 1);
-  }
-  own.require("final_logit_softcapping", own.number("final_logit_softcapping"), 0);
-  if (own.find("selector_rank") == nullptr) return block;
-
-  own.require("conv_kernel_size", own.number("conv_kernel_size"), 2);
-  own.require("conv_group_size", own.number("conv_group_size"), TwoTaps::kGroup);
-  block.candidates = own.size("selector_top_k", std::min(kMaxChosen, model.vocabulary));
-  block.rank = own.size("selector_rank", model.hidden);
-  if (block.rank % 32 != 0) top.refuse("selector_rank must be a multiple of 32");
-  return block;
 }
 
 Settings read_json_settings(const std::filesystem::path& folder) {

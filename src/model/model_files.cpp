@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/error.h"
 #include "formats/file_names.h"
 #include "formats/model_search.h"
 #include "formats/safetensors.h"
@@ -13,6 +14,15 @@ namespace fs = std::filesystem;
 
 ModelFiles::ModelFiles(const fs::path& path, Contents contents)
     : store_(located_model(path), contents) {
+  try {
+    read();
+  } catch (const FileError&) {
+    store_.require_unchanged();  // which would be the true cause
+    throw;
+  }
+}
+
+void ModelFiles::read() {
   Settings settings;
   if (is_folder(store_.path())) {
     settings = read_json_settings(store_.path());

@@ -35,6 +35,8 @@ class ModelFiles {
   const StoredWeights& weights() const { return weights_; }
 
  private:
+  void read();
+
   TensorStore store_;
   std::optional<GgufMetadata> gguf_;
   ModelConfig config_;

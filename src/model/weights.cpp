@@ -68,6 +68,7 @@ class WeightLoader {
     for (const auto& [role, tensor] : stored.matrices) {
       weights.matrices[role] = matrix({&tensor, 1}, Role::head);
     }
+    files_.store.require_unchanged();
     weights.hash = hash_;
     return weights;
   }
@@ -171,6 +172,7 @@ class WeightLoader {
       for (size_t i = 0; i < parts.size(); ++i) hash_ = prepare(i, hash_);
     }
     std::unique_ptr<Matrix> matrix = repack(ready);
+    store.require_unchanged();
     for (const Tensor& part : parts) {
       store.release(part);
       done_bytes_ += part.bytes();

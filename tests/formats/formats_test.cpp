@@ -276,7 +276,7 @@ TEST(Safetensors, AMissingShardIsNamedWithOrWithoutAnIndex) {
   const auto use = [&] { use_safetensors(folder.path()); };
   const auto index = [&](const std::string& first, const std::string& second) {
     folder.write("model.safetensors.index.json",
-                 R"({"weight_map": {"a": ")" + first + R"(", "b": ")" + second + R"("}})");
+                 R"({"weight_map": {"a": ")" + first + R"(", "w.biases": ")" + second + R"("}})");
   };
   folder.write("m-00001-of-00002.safetensors", safetensors_file(kAffineHeader, 72));
   folder.write("._m-00001-of-00002.safetensors", "resource fork");
@@ -289,6 +289,25 @@ TEST(Safetensors, AMissingShardIsNamedWithOrWithoutAnIndex) {
   EXPECT_NO_THROW(use());
   index("m-00001-of-00002.safetensors", "a/../../b.safetensors");
   EXPECT_TRUE(refuses(use, "index.json", "its own folder"));
+}
+
+TEST(Safetensors, AShardThatHoldsNothingNeededMayBeAbsentOrDamaged) {
+  const TemporaryFolder folder;
+  folder.write("m.safetensors", safetensors_file(kAffineHeader, 72));
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"w.weight": "m.safetensors",
+      "vision.weight": "optiq/vision.safetensors"}})");
+  const auto ask_for_vision = [&] {
+    TensorStore store(folder.path());
+    read_safetensors(folder.path(), store);
+    store.contains("vision.weight");
+  };
+  EXPECT_NO_THROW(use_safetensors(folder.path()));
+  EXPECT_TRUE(refuses(ask_for_vision, "optiq/vision.safetensors", "No such file"));
+  folder.write("optiq/vision.safetensors", "version https://git-lfs.github.com/spec/v1");
+  EXPECT_NO_THROW(use_safetensors(folder.path()));
+  EXPECT_TRUE(refuses(ask_for_vision, "optiq/vision.safetensors", "Git LFS pointer"));
+  folder.write("optiq/vision.safetensors", safetensors_file("{}", 0));
+  EXPECT_NO_THROW(ask_for_vision());
 }
 
 TEST(Placeholders, AreNamedByEveryReader) {

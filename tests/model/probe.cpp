@@ -37,7 +37,7 @@ std::unique_ptr<Backend> backend_named(const std::string& name, Ledger& ledger) 
   TOKSPUR_ASSERT(name == "gpu");
   try {
     return make_gpu_backend(open_gpu(), ledger);
-  } catch (const DeviceError& error) {
+  } catch (const NoSuchGpu& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return nullptr;
   }

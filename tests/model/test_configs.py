@@ -105,7 +105,9 @@ def test_no_null_or_absent_key_takes_a_wrong_default(probe, tmp_path, name):
     whole = json.loads((folder / "config.json").read_text())
     want = oracle_for(name).expected[:3]
     meant = AutoConfig.from_pretrained(folder).to_dict()
-    paths = [(key,) for key in whole] + [("rope_parameters", key) for key in whole["rope_parameters"]]
+    paths = [(key,) for key in whole] + [
+        ("rope_parameters", key) for key in whole["rope_parameters"]
+    ]
     for path, null in itertools.product(paths, (False, True)):
         config = copy.deepcopy(whole)
         parent = config[path[0]] if len(path) == 2 else config

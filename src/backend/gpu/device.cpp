@@ -9,11 +9,11 @@ std::unique_ptr<Device> open_gpu() {
   for (const GpuRoute& route : gpu_routes()) {
     try {
       return route.open();
-    } catch (const DeviceError& error) {
+    } catch (const NoSuchGpu& error) {
       reason = "no " + route.name + ": " + error.what();
     }
   }
-  throw DeviceError(reason);
+  throw NoSuchGpu(reason);
 }
 
 std::string_view kernel_hash() {

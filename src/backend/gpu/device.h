@@ -102,7 +102,8 @@ struct GpuRoute {
 // Those that this executable has, the fastest first.
 std::vector<GpuRoute> gpu_routes();
 
-// By the first route that opens, unchecked. Throws DeviceError saying why there is none.
+// By the best route that this machine has the hardware for, unchecked. It never steps down from
+// one that fails. Throws NoSuchGpu if there is none, and DeviceError for a failure.
 std::unique_ptr<Device> open_gpu();
 
 // Changes with the source of any kernel.

@@ -26,7 +26,9 @@ class CudaDevice final : public Device {
       throw NoSuchGpu("no NVIDIA driver is installed");
     }
     cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, 0), "starting");
+    const cudaError_t found = cudaGetDeviceProperties(&properties, 0);
+    if (found == cudaErrorNoDevice) throw NoSuchGpu("the NVIDIA driver finds no GPU");
+    check(found, "starting");
     facts_ = {.name = properties.name,
               .driver = formatted("CUDA {}.{}", driver / 1000, driver % 1000 / 10),
               .cores = static_cast<uint32_t>(properties.multiProcessorCount)};
