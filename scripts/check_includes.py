@@ -21,7 +21,7 @@ ALLOWED = {
     "context": MODEL_AND_BELOW,
     "decode": MODEL_AND_BELOW | {"text", "chat"},
     "engine": ENGINE_AND_BELOW,
-    "api": {"base", "text", "chat", "engine"},
+    "api": {"base", "memory", "text", "chat", "engine"},
     "http": {"base", "memory", "api"},
     "cli": ENGINE_AND_BELOW | {"hub", "api", "http"},
 }

@@ -63,7 +63,9 @@ void answer_request(const Service& service, const ApiRequest& request, Responder
   try {
     for (const Route& route : kRoutes) {
       if (route.method != request.method || !route.has_path(request.path)) continue;
-      const Field body = Field::parse(route.method == "GET" ? "{}" : request.body);
+      const Field body = route.method == "GET"
+                             ? Field::parse("{}")
+                             : Field::parse_in_place(request.body, request.reserve);
       return route.answer({service, request, body}, responder);
     }
     refuse(no_such_route(request), "(no such route)");

@@ -28,9 +28,10 @@ JsonText::Members logprob_entry(const Tokenizer& tokenizer, Token token, float l
           {"bytes", JsonText::array(bytes)}};
 }
 
-JsonText chat_logprobs(const Tokenizer& tokenizer, const std::vector<SampledToken>& tokens) {
-  std::vector<JsonText> content;
-  for (const SampledToken& sampled : tokens) {
+// Both arguments must outlive the array.
+LazyArray logprob_entries(const Tokenizer& tokenizer, const std::vector<SampledToken>& tokens) {
+  const auto entry_at = [&](size_t index) {
+    const SampledToken& sampled = tokens[index];
     std::vector<JsonText> likeliest;
     likeliest.reserve(sampled.likeliest.size());
     for (const TokenLogprob& likely : sampled.likeliest) {
@@ -38,9 +39,13 @@ JsonText chat_logprobs(const Tokenizer& tokenizer, const std::vector<SampledToke
     }
     JsonText::Members entry = logprob_entry(tokenizer, sampled.token, sampled.logprob);
     entry.emplace_back("top_logprobs", JsonText::array(likeliest));
-    content.push_back(JsonText::object(entry));
-  }
-  return JsonText::object({{"content", JsonText::array(content)}, {"refusal", {}}});
+    return JsonText::object(entry);
+  };
+  return {tokens.size(), entry_at};
+}
+
+JsonText chat_logprobs(const JsonText& entries) {
+  return JsonText::object({{"content", entries}, {"refusal", {}}});
 }
 
 bool takes_free_text(const Toolbox& tools, const std::string& name) {
@@ -65,18 +70,20 @@ JsonText::Members whole_call(ToolCall call, const Toolbox& tools) {
   return call_members(call, true);
 }
 
-JsonText whole_message(const ReplyEvents& events, const Toolbox& tools) {
+JsonText whole_message(const ReplyEvents& events, const ChatAsk& ask) {
   Reply reply;
   for (const ReplyEvent& event : events) reply.add(event);
   const Message& message = reply.message();
   const bool calls_only = message.text.empty() && !message.calls.empty();
   JsonText::Members members = {{"role", "assistant"},
                                {"content", calls_only ? JsonText() : message.text}};
-  if (message.reasoning) members.emplace_back("reasoning_content", *message.reasoning);
+  if (message.reasoning && !ask.thinking.hidden) {
+    members.emplace_back("reasoning_content", *message.reasoning);
+  }
   std::vector<JsonText> calls;
   calls.reserve(message.calls.size());
   for (const ToolCall& call : message.calls)
-    calls.push_back(JsonText::object(whole_call(call, tools)));
+    calls.push_back(JsonText::object(whole_call(call, ask.tools)));
   if (!calls.empty()) members.emplace_back("tool_calls", JsonText::array(calls));
   return JsonText::object(members);
 }
@@ -85,12 +92,14 @@ JsonText whole_message(const ReplyEvents& events, const Toolbox& tools) {
 // input would look like all of it.
 class DeltaWriter {
  public:
-  explicit DeltaWriter(const Toolbox& tools) : tools_(tools) {}
+  explicit DeltaWriter(const ChatAsk& ask)
+      : tools_(ask.tools), hide_reasoning_(ask.thinking.hidden) {}
 
   // Empty for an event that the protocol does not show.
   JsonText::Members next(const ReplyEvent& event) {
     switch (event.kind) {
       case ReplyEvent::Kind::reasoning:
+        if (hide_reasoning_) return {};
         return {{"reasoning_content", event.text}};
       case ReplyEvent::Kind::text:
         return {{"content", event.text}};
@@ -116,6 +125,7 @@ class DeltaWriter {
   }
 
   const Toolbox& tools_;
+  bool hide_reasoning_;
   ToolCall call_;
   bool held_ = false;
   size_t calls_ = 0;  // that have been sent
@@ -128,7 +138,9 @@ JsonText::Members delta_choice(const JsonText::Members& delta, const JsonText& l
 // The update's log-probabilities go with its first delta, or with an empty one.
 std::string chat_chunks(const CompletionWriter& writer, const Tokenizer& tokenizer,
                         const TurnUpdate& update, DeltaWriter& deltas) {
-  JsonText logprobs = update.tokens.empty() ? JsonText() : chat_logprobs(tokenizer, update.tokens);
+  JsonText logprobs = update.tokens.empty()
+                          ? JsonText()
+                          : chat_logprobs(logprob_entries(tokenizer, update.tokens).whole());
   std::string chunks;
   for (const ReplyEvent& event : update.events) {
     const JsonText::Members delta = deltas.next(event);
@@ -151,18 +163,20 @@ void answer_chat_completion(const Query& query, Responder& responder) {
   if (writer.streamed()) {
     const std::string opening =
         writer.chunk(delta_choice({{"role", "assistant"}, {"content", ""}}));
-    DeltaWriter deltas(ask.tools);
+    DeltaWriter deltas(ask);
     const auto chunks = [&](const TurnUpdate& update) {
       return chat_chunks(writer, tokenizer, update, deltas);
     };
     return stream_turn(std::move(turn), writer.events(opening, delta_choice({}), chunks),
                        responder);
   }
-  const TurnUpdate whole = await_turn(std::move(turn), responder);
-  const JsonText logprobs = with_logprobs ? chat_logprobs(tokenizer, whole.tokens) : JsonText();
-  responder.respond(
-      writer.whole({{"message", whole_message(whole.events, ask.tools)}, {"logprobs", logprobs}},
-                   *whole.summary));
+  const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+  std::vector<LazyArray> arrays;
+  if (with_logprobs) arrays.push_back(logprob_entries(tokenizer, whole.tokens));
+  const JsonText logprobs = with_logprobs ? chat_logprobs(LazyArray::placeholder()) : JsonText();
+  const JsonText frame = writer.whole(
+      {{"message", whole_message(whole.events, ask)}, {"logprobs", logprobs}}, *whole.summary);
+  respond_with_arrays(frame, arrays, responder);
 }
 
 }  // namespace tokspur

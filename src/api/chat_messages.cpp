@@ -1,65 +1,68 @@
 #include "api/chat_messages.h"
 
+#include "api/content.h"
 #include "api/history.h"
 #include "api/openai.h"
+#include "api/past_reasoning.h"
 
 namespace tokspur {
 namespace {
 
-std::string text_of_part(const Field& part) {
-  if (part.is_text()) return *part.text();
-  const std::string type = part["type"].text().value_or("text");
-  if (type == "text" || type == "refusal") return *part[type].required().text();
-  if (type == "image_url") return kImageNote;
-  if (type == "input_audio" || type == "video_url" || type == "file") return kAttachmentNote;
-  part["type"].refuse("must be text, refusal, image_url, input_audio, video_url or file");
-}
-
 // Parts are joined as templates join them: with nothing between.
-std::string text_of_content(const Field& content) {
-  if (content.is_text()) return *content.text();
-  if (content.given() && !content.is_list()) content.refuse("must be a string or a list of parts");
+std::string text_of_content(const Field& content, Role role) {
   std::string text;
-  for (const Field& part : content.items()) text += text_of_part(part);
+  for (const Field& part : parts_in(content)) {
+    if (role != Role::assistant || !is_reasoning_part(part)) text += text_of_part(part);
+  }
   return text;
 }
 
-bool is_custom(const Field& holder) {
-  return holder["type"].given() && holder["type"].one_of({"function", "custom"}) == "custom";
-}
+bool is_custom(const Field& holder) { return holder["type"].text() == "custom"; }
 
-// Of a tool, a call or a choice.
+// Of a tool or a choice.
 std::string chat_tool_name(const Field& holder) {
   return *holder[is_custom(holder) ? "custom" : "function"]["name"].required().text();
 }
 
-ToolCall read_past_call(const Field& field) {
-  const Field arguments = field["function"]["arguments"];
-  ToolCall call = {.id = field["id"].text().value_or(""),
-                   .name = chat_tool_name(field),
-                   .arguments = arguments.is_text() ? *arguments.text() : arguments.json()};
-  if (is_custom(field)) {
-    call.arguments = free_text_arguments(field["custom"]["input"].text().value_or(""));
+ToolCall read_past_function(const Field& function, std::string id) {
+  const Field arguments = function["arguments"];
+  return {.id = std::move(id),
+          .name = function["name"].text().value_or(""),
+          .arguments = arguments.is_text() ? *arguments.text() : arguments.json()};
+}
+
+void read_past_reply(const Field& field, Message& reply) {
+  reply.reasoning = reasoning_of(field);
+  append_part(reply.text, field["refusal"].text().value_or(""));
+  if (field["audio"].is_object())
+    append_part(reply.text, field["audio"]["transcript"].text().value_or(""));
+  if (const Field call = field["function_call"]; call.given())
+    reply.calls.push_back(read_past_function(call, ""));
+  for (const Field& call : field["tool_calls"].items()) {
+    const std::string id = call["id"].text().value_or("");
+    if (is_custom(call)) {
+      reply.calls.push_back({id, call["custom"]["name"].text().value_or(""),
+                             free_text_arguments(call["custom"]["input"].text().value_or(""))});
+    } else if (call["function"].given()) {
+      reply.calls.push_back(read_past_function(call["function"], id));
+    } else {
+      append_part(reply.text, outline_of(call));  // to a hosted tool, on another server
+    }
   }
-  return call;
 }
 
 Message read_message(const Field& field) {
-  const std::optional<Role> role = find_role(*field["role"].required().text());
+  const std::string name = *field["role"].required().text();
+  // A function message answers a function_call, which came before tool calls.
+  const std::optional<Role> role = name == "function" ? Role::tool : find_role(name);
   if (!role) field["role"].refuse("must be system, developer, user, assistant or tool");
   Message message = {.role = *role,
-                     .text = text_of_content(field["content"]),
+                     .text = text_of_content(field["content"], *role),
                      .name = field["name"].text().value_or("")};
+  // Ollama's clients, and OpenRouter's, keep images beside the content.
+  for (size_t i = field["images"].items().size(); i > 0; --i) message.text += kImageNote;
   if (*role == Role::tool) message.call_id = field["tool_call_id"].text().value_or("");
-  if (*role != Role::assistant) return message;
-
-  refuse_unless(field["function_call"], {});
-  if (message.text.empty()) message.text = field["refusal"].text().value_or("");
-  message.reasoning = field["reasoning_content"].text();
-  if (!message.reasoning && field["reasoning"].is_text())
-    message.reasoning = field["reasoning"].text();
-  for (const Field& call : field["tool_calls"].items())
-    message.calls.push_back(read_past_call(call));
+  if (*role == Role::assistant) read_past_reply(field, message);
   return message;
 }
 
@@ -68,6 +71,10 @@ Toolbox read_chat_tools(const Field& body) {
   refuse_unless(body["function_call"], {"\"none\"", "\"auto\""});
   Toolbox tools;
   for (const Field& field : body["tools"].items()) {
+    if (!is_among(field["type"].text().value_or("function"), {"function", "custom"})) {
+      tools.add_hosted(field);
+      continue;
+    }
     const std::string name = chat_tool_name(field);
     if (is_custom(field)) {
       const Field custom = field["custom"];
@@ -91,17 +98,13 @@ PromptEnding read_ending(const Field& body) {
 }  // namespace
 
 ChatAsk read_chat_ask(const Field& body) {
-  ChatAsk ask = {.conversation = {.thinking = body["enable_thinking"].flag(),
-                                  .template_arguments = body["chat_template_kwargs"].object_json(),
+  ChatAsk ask = {.conversation = {.template_arguments = body["chat_template_kwargs"].object_json(),
                                   .ending = read_ending(body)},
-                 .tools = read_chat_tools(body)};
+                 .tools = read_chat_tools(body),
+                 .thinking = read_thinking(body)};
   const Field choice = body["tool_choice"];
   read_openai_choice(body, choice.is_object() ? choice["allowed_tools"] : choice, chat_tool_name,
                      ask);
-  read_effort(body["reasoning_effort"], ask);
-  // Not OpenAI's, but aider and others send it.
-  if (body["thinking"].is_object()) read_thinking_switch(body["thinking"], ask);
-  read_thinking_budget(body["thinking_budget"], ask);
   read_verbosity(body["verbosity"], ask);
   read_output_format(body["response_format"], body["response_format"]["json_schema"], ask);
 

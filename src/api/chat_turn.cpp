@@ -4,6 +4,7 @@
 
 #include "api/history.h"
 #include "api/requester.h"
+#include "base/error.h"
 #include "engine/turn_request.h"
 
 namespace tokspur {
@@ -12,6 +13,8 @@ namespace {
 Conversation whole_conversation(const ChatAsk& ask, const ThinkingDefaults& defaults) {
   Conversation conversation = ask.conversation;
   conversation.tools = ask.tools.tools();
+  conversation.thinking = ask.thinking.on;
+  conversation.effort = ask.thinking.effort;
   if (conversation.effort.empty()) conversation.effort = defaults.effort;
   if (!ask.guidance.empty()) {
     // After the instructions, where it stays as the conversation grows.
@@ -24,27 +27,23 @@ Conversation whole_conversation(const ChatAsk& ask, const ThinkingDefaults& defa
   return conversation;
 }
 
-}  // namespace
-
-void read_effort(const Field& effort, ChatAsk& ask) {
-  if (!effort.given()) return;
-  ask.conversation.effort = *effort.text();
-  if (ask.conversation.effort.empty()) return;
-  effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
-}
-
-void read_thinking_budget(const Field& tokens, ChatAsk& ask) {
-  if (const auto budget = tokens.integer(-1)) {
-    ask.demands.thinking_budget = *budget < 0 ? SIZE_MAX : *budget;
+// Narrows the choice to the tools that the history has not withdrawn.
+void forbid_withdrawn_tools(const Toolbox& tools, ReplyDemands& demands) {
+  std::vector<std::string> names = demands.allowed_tools;
+  if (names.empty()) {
+    for (const Tool& tool : tools.tools()) names.push_back(tool.name);
   }
+  if (std::erase_if(names, [&](const std::string& name) { return tools.is_withdrawn(name); }) == 0)
+    return;
+  if (names.empty() && demands.tool_choice == ToolChoice::required) {
+    throw RequestError("tool_choice",
+                       "tool_choice requires a call to a tool that the conversation has removed");
+  }
+  if (names.empty()) demands.tool_choice = ToolChoice::none;
+  demands.allowed_tools = std::move(names);
 }
 
-void read_thinking_switch(const Field& thinking, ChatAsk& ask) {
-  if (!thinking.given()) return;
-  ask.conversation.thinking =
-      thinking["type"].one_of({"enabled", "adaptive", "disabled"}) != "disabled";
-  read_thinking_budget(thinking["budget_tokens"], ask);
-}
+}  // namespace
 
 void read_verbosity(const Field& verbosity, ChatAsk& ask) {
   if (!verbosity.given()) return;
@@ -71,6 +70,10 @@ void read_output_format(const Field& format, const Field& details, ChatAsk& ask)
 }
 
 TurnRequest chat_turn(const Query& query, const ChatAsk& ask) {
+  if (const std::optional<Field> hosted = ask.tools.only_hosted();
+      hosted && ask.demands.tool_choice != ToolChoice::none) {
+    refuse_hosted_tool((*hosted)["type"]);
+  }
   const ThinkingDefaults& defaults = query.service.thinking;
   const Conversation conversation = whole_conversation(ask, defaults);
   TurnRequest request = chat_request(query.model(), conversation,
@@ -79,7 +82,8 @@ TurnRequest chat_turn(const Query& query, const ChatAsk& ask) {
   const bool forbidden = request.demands.tool_choice == ToolChoice::none;
   request.demands = ask.demands;
   if (forbidden) request.demands.tool_choice = ToolChoice::none;
-  if (!request.demands.thinking_budget) request.demands.thinking_budget = defaults.budget;
+  forbid_withdrawn_tools(ask.tools, request.demands);
+  request.demands.thinking_budget = ask.thinking.budget ? ask.thinking.budget : defaults.budget;
   request.one_call = ask.one_call;
   return request;
 }

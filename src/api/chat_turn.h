@@ -4,23 +4,21 @@
 #include <string>
 
 #include "api/routes.h"
+#include "api/thinking.h"
 #include "api/toolbox.h"
 
 namespace tokspur {
 
 struct ChatAsk {
-  Conversation conversation;  // without its tools
+  Conversation conversation;  // without its tools, its thinking switch and its effort
   Toolbox tools;
+  ThinkingAsk thinking;
   ReplyDemands demands;
   bool one_call = false;
   std::string guidance;  // what the fields ask of the answer, in words for the model
 };
 
 // Each of these does nothing if its field is absent, and throws RequestError if it is wrong.
-void read_effort(const Field& effort, ChatAsk& ask);
-void read_thinking_budget(const Field& tokens, ChatAsk& ask);
-// {"type": "enabled", "budget_tokens": 1024} and the like
-void read_thinking_switch(const Field& thinking, ChatAsk& ask);
 void read_verbosity(const Field& verbosity, ChatAsk& ask);
 // `details` holds the schema and its description, if the type is json_schema.
 void read_output_format(const Field& format, const Field& details, ChatAsk& ask);

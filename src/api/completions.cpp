@@ -1,5 +1,6 @@
 // POST /v1/completions
 #include <algorithm>
+#include <utility>
 
 #include "api/openai.h"
 #include "api/routes.h"
@@ -51,29 +52,38 @@ class ChoiceWriter {
   }
 
   JsonText::Members next(const TurnUpdate& update) {
+    std::vector<JsonText> arrays;
+    for (const LazyArray& array : logprob_arrays(update.tokens)) arrays.push_back(array.whole());
+    return choice(update.events, arrays);
+  }
+
+  // `arrays` are those of logprob_arrays(), or their placeholders.
+  static JsonText::Members choice(const ReplyEvents& events, const std::vector<JsonText>& arrays) {
     std::string text;
-    for (const ReplyEvent& event : update.events) text += event.text;
-    return {{"text", text}, {"logprobs", with_logprobs_ ? logprobs(update.tokens) : JsonText()}};
+    for (const ReplyEvent& event : events) text += event.text;
+    if (arrays.empty()) return {{"text", text}, {"logprobs", {}}};
+    return {{"text", text},
+            {"logprobs", JsonText::object({{"tokens", arrays[0]},
+                                           {"token_logprobs", arrays[1]},
+                                           {"top_logprobs", arrays[2]},
+                                           {"text_offset", arrays[3]}})}};
+  }
+
+  // None unless the request asks for them. `tokens` must outlive them.
+  std::vector<LazyArray> logprob_arrays(const std::vector<SampledToken>& tokens) {
+    if (!with_logprobs_) return {};
+    const size_t size = tokens.size();
+    return {
+        {size, [&](size_t i) { return JsonText(token_label(tokenizer_.bytes(tokens[i].token))); }},
+        {size, [&](size_t i) { return JsonText(tokens[i].logprob); }},
+        {size, [&](size_t i) { return likeliest_with(tokens[i]); }},
+        {size, [&](size_t i) { return JsonText(next_offset(tokens[i].token)); }}};
   }
 
  private:
-  JsonText logprobs(const std::vector<SampledToken>& tokens) {
-    std::vector<JsonText> labels;
-    std::vector<JsonText> values;
-    std::vector<JsonText> likeliest;
-    std::vector<JsonText> offsets;
-    for (const SampledToken& sampled : tokens) {
-      const std::string_view bytes = tokenizer_.bytes(sampled.token);
-      labels.emplace_back(token_label(bytes));
-      values.emplace_back(sampled.logprob);
-      likeliest.push_back(likeliest_with(sampled));
-      offsets.emplace_back(offset_);
-      if (tokenizer_.kind(sampled.token) != TokenKind::control) offset_ += characters_in(bytes);
-    }
-    return JsonText::object({{"tokens", JsonText::array(labels)},
-                             {"token_logprobs", JsonText::array(values)},
-                             {"top_logprobs", JsonText::array(likeliest)},
-                             {"text_offset", JsonText::array(offsets)}});
+  size_t next_offset(Token token) {
+    if (tokenizer_.kind(token) == TokenKind::control) return offset_;
+    return std::exchange(offset_, offset_ + characters_in(tokenizer_.bytes(token)));
   }
 
   // The protocol lists the sampled token even if it is not among the likeliest.
@@ -110,8 +120,12 @@ void answer_completion(const Query& query, Responder& responder) {
     const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", {}}}, chunks);
     return stream_turn(std::move(turn), format, responder);
   }
-  const TurnUpdate whole = await_turn(std::move(turn), responder);
-  responder.respond(writer.whole(choices.next(whole), *whole.summary));
+  const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+  const std::vector<LazyArray> arrays = choices.logprob_arrays(whole.tokens);
+  const std::vector<JsonText> placeholders(arrays.size(), LazyArray::placeholder());
+  respond_with_arrays(
+      writer.whole(ChoiceWriter::choice(whole.events, placeholders), *whole.summary), arrays,
+      responder);
 }
 
 }  // namespace tokspur

@@ -27,6 +27,12 @@ std::string_view ApiRequest::header(std::string_view name) const {
   return "";
 }
 
+void Responder::respond_in_parts(const std::function<std::string()>& next) {
+  ApiResponse response;
+  for (std::string part = next(); !part.empty(); part = next()) response.body += part;
+  respond(response);
+}
+
 ApiResponse error_response(int status, std::string_view code, std::string_view message,
                            std::string_view param) {
   ApiResponse response = {

@@ -1,7 +1,9 @@
 // One request and its answer, as the API sees them: without sockets.
 #pragma once
 
+#include <cstdint>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +17,8 @@ struct ApiRequest {
   std::string path;  // percent-decoded, without the query
   std::string body;
   std::vector<std::pair<std::string, std::string>> headers;
+  // Charges more memory to the request until it has been answered. Throws as an Admission does.
+  std::function<void(uint64_t bytes)> reserve = [](uint64_t /*bytes*/) {};
 
   // By its name in any case. Empty if absent.
   std::string_view header(std::string_view name) const;
@@ -37,12 +41,21 @@ struct ApiResponse {
 // Thrown by a Responder once nobody is listening. Unwinding cancels the work.
 class ClientLeft : public std::exception {};
 
+// Thrown by Responder::check_client() once the server is stopping. The client can still be told.
+class ServerStopping : public std::exception {
+ public:
+  const char* what() const noexcept override { return "the server is stopping"; }
+};
+
 // Takes either one response, or a stream of server-sent events.
 class Responder {
  public:
   virtual ~Responder() = default;
 
   virtual void respond(const ApiResponse& response) = 0;
+  // A JSON body with status 200 that may be too large to hold. `next` gives its parts, and then
+  // an empty one.
+  virtual void respond_in_parts(const std::function<std::string()>& next);
   // Sends at once. The first call also sends the headers, with status 200.
   virtual void stream(std::string_view events) = 0;
   virtual void check_client() = 0;

@@ -1,6 +1,8 @@
 // What the protocols share in reading a history.
 #pragma once
 
+#include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,10 +11,9 @@
 
 namespace tokspur {
 
-// A client resends its history, so refusing an attachment would end the conversation for good.
-inline constexpr const char* kImageNote = "[An image was left out: this model reads only text.]";
-inline constexpr const char* kAttachmentNote =
-    "[An attachment was left out: this model reads only text.]";
+inline bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::count(names.begin(), names.end(), name) > 0;
+}
 
 // On a new line, unless white space already sets it apart.
 inline void append_part(std::string& text, std::string_view part) {

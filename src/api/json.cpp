@@ -9,8 +9,17 @@
 
 #include "base/error.h"
 #include "base/format.h"
+#include "memory/request_cost.h"
 
 namespace tokspur {
+
+// A string that the tree does not hold. A binary value, whose subtype is its index, stands for it.
+struct Base64String {
+  size_t ordinal;            // among all the body's strings, keys included
+  std::string_view literal;  // with its quotes
+  bool charged = false;
+};
+
 namespace {
 
 using BodyJson = nlohmann::ordered_json;
@@ -51,10 +60,37 @@ void prepare_body(std::string& body) {
   }
 }
 
+// A copy of `body` in which each base64 string is empty.
+std::string without_base64(std::string_view body, std::vector<Base64String>& found) {
+  std::string rest;
+  size_t copied = 0;
+  size_t strings = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < body.size(); ++at) {
+    if (body[at] == '\\') {
+      ++at;
+    } else if (body[at] == '"') {
+      in_string = !in_string;
+      if (!in_string) continue;
+      if (const size_t size = base64_string_size(body.substr(at)); size > 0) {
+        found.push_back({strings, body.substr(at, size)});
+        rest += body.substr(copied, at + 1 - copied);
+        copied = at + size - 1;
+        at = copied - 1;
+      }
+      ++strings;
+    }
+  }
+  rest += body.substr(copied);
+  return rest;
+}
+
 // Takes the library's events. Its own builder searches an object for each new key, which is
 // quadratic, and copies all of an object's values whenever that grows.
 class TreeBuilder {
  public:
+  explicit TreeBuilder(const std::vector<Base64String>& left_out) : left_out_(left_out) {}
+
   BodyJson take() { return std::move(values_.back()); }
 
   bool null() { return add(nullptr); }
@@ -62,9 +98,16 @@ class TreeBuilder {
   bool number_integer(int64_t number) { return add(number); }
   bool number_unsigned(uint64_t number) { return add(number); }
   bool number_float(double number, const std::string& /*spelling*/) { return add(number); }
-  bool string(const std::string& text) { return add(text); }
+  bool string(const std::string& text) {
+    const size_t ordinal = strings_++;
+    if (next_ == left_out_.size() || left_out_[next_].ordinal != ordinal) return add(text);
+    return add(BodyJson::binary({}, next_++));
+  }
   bool binary(const BodyJson::binary_t& /*bytes*/) { return false; }  // JSON has none
-  bool key(const std::string& text) { return add(text); }
+  bool key(const std::string& text) {
+    ++strings_;
+    return add(text);
+  }
   bool start_array(size_t /*size*/) { return open(); }
   bool start_object(size_t /*size*/) { return open(); }
 
@@ -110,6 +153,9 @@ class TreeBuilder {
     return add(std::move(value));
   }
 
+  const std::vector<Base64String>& left_out_;
+  size_t next_ = 0;  // of those
+  size_t strings_ = 0;
   std::vector<BodyJson> values_;   // with their keys, of the arrays and objects that are open
   std::vector<ptrdiff_t> starts_;  // of those, in `values_`
 };
@@ -154,31 +200,83 @@ JsonText JsonText::array(const std::vector<JsonText>& items) {
   return result;
 }
 
-Field::Field(std::shared_ptr<const BodyJson> value, std::string path)
-    : value_(std::move(value)), path_(std::move(path)) {}
+class Field::Body {
+ public:
+  Body(std::string text, std::vector<Base64String> left_out, std::function<void(uint64_t)> reserve)
+      : left_out_(std::move(left_out)), reserve_(std::move(reserve)) {
+    prepare_body(text);
+    TreeBuilder builder(left_out_);
+    BodyJson::sax_parse(text, &builder);
+    tree_ = builder.take();
+    if (!tree_.is_object()) throw RequestError("", "the body must be a JSON object");
+  }
 
-Field Field::parse(std::string body) {
-  prepare_body(body);
-  TreeBuilder builder;
-  BodyJson::sax_parse(body, &builder);
-  auto value = std::make_shared<const BodyJson>(builder.take());
-  if (!value->is_object()) throw RequestError("", "the body must be a JSON object");
-  return {std::move(value), ""};
+  const BodyJson& tree() const { return tree_; }
+
+  std::string_view literal(const BodyJson& stand_in) const {
+    return left_out_[stand_in.get_binary().subtype()].literal;
+  }
+
+  std::string text(const BodyJson& value) {
+    if (value.is_string()) return value.get<std::string>();
+    Base64String& string = left_out_[value.get_binary().subtype()];
+    if (!std::exchange(string.charged, true)) reserve_(kCostPerTextByte * string.literal.size());
+    return BodyJson::parse(string.literal).get<std::string>();
+  }
+
+  void write(const BodyJson& value, std::string& json) {
+    if (value.is_binary()) {
+      json += compact_text(text(value));
+    } else if (left_out_.empty() || !value.is_structured()) {
+      json += compact_text(value);
+    } else {
+      json += value.is_object() ? '{' : '[';
+      for (auto inner = value.begin(); inner != value.end(); ++inner) {
+        if (inner != value.begin()) json += ',';
+        if (value.is_object()) json += compact_text(inner.key()) + ':';
+        write(*inner, json);
+      }
+      json += value.is_object() ? '}' : ']';
+    }
+  }
+
+ private:
+  BodyJson tree_;
+  std::vector<Base64String> left_out_;
+  std::function<void(uint64_t)> reserve_;
+};
+
+Field::Field(std::shared_ptr<Body> body, const BodyJson* value, std::string path)
+    : body_(std::move(body)), value_(value), path_(std::move(path)) {}
+
+Field Field::parse(std::string_view body) {
+  const auto parsed =
+      std::make_shared<Body>(std::string(body), std::vector<Base64String>(), nullptr);
+  return {parsed, &parsed->tree(), ""};
 }
 
-bool Field::is_text() const { return given() && value_->is_string(); }
+Field Field::parse_in_place(std::string_view body, std::function<void(uint64_t)> reserve) {
+  std::vector<Base64String> left_out;
+  std::string rest = without_base64(body, left_out);
+  const auto parsed =
+      std::make_shared<Body>(std::move(rest), std::move(left_out), std::move(reserve));
+  return {parsed, &parsed->tree(), ""};
+}
+
+bool Field::is_text() const { return is_base64() || (given() && value_->is_string()); }
+bool Field::is_base64() const { return given() && value_->is_binary(); }
+bool Field::is_flag() const { return given() && value_->is_boolean(); }
 bool Field::is_list() const { return given() && value_->is_array(); }
 bool Field::is_object() const { return given() && value_->is_object(); }
 
 Field Field::child(const BodyJson& value, std::string path) const {
-  if (value.is_null()) return {nullptr, std::move(path)};
-  return {{value_, &value}, std::move(path)};
+  return {body_, value.is_null() ? nullptr : &value, std::move(path)};
 }
 
 Field Field::operator[](const std::string& key) const {
   std::string path = path_.empty() ? key : path_ + '.' + key;
   if (given()) expect(is_object(), "an object");
-  if (!given() || !value_->contains(key)) return {nullptr, std::move(path)};
+  if (!given() || !value_->contains(key)) return {nullptr, nullptr, std::move(path)};
   return child((*value_)[key], std::move(path));
 }
 
@@ -210,7 +308,16 @@ const Field& Field::required() const {
 std::optional<std::string> Field::text() const {
   if (!given()) return std::nullopt;
   expect(is_text(), "a string");
-  return value_->get<std::string>();
+  return body_->text(*value_);
+}
+
+std::string Field::text_start() const {
+  constexpr size_t kBytes = 96;
+  if (!is_text()) return "";
+  if (!is_base64()) return value_->get_ref<const std::string&>().substr(0, kBytes);
+  std::string start(body_->literal(*value_).substr(1, kBytes));
+  std::erase(start, '\\');  // before the slash of a media type
+  return start;
 }
 
 std::string Field::one_of(std::initializer_list<std::string_view> names) const {
@@ -252,7 +359,11 @@ std::optional<int64_t> Field::integer(int64_t lowest, int64_t highest) const {
   return integer;
 }
 
-std::string Field::json() const { return given() ? compact_text(*value_) : ""; }
+std::string Field::json() const {
+  std::string json;
+  if (given()) body_->write(*value_, json);
+  return json;
+}
 
 std::string Field::object_json() const {
   if (given()) expect(is_object(), "an object");
@@ -265,7 +376,8 @@ void Field::refuse(std::string_view complaint) const {
 
 void Field::expect(bool satisfied, std::string_view kind) const {
   if (satisfied) return;
-  const std::string actual = json();
+  if (is_base64()) refuse(formatted("must be {}, not a long string", kind));
+  const std::string actual = compact_text(*value_);
   refuse(formatted("must be {}, not {}{}", kind, actual.size() > 40 ? "a long " : actual,
                    actual.size() > 40 ? value_->type_name() : ""));
 }

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
@@ -43,10 +44,16 @@ class JsonText {
 class Field {
  public:
   // The body must be a JSON object.
-  static Field parse(std::string body);
+  static Field parse(std::string_view body);
+  // The same, but long base64 strings stay in `body`, which must outlive all its fields. `reserve`
+  // is given the memory cost of each one that is read, before it is read.
+  static Field parse_in_place(std::string_view body, std::function<void(uint64_t bytes)> reserve);
 
   bool given() const { return value_ != nullptr; }
   bool is_text() const;
+  // Whether it is one of the strings that parse_in_place() has left in the body.
+  bool is_base64() const;
+  bool is_flag() const;
   bool is_list() const;
   bool is_object() const;
 
@@ -57,6 +64,8 @@ class Field {
 
   const Field& required() const;
   std::optional<std::string> text() const;
+  // The first few dozen bytes of a string, at no cost. Empty for any other kind.
+  std::string text_start() const;
   // The field is required, and its text must be one of `names`.
   std::string one_of(std::initializer_list<std::string_view> names) const;
   std::optional<bool> flag() const;
@@ -72,13 +81,16 @@ class Field {
   [[noreturn]] void refuse(std::string_view complaint) const;
 
  private:
-  Field(std::shared_ptr<const nlohmann::ordered_json> value, std::string path);
+  class Body;
+
+  Field(std::shared_ptr<Body> body, const nlohmann::ordered_json* value, std::string path);
 
   Field child(const nlohmann::ordered_json& value, std::string path) const;
   void expect(bool satisfied, std::string_view kind) const;
 
-  std::shared_ptr<const nlohmann::ordered_json> value_;  // shares ownership of the whole body
-  std::string path_;                                     // "messages[2].content"
+  std::shared_ptr<Body> body_;
+  const nlohmann::ordered_json* value_;  // inside the body's tree
+  std::string path_;                     // "messages[2].content"
 };
 
 // Refuses a field unless it is absent or one of the `harmless` JSON texts.

@@ -3,6 +3,7 @@
 
 #include "api/generation.h"
 #include "api/messages_request.h"
+#include "api/past_reasoning.h"
 #include "api/relay.h"
 
 namespace tokspur {
@@ -148,14 +149,18 @@ class MessageWriter {
 
 void answer_message(const Query& query, Responder& responder) {
   const Field& body = query.body;
-  TurnRequest request = chat_turn(query, read_messages_ask(body));
+  const ChatAsk ask = read_messages_ask(body);
+  TurnRequest request = chat_turn(query, ask);
   read_generation_fields(body, body["max_tokens"], body["stop_sequences"], request);
-  MessageWriter writer(query.model().name, body["thinking"]["display"].text() == "omitted");
+  const bool omitted =
+      body["thinking"].is_object() && body["thinking"]["display"].text() == "omitted";
+  MessageWriter writer(query.model().name, omitted || ask.thinking.hidden);
   const bool streamed = body["stream"].flag().value_or(false);
   const size_t prompt_tokens = request.prompt.size();
   TurnHandle turn = query.service.engine.submit(std::move(request));
   if (!streamed) {
-    return responder.respond({200, writer.whole(await_turn(std::move(turn), responder)).text()});
+    return responder.respond(
+        {200, writer.whole(await_turn(std::move(turn), query.request, responder)).text()});
   }
   const EventFormat format = {
       .opening = writer.opening(prompt_tokens),

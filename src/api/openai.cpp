@@ -43,16 +43,23 @@ void read_openai_choice(const Field& body, const Field& allowed,
   std::string mode = "required";
   if (choice.is_text()) {
     mode = choice.one_of({"auto", "none", "required"});
-  } else if (choice["type"].one_of({"function", "custom", "allowed_tools"}) != "allowed_tools") {
+  } else if (const std::string kind = *choice["type"].required().text(); kind != "allowed_tools") {
+    if (kind != "function" && kind != "custom") refuse_hosted_tool(choice["type"]);
     demands.allowed_tools = {name_of(choice)};
     ask.one_call = true;
   } else {
     mode = allowed["mode"].one_of({"auto", "required"});
-    for (const Field& tool : allowed["tools"].required().items()) {
+    const std::vector<Field> tools = allowed["tools"].required().items();
+    for (const Field& tool : tools) {
       const std::optional<std::string> type = tool["type"].text();
       if (type == "function" || type == "custom") demands.allowed_tools.push_back(name_of(tool));
     }
     if (demands.allowed_tools.empty()) {
+      for (const Field& tool : tools) {
+        // These two are the client's own, though a choice cannot name them.
+        const std::string type = tool["type"].text_start();
+        if (type != "namespace" && type != "tool_search") refuse_hosted_tool(tool["type"]);
+      }
       if (mode == "required") allowed["tools"].refuse("names no tool that can be called");
       mode = "none";
     }
@@ -75,12 +82,11 @@ JsonText CompletionWriter::envelope(const char* object, JsonText::Members member
   return JsonText::object(members);
 }
 
-ApiResponse CompletionWriter::whole(JsonText::Members choice, const TurnSummary& summary) const {
+JsonText CompletionWriter::whole(JsonText::Members choice, const TurnSummary& summary) const {
   const JsonText choices = only_choice(std::move(choice), finish_reason(summary));
-  const JsonText reply = envelope(
+  return envelope(
       names_.whole,
       {{"choices", choices}, {"usage", usage_of(summary)}, {"timings", timings_of(summary)}});
-  return {200, reply.text()};
 }
 
 std::string CompletionWriter::chunk(JsonText::Members choice) const {

@@ -31,7 +31,7 @@ class CompletionWriter {
 
   bool streamed() const { return streamed_; }
 
-  ApiResponse whole(JsonText::Members choice, const TurnSummary& summary) const;
+  JsonText whole(JsonText::Members choice, const TurnSummary& summary) const;
   std::string chunk(JsonText::Members choice) const;
   // `empty_choice` adds nothing to the reply. It is the keep-alive, and carries the finish reason.
   // `chunks` gives the chunks for an update's events and tokens.

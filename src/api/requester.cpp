@@ -29,7 +29,7 @@ std::optional<TurnKind> claude_code_kind(const ApiRequest& request) {
 std::optional<TurnKind> codex_kind(const ApiRequest& request) try {
   const std::string_view header = request.header("x-codex-turn-metadata");
   if (header.empty()) return std::nullopt;
-  const Field metadata = Field::parse(std::string(header));
+  const Field metadata = Field::parse(header);
   if (metadata["request_kind"].text() == "compaction") return TurnKind::compaction;
   const std::optional<std::string> source = metadata["thread_source"].text();
   if (source == "thread_title") return TurnKind::side;
@@ -38,12 +38,16 @@ std::optional<TurnKind> codex_kind(const ApiRequest& request) try {
   return std::nullopt;
 }
 
-// An agent that names its session sends its tools with every real turn.
-TurnKind kind_by_shape(const Conversation& conversation) {
+// An agent that names its session sends its tools with every real turn. Older versions of Codex
+// mark a compaction only by leaving them out. From any other client, that is meant as it stands.
+TurnKind kind_by_shape(const ApiRequest& request, const Conversation& conversation) {
   if (!conversation.tools.empty()) return TurnKind::main;
   const bool has_calls = std::any_of(conversation.messages.begin(), conversation.messages.end(),
                                      [](const Message& message) { return !message.calls.empty(); });
-  if (has_calls) return TurnKind::compaction;
+  if (has_calls && request.header("originator").starts_with("codex") &&
+      conversation.messages.back().role == Role::user) {
+    return TurnKind::compaction;
+  }
   const bool has_replies =
       std::any_of(conversation.messages.begin(), conversation.messages.end(),
                   [](const Message& message) { return message.role == Role::assistant; });
@@ -63,7 +67,7 @@ Requester read_requester(const ApiRequest& request, const Field& body,
   }
   std::optional<TurnKind> kind = claude_code_kind(request);
   if (!kind) kind = codex_kind(request);
-  if (!kind && !session.empty()) kind = kind_by_shape(conversation);
+  if (!kind && !session.empty()) kind = kind_by_shape(request, conversation);
   return {key.substr(0, kMaxKeyBytes), kind.value_or(TurnKind::main)};
 }
 

@@ -43,6 +43,11 @@ JsonText::Members response_frame(const Query& query) {
   return members;
 }
 
+bool asks_for_summary(const Field& reasoning) {
+  return reasoning.is_object() &&
+         (reasoning["summary"].given() || reasoning["generate_summary"].given());
+}
+
 enum class ItemKind : uint8_t { reasoning, message, call };
 
 struct OutputItem {
@@ -89,12 +94,12 @@ JsonText::Members call_item_members(const OutputItem& item, bool whole) {
 // Builds a response's output items, and the events that tell of them.
 class ResponseWriter {
  public:
-  ResponseWriter(const Query& query, const Toolbox& tools)
+  ResponseWriter(const Query& query, const ChatAsk& ask)
       : frame_(response_frame(query)),
-        tools_(tools),
+        tools_(ask.tools),
         streamed_(query.body["stream"].flag().value_or(false)),
-        summarised_(query.body["reasoning"]["summary"].given() ||
-                    query.body["reasoning"]["generate_summary"].given()) {}
+        summarised_(asks_for_summary(query.body["reasoning"])),
+        hide_reasoning_(ask.thinking.hidden) {}
 
   bool streamed() const { return streamed_; }
 
@@ -142,6 +147,7 @@ class ResponseWriter {
   void add(const ReplyEvent& event) {
     switch (event.kind) {
       case Kind::reasoning:
+        if (hide_reasoning_) return;
         if (!open_ || open_->kind != ItemKind::reasoning) {
           open_item({ItemKind::reasoning, fresh_id("rs_")});
         }
@@ -275,7 +281,8 @@ class ResponseWriter {
   JsonText::Members frame_;
   const Toolbox& tools_;
   bool streamed_;
-  bool summarised_;               // the reasoning is also given as its own summary
+  bool summarised_;  // the reasoning is also given as its own summary
+  bool hide_reasoning_;
   std::vector<JsonText> output_;  // the closed items
   std::optional<OutputItem> open_;
   size_t sequence_number_ = 0;
@@ -289,10 +296,10 @@ void answer_response(const Query& query, Responder& responder) {
   const ChatAsk ask = read_responses_ask(body);
   TurnRequest request = chat_turn(query, ask);
   read_generation_fields(body, body["max_output_tokens"], body["stop"], request);
-  ResponseWriter writer(query, ask.tools);
+  ResponseWriter writer(query, ask);
   TurnHandle turn = query.service.engine.submit(std::move(request));
   if (!writer.streamed()) {
-    const TurnUpdate whole = await_turn(std::move(turn), responder);
+    const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
     writer.add(whole);
     return responder.respond({200, writer.ended(*whole.summary).text()});
   }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "api/content.h"
 #include "api/history.h"
 #include "api/openai.h"
+#include "api/past_reasoning.h"
 #include "base/format.h"
 
 namespace tokspur {
@@ -11,13 +13,14 @@ namespace {
 
 constexpr const char* kSearchToolName = "tool_search";
 
-bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::count(names.begin(), names.end(), name) > 0;
-}
-
 ClientTool named_tool(const Field& field) {
   return {.name = *field["name"].required().text(),
           .space = field["namespace"].text().value_or("")};
+}
+
+// In a history, where a missing name is not worth refusing.
+std::string past_tool_name(const Field& field) {
+  return field["name"].given() ? named_tool(field).name_for_model() : "";
 }
 
 // Adds the tools of one list to a toolbox.
@@ -31,6 +34,19 @@ class ToolListReader {
     const std::vector<Field> fields = list.items();
     findable_ = std::any_of(fields.begin(), fields.end(), is_client_search);
     for (const Field& field : fields) read_tool(field, "", "");
+    return announcement_;
+  }
+
+  // The same for a list that changes the tools. Each entry is a definition or a reference.
+  std::string read_changes(const Field& list) {
+    redefines_ = true;
+    for (const Field& entry : list.items()) {
+      if (entry["reference"].given()) {
+        append_part(announcement_, tools_.offer(past_tool_name(entry["reference"])));
+      } else {
+        read_tool(entry["definition"].given() ? entry["definition"] : entry, "", "");
+      }
+    }
     return announcement_;
   }
 
@@ -48,7 +64,8 @@ class ToolListReader {
       field["type"].refuse(formatted("'{}' is not supported: declare a function instead", type));
     }
     const bool searches = is_client_search(field);
-    if (!searches && !is_among(type, {"function", "custom", "namespace"})) return;
+    if (!searches && !is_among(type, {"function", "custom", "namespace"}))
+      return tools_.add_hosted(field);
     append_part(description, field["description"].text().value_or(""));
     const std::string name = searches ? kSearchToolName : *field["name"].required().text();
     if (type == "namespace") {
@@ -68,100 +85,143 @@ class ToolListReader {
       tool.strict = field["strict"].flag().value_or(false);
     }
     tool.deferred = deferred_ || (findable_ && field["defer_loading"].flag().value_or(false));
-    append_part(announcement_, tool_announcement(tools_.add(std::move(original), std::move(tool))));
+    const Tool& added = redefines_ ? tools_.redefine(original, tool) : tools_.add(original, tool);
+    append_part(announcement_, tool_announcement(added));
   }
 
   Toolbox& tools_;
   bool deferred_;
   bool findable_ = false;
+  bool redefines_ = false;
   std::string announcement_;
 };
 
-std::string text_of_item_part(const Field& part) {
-  if (part.is_text()) return *part.text();
-  const std::string type =
-      part["type"].one_of({"input_text", "output_text", "text", "reasoning_text", "summary_text",
-                           "refusal", "input_image", "input_file", "input_audio", "input_video"});
-  if (type.ends_with("text")) return *part["text"].required().text();
-  if (type == "refusal") return *part["refusal"].required().text();
-  return type == "input_image" ? kImageNote : kAttachmentNote;
-}
+// Reads the items of `input`. A reply comes back as several: its reasoning, its text and each
+// call. They make one message.
+class ItemReader {
+ public:
+  explicit ItemReader(ChatAsk& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
 
-std::string text_of_item(const Field& content) {
-  if (content.is_text()) return *content.text();
-  if (content.given() && !content.is_list()) content.refuse("must be a string or a list of parts");
-  std::string text;
-  for (const Field& part : content.items()) append_part(text, text_of_item_part(part));
-  return text;
-}
-
-// A reply comes back as several items: its reasoning, its text and each call. They make one
-// message.
-void read_message_item(const Field& item, std::vector<Message>& messages) {
-  const Role role = *find_role(item["role"].one_of({"user", "assistant", "system", "developer"}));
-  const bool same_reply = role == Role::assistant && !messages.empty() &&
-                          messages.back().role == role &&
-                          (messages.back().text.empty() || !messages.back().calls.empty());
-  if (!same_reply) messages.push_back({.role = role});
-  messages.back().text += text_of_item(item["content"].required());
-}
-
-void read_reasoning_item(const Field& item, std::vector<Message>& messages) {
-  std::string reasoning = text_of_item(item["content"]);
-  if (reasoning.empty()) reasoning = text_of_item(item["summary"]);
-  if (reasoning.empty()) return;
-  if (const Message& last = open_message(messages, Role::assistant);
-      !last.text.empty() || !last.calls.empty()) {
-    messages.push_back({.role = Role::assistant});
+  void read(const Field& item) {
+    if (item.is_text()) return messages_.push_back({.role = Role::user, .text = *item.text()});
+    const std::string type = item["type"].text().value_or("message");
+    if (type == "message") {
+      read_message(item);
+    } else if (type == "reasoning") {
+      add_reasoning(text_of_reasoning(item));
+    } else if (type == "agent_message") {
+      messages_.push_back({.role = Role::user, .text = text_of_parts(item["content"])});
+    } else if (type == "additional_tools") {
+      // The first tools of all go to the prompt's head, which also says how to call them.
+      const bool first = tools_.tools().empty();
+      const std::string text = ToolListReader(tools_, !first).read(item["tools"]);
+      if (!first) add_notice(text);
+    } else if (type == "configuration_update") {
+      read_update(item);
+    } else if (type == "item_reference") {
+      item["type"].refuse(
+          "'item_reference' is not supported: nothing is stored, so send the item itself");
+    } else if (type.ends_with("_output")) {
+      messages_.push_back({.role = Role::tool,
+                           .text = text_of_output(item, type),
+                           .call_id = item["call_id"].text().value_or("")});
+    } else if (is_among(type,
+                        {"function_call", "custom_tool_call", "tool_search_call", "program"}) ||
+               (type.ends_with("_call") && item["call_id"].given())) {
+      open_message(messages_, Role::assistant).calls.push_back(read_call(item, type));
+    } else if (type.ends_with("_call") ||
+               is_among(type, {"mcp_list_tools", "mcp_approval_request"})) {
+      // Another server's own work, in a conversation that began there.
+      append_part(open_message(messages_, Role::assistant).text, outline_of(item));
+    } else if (std::string text = text_of_part(item); !text.empty()) {
+      messages_.push_back({.role = Role::user, .text = std::move(text)});
+    }
   }
-  if (!messages.back().reasoning) messages.back().reasoning.emplace();
-  append_part(*messages.back().reasoning, reasoning);
-}
 
-ToolCall read_call_item(const Field& item, std::string_view type) {
-  const Field arguments = item["arguments"];
-  ToolCall call = {
-      .id = item["call_id"].text().value_or(""),
-      .name = type == "tool_search_call" ? kSearchToolName : named_tool(item).name_for_model(),
-      .arguments = arguments.is_text() ? *arguments.text() : arguments.json()};
-  if (type == "custom_tool_call") {
-    call.arguments = free_text_arguments(item["input"].text().value_or(""));
-  }
-  return call;
-}
+  // What the history has set in place of the body's own fields.
+  const std::string& effort() const { return effort_; }
+  const std::optional<Field>& format() const { return format_; }
 
-void read_item(const Field& item, ChatAsk& ask) {
-  std::vector<Message>& messages = ask.conversation.messages;
-  const auto add_result = [&](std::string text) {
-    messages.push_back({.role = Role::tool,
-                        .text = std::move(text),
-                        .call_id = item["call_id"].text().value_or("")});
-  };
-  const auto announcement = [&] {
-    return ToolListReader(ask.tools, !ask.tools.tools().empty()).read(item["tools"]);
-  };
-  const std::string type = item["type"].text().value_or("message");
-  if (type == "message") {
-    read_message_item(item, messages);
-  } else if (type == "reasoning") {
-    read_reasoning_item(item, messages);
-  } else if (is_among(type, {"function_call", "custom_tool_call", "tool_search_call"})) {
-    open_message(messages, Role::assistant).calls.push_back(read_call_item(item, type));
-  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    add_result(text_of_item(item["output"]));
-  } else if (type == "tool_search_output") {
-    add_result(announcement());
-  } else if (type == "additional_tools") {
-    // The first tools of all go to the prompt's head, which also says how to call them.
-    const bool first = ask.tools.tools().empty();
-    const std::string text = announcement();
-    if (!first) messages.push_back({.role = Role::developer, .text = text});
-  } else if (!is_among(type, {"web_search_call", "file_search_call", "code_interpreter_call",
-                              "image_generation_call", "mcp_call", "mcp_list_tools"})) {
-    // Those are another server's own work, in a conversation that began there.
-    item["type"].refuse(formatted("'{}' is not supported", type.substr(0, 60)));
+ private:
+  void read_message(const Field& item) {
+    const Role role = *find_role(item["role"].one_of({"user", "assistant", "system", "developer"}));
+    const bool replies = role == Role::assistant;
+    if (replies) add_reasoning(reasoning_of(item).value_or(""));
+    const bool same_reply = replies && !messages_.empty() && messages_.back().role == role &&
+                            (messages_.back().text.empty() || !messages_.back().calls.empty());
+    if (!same_reply) messages_.push_back({.role = role});
+    std::string text;
+    for (const Field& part : parts_in(item["content"])) {
+      if (!replies || !is_reasoning_part(part)) append_part(text, text_of_part(part));
+    }
+    messages_.back().text += text;
   }
-}
+
+  void add_reasoning(const std::string& reasoning) {
+    if (reasoning.empty()) return;
+    if (const Message& last = open_message(messages_, Role::assistant);
+        !last.text.empty() || !last.calls.empty()) {
+      messages_.push_back({.role = Role::assistant});
+    }
+    if (!messages_.back().reasoning) messages_.back().reasoning.emplace();
+    append_part(*messages_.back().reasoning, reasoning);
+  }
+
+  void add_notice(const std::string& text) {
+    if (!text.empty()) messages_.push_back({.role = Role::developer, .text = text});
+  }
+
+  static ToolCall read_call(const Field& item, const std::string& type) {
+    const Field arguments = item["arguments"];
+    ToolCall call = {.id = item["call_id"].text().value_or(""),
+                     .name = type == "tool_search_call" ? kSearchToolName : past_tool_name(item)};
+    if (type == "custom_tool_call") {
+      call.arguments = free_text_arguments(item["input"].text().value_or(""));
+    } else if (type == "function_call" || type == "tool_search_call") {
+      call.arguments = arguments.is_text() ? *arguments.text() : arguments.json();
+    } else {
+      // To a tool of OpenAI's design, such as shell, which is shown as a function of that name.
+      call.name = type.substr(0, type.rfind("_call"));
+      JsonText::Members members;
+      for (const auto& [name, value] : item.members()) {
+        if (!value.given() || name == "type" || name == "status" || is_bookkeeping(name)) continue;
+        members.emplace_back(name, JsonText::raw(value.json()));
+      }
+      call.arguments = JsonText::object(members).text();
+    }
+    return call;
+  }
+
+  std::string text_of_output(const Field& item, const std::string& type) {
+    if (type == "tool_search_output")
+      return ToolListReader(tools_, !tools_.tools().empty()).read(item["tools"]);
+    const bool plain = type == "function_call_output" || type == "custom_tool_call_output";
+    return plain ? text_of_parts(item["output"]) : outline_of(item);
+  }
+
+  void read_update(const Field& item) {
+    if (std::string effort = read_effort(item["reasoning"]["effort"]); !effort.empty())
+      effort_ = std::move(effort);
+    if (item["text"]["format"].given()) format_ = item["text"]["format"];
+    const Field changes = item["tools"];
+    std::string notice;
+    for (const Field& tool : changes["remove"].items())
+      append_part(notice, tools_.withdraw(past_tool_name(tool)));
+    if (changes["replace"].given()) {
+      for (const Tool& tool : tools_.tools()) append_part(notice, tools_.withdraw(tool.name));
+    }
+    for (const char* name : {"replace", "add"}) {
+      append_part(notice,
+                  ToolListReader(tools_, !tools_.tools().empty()).read_changes(changes[name]));
+    }
+    add_notice(notice);
+  }
+
+  std::vector<Message>& messages_;
+  Toolbox& tools_;
+  std::string effort_;
+  std::optional<Field> format_;
+};
 
 void refuse_stored_state(const Field& body) {
   for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
@@ -173,7 +233,7 @@ void refuse_stored_state(const Field& body) {
 }
 
 void read_reasoning_fields(const Field& reasoning, ChatAsk& ask) {
-  read_effort(reasoning["effort"], ask);
+  if (!reasoning.is_object()) return;
   refuse_unless(reasoning["mode"], {"\"standard\""});
   if (reasoning["context"].text() != "current_turn") return;
   bool earlier = false;
@@ -196,17 +256,20 @@ ChatAsk read_responses_ask(const Field& body) {
     }
   }
 
-  ChatAsk ask;
+  ChatAsk ask = {
+      .conversation = {.template_arguments = body["chat_template_kwargs"].object_json()}};
   ToolListReader(ask.tools, false).read(body["tools"]);
   std::vector<Message>& messages = ask.conversation.messages;
   if (std::string text = body["instructions"].text().value_or(""); !text.empty()) {
     messages.push_back({.role = Role::system, .text = std::move(text)});
   }
   const Field input = body["input"];
-  if (input.is_text()) {
-    messages.push_back({.role = Role::user, .text = *input.text()});
-  } else {
-    for (const Field& item : input.items()) read_item(item, ask);
+  const std::vector<Field> items = input.is_text() ? std::vector{input} : input.items();
+  ItemReader reader(ask);
+  for (const Field& item : items) reader.read(item);
+  // As the last item, it asks for a reply of another kind.
+  if (!items.empty() && part_type(items.back()) == "compaction_trigger") {
+    items.back()["type"].refuse("'compaction_trigger' is not supported: ask for a summary instead");
   }
   if (messages.empty()) input.refuse("must hold at least one message");
 
@@ -214,9 +277,10 @@ ChatAsk read_responses_ask(const Field& body) {
   read_openai_choice(
       body, choice, [](const Field& tool) { return named_tool(tool).name_for_model(); }, ask);
   read_reasoning_fields(body["reasoning"], ask);
-  read_thinking_budget(body["thinking_budget"], ask);
+  ask.thinking = read_thinking(body, reader.effort());
   read_verbosity(body["text"]["verbosity"], ask);
-  read_output_format(body["text"]["format"], body["text"]["format"], ask);
+  const Field format = reader.format().value_or(body["text"]["format"]);
+  read_output_format(format, format, ask);
   return ask;
 }
 

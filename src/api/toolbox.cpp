@@ -40,8 +40,8 @@ size_t decodable_length(std::string_view rest) {
   return at;
 }
 
-std::optional<std::string> input_member(std::string arguments) try {
-  return Field::parse(std::move(arguments))["input"].text();
+std::optional<std::string> input_member(std::string_view arguments) try {
+  return Field::parse(arguments)["input"].text();
 } catch (const RequestError&) {
   return std::nullopt;
 }
@@ -57,6 +57,31 @@ const Tool& Toolbox::add(ClientTool original, Tool tool) {
   return tools_[index->second];
 }
 
+const Tool& Toolbox::redefine(ClientTool original, Tool tool) {
+  const auto index = indices_.find(tool.name);
+  if (index == indices_.end()) return add(std::move(original), std::move(tool));
+  withdrawn_.erase(tool.name);
+  tool.deferred = tools_[index->second].deferred;
+  originals_[index->second] = std::move(original);
+  tools_[index->second] = std::move(tool);
+  return tools_[index->second];
+}
+
+std::string Toolbox::withdraw(const std::string& name) {
+  if (find(name) == nullptr || !withdrawn_.insert(name).second) return "";
+  return formatted("You can no longer call the tool {}.", name);
+}
+
+std::string Toolbox::offer(const std::string& name) {
+  const Tool* tool = find(name);
+  const bool was_withdrawn = withdrawn_.erase(name) > 0;
+  return tool != nullptr && (tool->deferred || was_withdrawn) ? tool_announcement(*tool) : "";
+}
+
+void Toolbox::add_hosted(const Field& tool) {
+  if (!hosted_) hosted_ = tool;
+}
+
 const Tool* Toolbox::find(const std::string& name) const {
   const auto index = indices_.find(name);
   return index == indices_.end() ? nullptr : &tools_[index->second];
@@ -65,6 +90,13 @@ const Tool* Toolbox::find(const std::string& name) const {
 ClientTool Toolbox::original(const std::string& name) const {
   const auto index = indices_.find(name);
   return index == indices_.end() ? ClientTool{.name = name} : originals_[index->second];
+}
+
+void refuse_hosted_tool(const Field& name) {
+  name.refuse(
+      formatted("'{}' is a hosted tool, which cannot run here: this server has no web search, "
+                "and runs no other tool either",
+                name.text_start()));
 }
 
 std::string tool_announcement(const Tool& tool) {

@@ -54,7 +54,7 @@ RunningModel::RunningModel(ModelOptions options, std::function<void(std::string_
   trim_heap();
   governor_.emplace(loaded_->host_ledger(), system_pressure(), [this] { loaded_->measure_gpu(); });
   governed_.emplace(*source_, *governor_, loaded_->model().costs());
-  served_->admit = [this](uint64_t bytes) { return governed_->admit(bytes); };
+  served_->admit = [this](uint64_t bytes, uint64_t held) { return governed_->admit(bytes, held); };
   engine_.emplace(*served_, *governed_, std::move(log));
 }
 

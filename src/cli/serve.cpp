@@ -19,9 +19,11 @@ int serve_command(const ModelOptions& model, const ServerOptions& options,
   const Service service = {engine, thinking, running.status()};
   std::optional<Interrupt> interrupt;
   if (!work) interrupt.emplace();
-  server.start([&](const ApiRequest& request,
-                   Responder& responder) { answer_request(service, request, responder); },
-               [&](uint64_t bytes) { return running.governor().admit(bytes); });
+  server.start(
+      [&](const ApiRequest& request, Responder& responder) {
+        answer_request(service, request, responder);
+      },
+      [&](uint64_t bytes, uint64_t held) { return running.governor().admit(bytes, held); });
   // The handlers must end before the engine does, whatever `work` throws.
   const AtScopeEnd stopping([&] { server.stop(); });
   if (work) return work(server.port(), engine.model());

@@ -22,10 +22,11 @@ void check_request(const ServedModel& model, const TurnRequest& request) {
 
 }  // namespace
 
-// Agents recognise this wording, and answer it by summarising their history.
+// Agents recognise the first sentence and LiteLLM the second. They answer by summarising.
 ContextOverflow::ContextOverflow(size_t prompt_tokens, size_t context)
-    : RequestError(
-          "", formatted("prompt is too long: {} tokens > {} maximum", prompt_tokens, context)) {}
+    : RequestError("", formatted("prompt is too long: {} tokens > {} maximum. This model's maximum "
+                                 "context length is {} tokens.",
+                                 prompt_tokens, context, context)) {}
 
 TurnHandle::~TurnHandle() {
   if (runner_ != nullptr) runner_->cancel();

@@ -47,8 +47,8 @@ void GovernedSource::idle(const std::function<bool()>& interrupted) {
   give_way();
 }
 
-Ledger::Grant GovernedSource::admit(uint64_t bytes) {
-  if (std::this_thread::get_id() != engine_thread_.load()) return governor_.admit(bytes);
+Ledger::Grant GovernedSource::admit(uint64_t bytes, uint64_t held) {
+  if (std::this_thread::get_id() != engine_thread_.load()) return governor_.admit(bytes, held);
   return governor_.admit(bytes, [&](uint64_t lacking) { source_.shed(lacking); });
 }
 

@@ -19,7 +19,7 @@ class GovernedSource final : public TokenSource {
   void idle(const std::function<bool()>& interrupted) override;
 
   // An Admission for any thread, also for the engine's own in the middle of a turn.
-  Ledger::Grant admit(uint64_t bytes);
+  Ledger::Grant admit(uint64_t bytes, uint64_t held);
 
  private:
   class Sink;

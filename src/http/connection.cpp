@@ -3,6 +3,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
+#include "api/relay.h"
 #include "base/error.h"
 #include "base/format.h"
 #include "base/percent.h"
@@ -58,7 +59,8 @@ class HttpExchange final : public Responder {
   // Returns only if the connection can take another request.
   void run(const std::string& api_key, const RequestHandler& handler, const Admission& admit) {
     unread_grant_ = GrowingGrant(admit);
-    handler(read_request(api_key, admit), *this);
+    grant_ = GrowingGrant(admit, 1);
+    handler(read_request(api_key), *this);
     if (streaming_ && chunked_) socket_.send("0\r\n\r\n");
     if (!keep_alive_) socket_.drain_and_close();
   }
@@ -71,20 +73,15 @@ class HttpExchange final : public Responder {
     socket_.send(head(response.status, headers) + (head_only_ ? "" : body));
   }
 
+  void respond_in_parts(const std::function<std::string()>& next) override {
+    for (std::string part = next(); !part.empty(); part = next()) {
+      send_part(part, "Content-Type: application/json\r\n");
+    }
+  }
+
   void stream(std::string_view events) override {
-    std::string bytes;
-    if (!std::exchange(streaming_, true)) {
-      keep_alive_ = keep_alive_ && chunked_;
-      bytes = head(200, formatted("Content-Type: text/event-stream; charset=utf-8\r\n"
-                                  "Cache-Control: no-cache\r\n{}",
-                                  chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
-    }
-    if (chunked_ && !events.empty()) {
-      bytes += formatted("{:x}\r\n{}\r\n", events.size(), events);
-    } else {
-      bytes += events;
-    }
-    socket_.send(bytes);
+    send_part(events,
+              "Content-Type: text/event-stream; charset=utf-8\r\nCache-Control: no-cache\r\n");
   }
 
   // The end of a connection shows only after all that the client sent, so that is read first.
@@ -96,7 +93,23 @@ class HttpExchange final : public Responder {
   }
 
  private:
-  ApiRequest read_request(const std::string& api_key, const Admission& admit) {
+  // Of a body whose length is not known. The first part brings the headers.
+  void send_part(std::string_view part, std::string_view headers) {
+    std::string bytes;
+    if (!std::exchange(streaming_, true)) {
+      keep_alive_ = keep_alive_ && chunked_;
+      bytes =
+          head(200, formatted("{}{}", headers, chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
+    }
+    if (chunked_ && !part.empty()) {
+      bytes += formatted("{:x}\r\n{}\r\n", part.size(), part);
+    } else {
+      bytes += part;
+    }
+    socket_.send(bytes);
+  }
+
+  ApiRequest read_request(const std::string& api_key) {
     parse_until([&] { return parser_.is_header_done(); });
     auto& message = parser_.get();
     const auto header = [&](const char* name) { return view_of(message[name]); };
@@ -118,30 +131,29 @@ class HttpExchange final : public Responder {
       refuse(error_response(415, "unsupported_encoding",
                             formatted("Content-Encoding '{}' is not supported", coding)));
     }
-    cover(parser_.content_length().value_or(0), admit);
+    cover(parser_.content_length().value_or(0));
     if (chunked_ && boost::beast::iequals(message["Expect"], "100-continue")) {
       socket_.send("HTTP/1.1 100 Continue\r\n\r\n");
     }
     parse_until([&] {
       // A body of unknown length doubles its room as it grows, and is then held three times.
-      if (parser_.chunked()) cover(3 * message.body().capacity(), admit);
+      if (parser_.chunked()) cover(3 * message.body().capacity());
       return parser_.is_done();
     });
-    cover(message.body().size() + parsing_cost(message.body()), admit);
+    cover(message.body().size() + parsing_cost(message.body()));
     keep_alive_ = parser_.keep_alive();
     request.body = std::move(message.body());
+    request.reserve = [this](uint64_t bytes) { grant_.cover(grant_.bytes() + bytes); };
     return request;
   }
 
-  void cover(uint64_t bytes, const Admission& admit) {
-    if (bytes <= granted_bytes_) return;
+  void cover(uint64_t bytes) {
     try {
-      grant_ = admit(bytes);
-      granted_bytes_ = bytes;
-    } catch (const RequestError& error) {
-      refuse(error_response(413, "request_too_large", error.what()));
+      grant_.cover(bytes);
+    } catch (const RequestTooLarge& error) {
+      refuse(response_for(error));
     } catch (const MemoryError& error) {
-      refuse(error_response(503, "out_of_memory", error.what()));
+      refuse(response_for(error));
     } catch (const StillLoading& error) {
       refuse(error.response());
     }
@@ -157,10 +169,19 @@ class HttpExchange final : public Responder {
       if (error == http::error::need_more) {
         // What the parser could not take is part of one line: a header, a chunk size or a trailer.
         if (unread_.size() > kMaxHeaderBytes) refuse(parse_refusal(http::error::header_limit));
-        if (!socket_.receive(unread_, deadline)) time_out();
+        receive(deadline);
       } else if (error) {
         refuse(parse_refusal(error));
       }
+    }
+  }
+
+  void receive(Socket::Deadline deadline) {
+    try {
+      if (!socket_.receive(unread_, deadline)) time_out();
+    } catch (const ServerStopping& error) {
+      if (!parser_.got_some()) throw ClientLeft();
+      refuse(response_for(error));
     }
   }
 
@@ -186,8 +207,7 @@ class HttpExchange final : public Responder {
 
   Socket& socket_;
   std::string& unread_;
-  Ledger::Grant grant_;
-  uint64_t granted_bytes_ = 0;
+  GrowingGrant grant_;
   GrowingGrant unread_grant_;  // for later requests that arrive while this one is answered
   http::request_parser<http::string_body> parser_;
   std::string path_;  // empty until the headers have been read
@@ -214,6 +234,8 @@ void refuse_connection(Socket socket, const ApiResponse& response) {
     HttpExchange(socket, unread).respond(response);
     socket.receive_arrived(unread);  // closing with unread input would reset the connection
   } catch (const ClientLeft&) {
+    return;
+  } catch (const ServerStopping&) {
     return;
   }
 }

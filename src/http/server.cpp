@@ -3,6 +3,7 @@
 #include <atomic>
 #include <list>
 
+#include "api/relay.h"
 #include "base/at_scope_end.h"
 #include "base/format.h"
 #include "base/log.h"
@@ -14,6 +15,8 @@ namespace {
 
 // Half of the 256 files that macOS lets a process open by default.
 constexpr size_t kMaxConnections = 128;
+// Recording parses a body with its attachments, and writes it out again.
+constexpr uint64_t kRecordedCopies = 8;
 
 struct ConnectionThread {
   std::atomic<bool> finished = false;
@@ -60,6 +63,11 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
   const bool ready = handler_ != nullptr;
   lock.unlock();
   if (!ready) return responder.respond(StillLoading().response());
+  try {
+    if (record_) request.reserve(kRecordedCopies * request.body.size());
+  } catch (const Error& error) {
+    return responder.respond(response_for(error));
+  }
   const uint64_t number = record_ ? record_->arrived(request) : 0;
   const AtScopeEnd ending([&] {
     if (number != 0) record_->ended(number);
@@ -67,12 +75,12 @@ void Server::answer(const ApiRequest& request, Responder& responder) {
   handler_(request, responder);
 }
 
-Ledger::Grant Server::admit(uint64_t bytes) {
+Ledger::Grant Server::admit(uint64_t bytes, uint64_t held) {
   std::unique_lock lock(mutex_);
   if (handler_ == nullptr) throw StillLoading();
   const bool charged = admit_ != nullptr;
   lock.unlock();
-  return charged ? admit_(bytes) : Ledger::Grant();
+  return charged ? admit_(bytes, held) : Ledger::Grant();
 }
 
 void Server::accept_clients() {

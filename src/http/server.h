@@ -37,13 +37,13 @@ class Server {
   // From now on `handler` answers, on many threads. What it uses must live until stop(). Bodies
   // are charged through `admit`, if there is one.
   void start(RequestHandler handler, Admission admit = nullptr);
-  // Ends every connection, and waits for the handlers.
+  // Tells each unanswered request so, ends every connection, and waits for the handlers.
   void stop();
 
  private:
   void accept_clients();
   void answer(const ApiRequest& request, Responder& responder);
-  Ledger::Grant admit(uint64_t bytes);
+  Ledger::Grant admit(uint64_t bytes, uint64_t held);
 
   ServerOptions options_;
   Listener listener_;

@@ -27,6 +27,7 @@ using SocketClock = std::chrono::steady_clock;
 
 // A client that reads nothing for this long has left.
 constexpr std::chrono::minutes kSendPatience{5};
+constexpr std::chrono::seconds kStopGrace{1};
 
 bool should_retry() { return errno == EAGAIN || errno == EINTR; }
 
@@ -58,27 +59,45 @@ SocketHandle::~SocketHandle() {
   if (number_ >= 0) close(number_);
 }
 
+// False at the deadline, or as soon as the stop is first seen.
 bool Socket::wait_for(int16_t events, Deadline deadline) {
   for (;;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - SocketClock::now());
     std::array<pollfd, 2> watched = {{{socket_.number(), events, 0}, {stop_, POLLIN, 0}}};
-    const int ready = poll(watched.data(), 2, std::max(0, static_cast<int>(left.count())));
+    const int ready =
+        poll(watched.data(), last_moment_ ? 1 : 2, std::max(0, static_cast<int>(left.count())));
     if (ready < 0 && should_retry()) continue;
-    if (ready < 0 || watched[1].revents != 0) throw ClientLeft();
-    return ready > 0;
+    if (ready < 0) throw ClientLeft();
+    if (watched[1].revents == 0) return ready > 0;
+    last_moment_ = SocketClock::now() + kStopGrace;
+    return false;
   }
+}
+
+// The same, but it goes on through the grace that follows a stop.
+bool Socket::wait_to_finish(int16_t events, Deadline deadline) {
+  if (!last_moment_ && wait_for(events, deadline)) return true;
+  return last_moment_ && SocketClock::now() < *last_moment_ && wait_for(events, *last_moment_);
 }
 
 bool Socket::receive(std::string& into, Deadline deadline) {
   for (const size_t before = into.size(); into.size() == before;) {
-    if (SocketClock::now() > deadline || !wait_for(POLLIN, deadline)) return false;
-    receive_arrived(into);
+    const bool ready =
+        !last_moment_ && SocketClock::now() <= deadline && wait_for(POLLIN, deadline);
+    if (last_moment_) throw ServerStopping();
+    if (!ready) return false;
+    read_into(into);
   }
   return true;
 }
 
 void Socket::receive_arrived(std::string& into) {
-  if (!wait_for(POLLIN, SocketClock::now())) return;
+  const bool ready = wait_for(POLLIN, SocketClock::now());
+  if (last_moment_) throw ServerStopping();
+  if (ready) read_into(into);
+}
+
+void Socket::read_into(std::string& into) {
   std::array<char, 32768> bytes;
   const ssize_t count = recv(socket_.number(), bytes.data(), bytes.size(), 0);
   if (count < 0 && should_retry()) return;
@@ -91,7 +110,7 @@ void Socket::send(std::string_view bytes) {
     const ssize_t count = ::send(socket_.number(), bytes.data(), bytes.size(), 0);
     if (count >= 0) {
       bytes.remove_prefix(static_cast<size_t>(count));
-    } else if (!should_retry() || !wait_for(POLLOUT, SocketClock::now() + kSendPatience)) {
+    } else if (!should_retry() || !wait_to_finish(POLLOUT, SocketClock::now() + kSendPatience)) {
       throw ClientLeft();
     }
   }
@@ -100,7 +119,10 @@ void Socket::send(std::string_view bytes) {
 void Socket::drain_and_close() {
   shutdown(socket_.number(), SHUT_WR);
   const Deadline deadline = SocketClock::now() + std::chrono::seconds(5);
-  for (std::string ignored; receive(ignored, deadline);) ignored.clear();
+  for (std::string ignored; SocketClock::now() < deadline && wait_to_finish(POLLIN, deadline);
+       ignored.clear()) {
+    read_into(ignored);
+  }
   throw ClientLeft();
 }
 

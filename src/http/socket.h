@@ -24,8 +24,9 @@ class SocketHandle {
   int number_;
 };
 
-// A client's connection. Every call throws ClientLeft once it has closed, failed or timed out, or
-// the Listener that accepted it has stopped.
+// A client's connection. Every call throws ClientLeft once it has closed, failed or timed out.
+// Once the Listener that accepted it has stopped, receiving throws ServerStopping, and a second is
+// left for sending and closing.
 class Socket {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
@@ -44,9 +45,12 @@ class Socket {
   Socket(SocketHandle socket, int stop_signal) : socket_(std::move(socket)), stop_(stop_signal) {}
 
   bool wait_for(int16_t events, Deadline deadline);
+  bool wait_to_finish(int16_t events, Deadline deadline);
+  void read_into(std::string& into);
 
   SocketHandle socket_;
   int stop_;
+  std::optional<Deadline> last_moment_;  // set when the stop is first seen
 };
 
 // Must outlive its sockets.

@@ -22,6 +22,7 @@ constexpr std::array<std::string_view, 4> kRecordedPaths = {"/v1/chat/completion
 constexpr std::array kRecordedHeaders = {"x-claude-code-session-id",
                                          "x-claude-code-agent-id",
                                          "x-claude-code-request-class",
+                                         "originator",
                                          "thread-id",
                                          "session-id",
                                          "session_id",
@@ -38,7 +39,7 @@ JsonText recorded_headers(const ApiRequest& request) {
   // The rest of Codex's header has the addresses of repositories, which may hold passwords.
   constexpr const char* kCodexHeader = "x-codex-turn-metadata";
   try {
-    const Field metadata = Field::parse(std::string(request.header(kCodexHeader)));
+    const Field metadata = Field::parse(request.header(kCodexHeader));
     JsonText::Members purpose;
     for (const char* name : {"request_kind", "thread_source"}) {
       if (metadata[name].is_text())

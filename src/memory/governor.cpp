@@ -8,6 +8,7 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "memory/admission.h"
 
 namespace tokspur {
 namespace {
@@ -87,16 +88,15 @@ Ledger::Grant Governor::admit(uint64_t bytes, const Shed& shed) {
   return ledger_.grant(Use::requests, bytes);
 }
 
-Ledger::Grant Governor::admit(uint64_t bytes) {
+Ledger::Grant Governor::admit(uint64_t bytes, uint64_t held) {
   // A quarter of what the model leaves is for the turn itself.
   const uint64_t fixed =
       ledger_.used(Use::weights) + ledger_.used(Use::scratch) + least_process_bytes_;
   const uint64_t most = surplus(ledger_.ceiling(), fixed) / 4 * 3;
-  if (bytes > most) {
-    throw RequestError("", formatted("reading this request may take {}, but the {} memory ceiling "
-                                     "leaves {} for one",
-                                     formatted_bytes(bytes), formatted_bytes(ledger_.ceiling()),
-                                     formatted_bytes(most)));
+  if (held + bytes > most) {
+    throw RequestTooLarge(formatted(
+        "this request may take {}, but the {} memory ceiling leaves {} for one",
+        formatted_bytes(held + bytes), formatted_bytes(ledger_.ceiling()), formatted_bytes(most)));
   }
   try {
     return ledger_.grant(Use::requests, bytes);

@@ -32,9 +32,9 @@ class Governor {
   bool wants_room(Clock::time_point now, uint64_t keep);
   void make_room(const Shed& shed);
 
-  // From any other thread: memory for a request, for which caches give way. Throws MemoryError if
-  // there is none, or RequestError if there never can be.
-  Ledger::Grant admit(uint64_t bytes);
+  // From any other thread: more memory for a request that has `held` already, for which caches give
+  // way. Throws MemoryError if there is none, or RequestTooLarge if there never can be.
+  Ledger::Grant admit(uint64_t bytes, uint64_t held = 0);
   // The same on the thread that owns the caches, where it throws only MemoryError.
   Ledger::Grant admit(uint64_t bytes, const Shed& shed);
 

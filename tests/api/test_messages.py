@@ -117,7 +117,7 @@ def test_a_deferred_tool_appears_where_it_is_found(scripted, claude):
     assert "Gets a page" in prompt_of(scripted, tools=[fetch, search, hosted])
 
 
-def test_documents_are_read_and_what_only_anthropic_runs_is_left_out(scripted):
+def test_documents_are_read_and_what_only_anthropic_reads_is_left_out(scripted):
     content = [
         {"type": "document", "title": "Notes", "source": {"type": "text", "data": "Roses"}},
         {"type": "document", "source": {"type": "base64", "data": "JVBERi0="}},
@@ -126,11 +126,10 @@ def test_documents_are_read_and_what_only_anthropic_runs_is_left_out(scripted):
     ]
     foreign = [{"type": "redacted_thinking", "data": "?"}, {"type": "text", "text": "Hello"}]
     history = [user("hi"), {"role": "assistant", "content": foreign}, user(content)]
-    prompt = prompt_of(scripted, history, tools=[{"type": "web_search_20250305", "name": "web"}])
+    prompt = prompt_of(scripted, history)
     assert "Notes\nRoses\n[An attachment was left out" in prompt
     assert "A\na.md\nViolets\n" in prompt
     assert "Hello" in prompt
-    assert "Tools" not in prompt
 
 
 def test_tokens_are_counted_as_they_will_be_charged(claude):
@@ -159,11 +158,10 @@ def test_models_and_errors_have_anthropics_shape(scripted, claude):
         ({"mcp_servers": [{"name": "m"}]}, "mcp_servers"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
-        ({"messages": [user([{"type": "smell"}])]}, "messages[0].content[0].type"),
         ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "tools[0].type"),
         ({"tools": [{"name": "f", "input_schema": "any"}]}, "tools[0].input_schema"),
         ({"tool_choice": {"type": "tool"}}, "tool_choice.name"),
-        ({"thinking": {"type": "between_tools"}}, "thinking.type"),
+        ({"thinking": {"type": "hard"}}, "thinking.type"),
         ({"output_config": {"effort": "heroic"}}, "output_config.effort"),
     ],
 )

@@ -110,7 +110,8 @@ def test_a_prompt_that_is_too_long_gets_the_error_that_agents_know(scripted, pat
         "type": "invalid_request_error",
         "code": "context_length_exceeded",
         "param": None,
-        "message": "prompt is too long: 2049 tokens > 2048 maximum",
+        "message": "prompt is too long: 2049 tokens > 2048 maximum. "
+        "This model's maximum context length is 2048 tokens.",
     }
 
 

@@ -40,7 +40,6 @@ def test_a_definition_keeps_its_values_and_a_repeated_key_its_first_place(script
         (CHAT, {"messages": ["hi"]}, "messages[0]"),
         (CHAT, {"messages": [{"role": "robot"}]}, "messages[0].role"),
         (CHAT, {"messages": [user(7)]}, "messages[0].content"),
-        (CHAT, {"messages": [user([{"type": "smell"}])]}, "messages[0].content[0].type"),
         (CHAT, {"temperature": -1}, "temperature"),
         (CHAT, {"temperature": "hot"}, "temperature"),
         (CHAT, {"max_tokens": 1.5}, "max_tokens"),
@@ -151,7 +150,8 @@ def test_the_context_is_reported_and_enforced(scripted, client):
             "type": "invalid_request_error",
             "code": "context_length_exceeded",
             "param": None,
-            "message": "prompt is too long: 2049 tokens > 2048 maximum",
+            "message": "prompt is too long: 2049 tokens > 2048 maximum. "
+            "This model's maximum context length is 2048 tokens.",
         },
     }
     script = scripted.tokenize(scripted.script([66] * 60))

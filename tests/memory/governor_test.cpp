@@ -85,6 +85,7 @@ TEST_F(GovernorTest, CachesGiveWayToALargeRequestButNotToOneThatCannotFit) {
   ledger.set_ceiling(ledger.used() + 44 * kMiB);
   cache(40);
   EXPECT_THROW(governor.admit(40 * kMiB), RequestError);
+  EXPECT_THROW(governor.admit(kMiB, 39 * kMiB), RequestError);
   auto admitted = std::async(std::launch::async, [&] { return governor.admit(20 * kMiB); });
   while (admitted.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
     a_second_later();
@@ -107,6 +108,15 @@ TEST_F(GovernorTest, CachesGiveWayToAHeapThatGrows) {
 TEST(ParsingCost, CountsValuesOnlyOutsideStrings) {
   EXPECT_EQ(parsing_cost(R"(["a,\",[{:"])"), parsing_cost(R"(["abcdefgh"])"));
   EXPECT_GT(parsing_cost("[0,0,0,0,0]"), parsing_cost("[123456789]"));
+}
+
+TEST(ParsingCost, LeavesOutOnlyLongBase64Values) {
+  const std::string digits(4000, 'Q');
+  const uint64_t frame = parsing_cost(R"({"a":})");
+  EXPECT_EQ(parsing_cost(R"({"a":")" + digits + R"(\/\n=="})"), frame);
+  EXPECT_EQ(parsing_cost(R"({"a":"data:image\/png;base64,)" + digits + R"("})"), frame);
+  EXPECT_GT(parsing_cost(R"({"a":")" + digits + R"( "})"), kCostPerTextByte * digits.size());
+  EXPECT_GT(parsing_cost(R"({")" + digits + R"(" :1})"), kCostPerTextByte * digits.size());
 }
 
 TEST(HostMemory, ReturnsToTheSystemEvenAtTheLimitOnMappings) {

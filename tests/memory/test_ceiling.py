@@ -1,10 +1,13 @@
 """The ledger against what Linux says of the process, and the server under pressure."""
 
+import base64
 import contextlib
 import dataclasses
+import http.client
 import json
 import random
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -13,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from support.protocols import CHAT, MESSAGES, RESPONSES, body_for, limit_for
 from support.serving import HYBRID, PATIENCE, Server, reused, serve, user, write_small_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -139,7 +143,7 @@ def test_a_schema_whose_matcher_would_pass_the_ceiling_is_refused(built, model):
 
     with serve(built("tokspur"), model, "--max-memory", "64M") as server:
         status, answer = ask(server, 40)
-        assert status == 503 and "memory ceiling" in answer["error"]["message"]
+        assert status in (400, 413) and "memory ceiling" in answer["error"]["message"]
         assert resident(server, "VmHWM") <= 64 * MIB
         assert ask(server, 1)[0] == 200
 
@@ -155,6 +159,88 @@ def test_large_bodies_at_once_stay_under_the_ceiling(built, model):
         assert status == 413 and "96.0 MiB memory ceiling" in answer["error"]["message"]
         assert resident(server, "VmHWM") <= 96 * MIB
         server.chat([user("hi")], max_tokens=1)
+
+
+def attachments(digits):
+    png, pdf = (f"data:{kind};base64,{digits}" for kind in ("image/png", "application/pdf"))
+    source = {"type": "base64", "media_type": "application/pdf", "data": digits}
+    return {
+        CHAT: [
+            {"type": "image_url", "image_url": {"url": png}},
+            {"type": "file", "file": {"file_data": pdf}},
+            {"type": "input_audio", "input_audio": {"data": digits, "format": "wav"}},
+        ],
+        RESPONSES: [
+            {"type": "input_image", "image_url": png},
+            {"type": "input_file", "file_data": pdf},
+        ],
+        MESSAGES: [{"type": "image", "source": source}, {"type": "document", "source": source}],
+    }
+
+
+def test_an_attachment_costs_about_its_size(built, model):
+    digits = base64.b64encode(random.Random(3).randbytes(1_500_000)).decode()
+    with serve(built("tokspur"), model, "--max-memory", "96M") as server:
+        conversation = [user("Remember this. " * 20)]
+        for _ in range(2):
+            held = reused(server.chat(conversation, max_tokens=1))
+        before, granted = resident(server), memory(server)["peak_bytes"]
+        for path, parts in attachments(digits).items():
+            history = [user([part]) for part in parts * (6 // len(parts))]
+            key = "input" if path == RESPONSES else "messages"
+            server.post(path, **body_for(path, "", **limit_for(path, 1)) | {key: history})
+            wait_until(lambda: memory(server)["request_bytes"] == 0)
+        # Each of those turns also saved its states.
+        grown = memory(server)["state_bytes"] + memory(server)["kv_bytes"] + 1.25 * 6 * len(digits)
+        assert resident(server, "VmHWM") - before < grown + 4 * MIB
+        assert memory(server)["peak_bytes"] - granted < grown
+        assert reused(server.chat(conversation, max_tokens=1)) == held > 0
+        # As text, the same bytes could never be tokenized under this ceiling.
+        status, answer = server.ask(CHAT, {"messages": [user(digits)]})
+        assert (status, answer["error"]["code"]) == (413, "request_too_large")
+
+
+def test_an_idle_server_serves_a_body_or_refuses_it_for_good(built, model):
+    with serve(built("tokspur"), model, "--max-memory", "64M") as server:
+        for turn in range(20):
+            server.chat([user(f"{turn} " * 30)], max_tokens=1)
+        answer = server.ask(CHAT, b" " * (60 * MIB))[1]["error"]["message"]
+        most = int(float(re.search(r"leaves (\S+) MiB", answer)[1]) * MIB)
+        for size, status in (most - MIB // 4, 200), (most + MIB // 4, 413):
+            body = {"messages": [user(attachments("A" * size)[CHAT][:1])], "max_tokens": 1}
+            assert server.ask(CHAT, body)[0] == status
+        assert resident(server, "VmHWM") <= 64 * MIB
+
+
+@pytest.mark.parametrize(
+    ("path", "stream"), [(CHAT, False), (CHAT, True), ("/v1/completions", False)]
+)
+def test_log_probabilities_are_not_held_as_json(built, tmp_path, path, stream):
+    """The client reads nothing until the turn has ended."""
+    tokens = 6000
+    shape = dataclasses.replace(TINY, family="qwen3", layers=1, key_heads=0, value_heads=0)
+    body = {"messages": [user("a")], "prompt": "a", "max_tokens": tokens, "stream": stream}
+    body |= {"temperature": 4, "top_k": 0, "seed": 1, "reasoning_effort": "none"}
+    body |= {"logit_bias": {str(token): 100 for token in range(65, 91)}}
+    body |= {"top_logprobs": 20} if path == CHAT else {"logprobs": 20}
+    with serve(built("tokspur"), write_small_model(tmp_path / "m", shape)) as server:
+        server.post(path, **body | {"max_tokens": 2, "stream": False})  # touches the code
+        before = resident(server)
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
+            client.sock = socket.socket()
+            client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.sock.settimeout(PATIENCE)
+            client.sock.connect(("127.0.0.1", server.port))
+            client.request("POST", path, json.dumps(body))
+            server.wait_for_log("length limit")
+            reply = client.getresponse().read()
+        taken = resident(server, "VmHWM") - before - memory(server)["kv_bytes"]
+    chunks = re.findall(rb"data: (\{.*)", reply) if stream else [reply]
+    logprobs = [json.loads(chunk)["choices"][0]["logprobs"] or {} for chunk in chunks]
+    key = "content" if path == CHAT else "top_logprobs"
+    assert sum(len(part.get(key, [])) for part in logprobs) == tokens
+    print(f"took {taken / MIB:.1f} MiB for a reply of {len(reply) / MIB:.1f} MiB")
+    assert taken < 8 * MIB
 
 
 def test_a_model_that_cannot_fit_is_refused_with_the_sums_before_it_is_loaded(built, real_model):
