@@ -4,23 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <ctime>
-#include <mutex>
 
 #include "base/format.h"
+#include "base/log_writer.h"
 
 namespace tokspur {
 namespace {
-
-// Replaces the progress line, if one is drawn, with a whole line or with another progress line.
-void write_to_log(const std::string& text) {
-  static std::mutex mutex;
-  static bool line_is_open = false;
-  const std::lock_guard lock(mutex);
-  std::fputs(((line_is_open ? "\r\033[K" : "") + text).c_str(), stderr);
-  line_is_open = !text.empty() && text.back() != '\n';
-}
 
 std::string without_controls(std::string_view text) {
   std::string line(text);
@@ -40,13 +30,15 @@ void log_line(std::string_view text) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
-  write_to_log(formatted("{:02}:{:02}:{:02} {}\n", local.tm_hour, local.tm_min, local.tm_sec,
-                         without_controls(text)));
+  LogWriter::instance().write(formatted("{:02}:{:02}:{:02} {}\n", local.tm_hour, local.tm_min,
+                                        local.tm_sec, without_controls(text)));
 }
 
 ProgressLine::ProgressLine(Unit unit) : unit_(unit), terminal_(isatty(STDERR_FILENO) != 0) {}
 
-ProgressLine::~ProgressLine() { write_to_log(""); }
+ProgressLine::~ProgressLine() {
+  if (terminal_) LogWriter::instance().write("");
+}
 
 void ProgressLine::show(std::string_view step, uint64_t done, uint64_t total) {
   const Clock::time_point now = Clock::now();
@@ -69,7 +61,7 @@ void ProgressLine::show(std::string_view step, uint64_t done, uint64_t total) {
   if (terminal_) {
     // A line that wraps cannot be redrawn, so a long one loses its start.
     const size_t excess = line.size() - std::min(line.size(), terminal_columns() - 1);
-    write_to_log(without_controls(line.substr(excess)));
+    LogWriter::instance().write(without_controls(line.substr(excess)));
   } else {
     log_line(line);
   }

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "backend/backend.h"
+#include "base/standard_streams.h"
 #include "base/system.h"
 #include "cli/agents.h"
 #include "cli/commands.h"
@@ -298,11 +299,12 @@ int run_command_line(int count, char** arguments) {
 }  // namespace tokspur
 
 int main(int count, char** arguments) {
+  tokspur::reserve_standard_streams();
   tokspur::keep_heap_small();
   try {
     return tokspur::run_command_line(count, arguments);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "tokspur: %s\n", error.what());
+    tokspur::print_fatal_error(error.what());
     return 1;
   }
 }
