@@ -145,11 +145,16 @@ std::unique_ptr<Descriptor> RepositoryCache::lock(const RepositoryFile& file,
   }
 }
 
-void RepositoryCache::link(const std::string& commit, const RepositoryFile& file) const {
+void RepositoryCache::link(const std::string& commit, const RepositoryFile& file,
+                           bool symbolic) const {
   const fs::path place = snapshot(commit) / file.path;
   const fs::path temporary = temporary_beside(place);
   std::error_code unsupported;
-  fs::create_symlink(blob(file).lexically_relative(place.parent_path()), temporary, unsupported);
+  if (symbolic) {
+    fs::create_symlink(blob(file).lexically_relative(place.parent_path()), temporary, unsupported);
+  } else {
+    fs::create_hard_link(fs::canonical(blob(file)), temporary, unsupported);
+  }
   // On a disk without links, such as exFAT, the snapshot holds the file itself.
   fs::rename(unsupported ? blob(file) : temporary, place);
 }

@@ -49,7 +49,8 @@ class RepositoryCache {
   // Calls `waiting` first if another process has the lock.
   std::unique_ptr<Descriptor> lock(const RepositoryFile& file,
                                    const std::function<void()>& waiting) const;
-  void link(const std::string& commit, const RepositoryFile& file) const;
+  // Makes a hard link if it is not to be `symbolic`.
+  void link(const std::string& commit, const RepositoryFile& file, bool symbolic) const;
   void record_main(const std::string& commit, const Listing& files) const;
 
  private:

@@ -40,7 +40,9 @@ class ModelFetch {
         settings_(settings),
         listener_(std::move(listener)),
         cache_(settings.cache, name_.repository) {
-    if (!listener_.progress) listener_.progress = [](const DownloadProgress&) {};
+    if (!listener_.progress || !settings.shows_progress) {
+      listener_.progress = [](const DownloadProgress&) {};
+    }
     if (!listener_.notice) listener_.notice = [](const std::string&) {};
   }
 
@@ -81,7 +83,7 @@ class ModelFetch {
     if (settings_.offline) return std::nullopt;
     RemoteRepository remote(name_.repository, settings_, listener_);
     download(remote, commit, {files}, files);
-    cache_.link(commit, files.front());
+    cache_.link(commit, files.front(), settings_.symlinks);
     return path;
   }
 
@@ -139,7 +141,7 @@ class ModelFetch {
                           [](const auto& file) { return !file.holds_weights(); });
     if (!missing.empty()) download(remote, commit, selection, missing);
     // Linking comes last, so that no client finds half a model.
-    for (const RepositoryFile& file : unlinked) cache_.link(commit, file);
+    for (const RepositoryFile& file : unlinked) cache_.link(commit, file, settings_.symlinks);
     cache_.record_main(commit, listing);
     return path_in(cache_.snapshot(commit), selection);
   }

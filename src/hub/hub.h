@@ -20,20 +20,25 @@ class HubError : public Error {
 };
 
 struct HubSettings {
-  // From HF_ENDPOINT, HF_TOKEN or the token file, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE and the
-  // CA-bundle variables. libcurl reads the proxy variables itself.
+  // From the variables in docs/downloads.md. libcurl reads the proxy variables itself.
   static HubSettings from_environment();
 
   std::string endpoint;
-  std::string token;  // empty for none
+  std::string token;            // empty for none
+  bool token_withheld = false;  // the user has one, and forbids sending it
+  std::string user_agent = "tokspur";
   std::filesystem::path cache;
   std::vector<std::filesystem::path> lm_studio;  // folders of OWNER/REPO folders; never written to
   bool offline = false;
+  bool symlinks = true;  // from snapshots to blobs
+  bool shows_progress = true;
   std::string ca_file;       // empty for the system's
   std::string ca_folder;     // likewise
   int attempts = 6;          // in a row that bring no bytes, before giving up
   int first_pause_ms = 500;  // between attempts; it doubles each time
-  int stall_seconds = 60;    // without a byte, before an attempt fails; HF_HUB_DOWNLOAD_TIMEOUT
+  // Seconds without a connection or a byte before an attempt fails, if the user has chosen.
+  std::optional<int> download_timeout;
+  std::optional<int> metadata_timeout;
 };
 
 struct DownloadProgress {

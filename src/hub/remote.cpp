@@ -58,6 +58,7 @@ Listing RemoteRepository::listing(const std::string& commit) {
 void RemoteRepository::download(const std::string& commit, const RepositoryFile& file,
                                 PartialFile& partial, const std::function<void()>& arrived) {
   const std::string path = file_path(commit, file);
+  connection_.set_timeout(settings_.download_timeout);
   // The damage may lie in what an earlier run left, or be chance, so it earns one fresh start.
   for (int round = 0; round < 2; ++round) {
     uint64_t furthest = partial.size();
@@ -80,6 +81,7 @@ void RemoteRepository::download(const std::string& commit, const RepositoryFile&
 std::string RemoteRepository::first_bytes(const std::string& commit, const RepositoryFile& file,
                                           uint64_t count) {
   struct Surplus : std::exception {};  // from a server that ignores the range
+  connection_.set_timeout(settings_.download_timeout);
   for (int failures = 1;; ++failures) {
     std::string start;
     const auto receive = [&](const HubResponse& response, std::string_view bytes) {
@@ -90,7 +92,7 @@ std::string RemoteRepository::first_bytes(const std::string& commit, const Repos
       if (start.size() > count) throw Surplus();
     };
     try {
-      const HubResponse response = connection_.get(file_path(commit, file), 0, receive, count);
+      const HubResponse response = get(file_path(commit, file), 0, receive, count);
       if (!response.succeeded()) throw_refusal(response);
       if (start.size() == count) return start;
       throw TransientHubError(formatted("{} ended after {} bytes", file.path, start.size()));
@@ -128,7 +130,7 @@ void RemoteRepository::receive_rest(const std::string& path, const RepositoryFil
     partial.append(bytes);
     arrived();
   };
-  const HubResponse response = connection_.get(path, offset, receive);
+  const HubResponse response = get(path, offset, receive);
   if (response.status == 416) {
     partial.restart();
   } else if (!response.succeeded()) {
@@ -140,11 +142,23 @@ void RemoteRepository::receive_rest(const std::string& path, const RepositoryFil
   }
 }
 
+HubResponse RemoteRepository::get(const std::string& path, uint64_t offset,
+                                  const HubConnection::Receiver& receive, uint64_t end) {
+  HubResponse response = connection_.get(path, offset, receive, end);
+  if (response.status != 401 || settings_.token.empty() || token_refused_) return response;
+  token_refused_ = true;
+  connection_.drop_token();
+  listener_.notice(
+      formatted("{} did not accept your token; trying without it", settings_.endpoint));
+  return connection_.get(path, offset, receive, end);
+}
+
 RemoteRepository::Page RemoteRepository::get_page(const std::string& path, int attempts) {
+  connection_.set_timeout(settings_.metadata_timeout);
   for (int failures = 1;; ++failures) {
     try {
       Page page;
-      page.response = connection_.get(path, 0, [&](const HubResponse&, std::string_view bytes) {
+      page.response = get(path, 0, [&](const HubResponse&, std::string_view bytes) {
         page.body += bytes;
         if (page.body.size() > kMaxPageBytes)
           throw HubError(settings_.endpoint + path + " is too long");
@@ -177,10 +191,11 @@ void RemoteRepository::throw_refusal(const HubResponse& response) const {
   if (code == "RepoNotFound" || response.status == 401 ||
       (code.empty() && response.status == 404)) {
     throw HubError(formatted(
-        "{} is neither a path here nor a model that {} shows you ({}). Check the spelling{}", name_,
-        settings_.endpoint, answer,
+        "{} is neither a path here nor a model that {} shows you ({}). Check the spelling{}{}",
+        name_, settings_.endpoint, answer,
         settings_.token.empty() ? "; if it is private, set HF_TOKEN"
-                                : ", and that your token is valid"));
+                                : ", and that your token may read it",
+        token_remark()));
   }
   throw HubError(formatted("{} refused to send {} ({})", settings_.endpoint, name_, answer));
 }
@@ -188,8 +203,13 @@ void RemoteRepository::throw_refusal(const HubResponse& response) const {
 void RemoteRepository::throw_gated() const {
   throw HubError(
       formatted("{0} is gated: accept its terms at {1}/{0}, and set HF_TOKEN to a token of "
-                "that account",
-                name_, settings_.endpoint));
+                "that account{2}",
+                name_, settings_.endpoint, token_remark()));
+}
+
+std::string RemoteRepository::token_remark() const {
+  if (settings_.token_withheld) return ". HF_HUB_DISABLE_IMPLICIT_TOKEN keeps your token unsent";
+  return token_refused_ ? ". Your token was not accepted, and may have expired" : "";
 }
 
 }  // namespace tokspur

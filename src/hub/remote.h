@@ -32,6 +32,9 @@ class RemoteRepository {
   };
 
   std::string file_path(const std::string& commit, const RepositoryFile& file) const;
+  // HubConnection::get(), which goes on without a token that the hub refuses.
+  HubResponse get(const std::string& path, uint64_t offset, const HubConnection::Receiver& receive,
+                  uint64_t end = 0);
   Page get_page(const std::string& path, int attempts);
   void receive_rest(const std::string& path, const RepositoryFile& file, PartialFile& partial,
                     const std::function<void()>& arrived);
@@ -39,11 +42,14 @@ class RemoteRepository {
   void pause_after(const TransientHubError& error, int failures, int attempts) const;
   [[noreturn]] void throw_refusal(const HubResponse& response) const;
   [[noreturn]] void throw_gated() const;
+  // Why no token is being sent although the user has one, as a sentence to append; or nothing.
+  std::string token_remark() const;
 
   std::string name_;
   const HubSettings& settings_;
   const HubListener& listener_;
   HubConnection connection_;
+  bool token_refused_ = false;
 };
 
 }  // namespace tokspur

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <string_view>
 
 #include "base/format.h"
@@ -20,9 +21,12 @@ constexpr std::string_view kModelDescriptions[] = {"config.json",
                                                    "chat_template.jinja",
                                                    "chat_template.json",
                                                    "model.safetensors.index.json"};
-// When no QUANT is given: the usual trade of size for quality first, then ever larger ones.
+// When no QUANT is given: the usual trade of size for quality first, then the other 4-bit forms,
+// then ever larger ones.
 constexpr std::string_view kDefaultQuants[] = {
-    "q4_k_m", "q4_0", "q4_k_s", "q5_k_m", "q5_k_s", "q6_k", "q8_0", "bf16", "f16", "fp16", "f32"};
+    "q4_k_m", "q4_0", "q4_k_s", "q4_k_xl", "q4_k_l", "q4_k", "iq4_xs", "iq4_nl", "q5_k_m", "q5_k_s",
+    "q5_k",   "q6_k", "q8_0",   "q8_k",    "bf16",   "f16",  "fp16",   "f32",    "fp32"};
+constexpr size_t kUsualQuants = 3;  // the first of those
 
 bool is_name_part(std::string_view part) {
   const auto allowed = [](char c) {
@@ -80,6 +84,35 @@ std::string quant_in(const std::string& stem) {
   return stem;
 }
 
+std::vector<std::string> name_words(std::string_view name) {
+  std::vector<std::string> words(1);
+  for (const char c : lower_case(std::string(name))) {
+    if (std::string_view("-._/ ").find(c) == std::string::npos) {
+      words.back() += c;
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  return words;
+}
+
+// Whether some words in a row spell the quantisation, as in UD-Q4_K_M, q4km and Q4-K-M-imat. A
+// digit after them names another type, such as Q4_0_8_8.
+bool spells_quant(const std::string& stem, std::string_view quant) {
+  std::string wanted(quant);
+  std::erase(wanted, '_');
+  const std::vector<std::string> words = name_words(stem);
+  for (size_t first = 0; first < words.size(); ++first) {
+    std::string joined;
+    size_t next = first;
+    while (next < words.size() && joined.size() < wanted.size()) joined += words[next++];
+    if (joined == wanted && (next == words.size() || (words[next] != "4" && words[next] != "8"))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // Projectors, importance matrices and drafts lie beside models, under the same quantisations.
 bool is_side_file(const HubName& name, const std::string& stem) {
   const auto words_of = [](const std::string& text) {
@@ -125,9 +158,32 @@ class GgufChoices {
     return count == 1 ? found : nullptr;
   }
 
+  // The model with this quantisation, under any prefix, suffix or spelling. Of several, it is the
+  // one to whose name the others only add words, since otherwise they are different models.
+  const Listing* find_variant(std::string_view quant) const {
+    std::vector<std::pair<std::vector<std::string>, const Listing*>> found;
+    for (const auto& [stem, files] : files_by_stem_) {
+      if (!spells_quant(stem, quant)) continue;
+      std::vector<std::string>& words = found.emplace_back(name_words(stem), &files).first;
+      std::sort(words.begin(), words.end());
+    }
+    for (const auto& plain : found) {
+      const auto adds_to_it = [&](const auto& other) {
+        return std::includes(other.first.begin(), other.first.end(), plain.first.begin(),
+                             plain.first.end());
+      };
+      if (std::all_of(found.begin(), found.end(), adds_to_it)) return plain.second;
+    }
+    return nullptr;
+  }
+
   const Listing* find_default() const {
+    for (const std::string_view quant : std::span(kDefaultQuants).first(kUsualQuants)) {
+      if (const Listing* files = find(quant)) return files;
+    }
     for (const std::string_view quant : kDefaultQuants) {
       if (const Listing* files = find(quant)) return files;
+      if (const Listing* files = find_variant(quant)) return files;
     }
     return files_by_stem_.size() == 1 ? &files_by_stem_.begin()->second : nullptr;
   }

@@ -25,10 +25,41 @@ std::string first_variable(std::initializer_list<const char*> names) {
   return {};
 }
 
+bool flag_variable(std::initializer_list<const char*> names) {
+  const std::string value = lower_case(first_variable(names));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+// At most a day, since libcurl refuses what does not fit its milliseconds.
+std::optional<int> seconds_variable(const char* name) {
+  const long seconds = std::strtol(first_variable({name}).c_str(), nullptr, 10);
+  return seconds > 0 ? std::optional(static_cast<int>(std::min(seconds, 86'400L))) : std::nullopt;
+}
+
+// Replaces $NAME and ${NAME} where that variable is set, as Python's expandvars does.
+std::string with_variables_expanded(std::string text) {
+  constexpr std::string_view kNameLetters =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
+    const bool braced = text[at + 1] == '{';
+    const size_t start = at + (braced ? 2 : 1);
+    const size_t end = std::min(text.find_first_not_of(kNameLetters, start), text.size());
+    const char* value = std::getenv(text.substr(start, end - start).c_str());
+    if (value == nullptr || (braced && text[end] != '}')) {
+      ++at;
+    } else {
+      text.replace(at, end - at + (braced ? 1 : 0), value);
+      at += std::string_view(value).size();
+    }
+  }
+  return text;
+}
+
 std::filesystem::path path_variable(std::initializer_list<const char*> names,
                                     const std::filesystem::path& otherwise) {
   const std::string value = first_variable(names);
-  return value.empty() ? otherwise : with_home_expanded(value);
+  if (value.empty()) return otherwise;
+  return with_variables_expanded(with_home_expanded(value).string());
 }
 
 // Dropping spaces and line ends also keeps a token from ending the header that carries it.
@@ -87,15 +118,19 @@ HubSettings HubSettings::from_environment() {
 
   std::string token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (token.empty()) std::ifstream(path_variable({"HF_TOKEN_PATH"}, home / "token")) >> token;
-  settings.token = visible_characters(token);
+  settings.token_withheld = !token.empty() && flag_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
+  if (!settings.token_withheld) settings.token = visible_characters(token);
+  const std::string origin = visible_characters(first_variable({"HF_HUB_USER_AGENT_ORIGIN"}));
+  if (!origin.empty()) settings.user_agent += "; origin/" + origin;
 
-  const std::string offline = lower_case(first_variable({"HF_HUB_OFFLINE"}));
-  settings.offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+  settings.offline = flag_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  settings.symlinks = !flag_variable({"HF_HUB_DISABLE_SYMLINKS"});
+  settings.shows_progress = !flag_variable({"HF_HUB_DISABLE_PROGRESS_BARS"});
   settings.ca_file = first_variable({"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"});
   settings.ca_folder = first_variable({"SSL_CERT_DIR"});
-  const long seconds =
-      std::strtol(first_variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).c_str(), nullptr, 10);
-  if (seconds > 0) settings.stall_seconds = static_cast<int>(std::min(seconds, 86'400L));
+  settings.download_timeout = seconds_variable("HF_HUB_DOWNLOAD_TIMEOUT");
+  settings.metadata_timeout = seconds_variable("HF_HUB_ETAG_TIMEOUT");
+  if (!settings.metadata_timeout) settings.metadata_timeout = settings.download_timeout;
   return settings;
 }
 

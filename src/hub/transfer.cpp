@@ -66,6 +66,23 @@ CURL* new_curl_handle() {
   }
 }
 
+// The hub's `RateLimit: "api";r=0;t=25` says that no requests remain for 25 seconds, rounded down.
+int seconds_to_wait(CURL* curl, const HubResponse& response) {
+  constexpr std::string_view kNoneRemain = ";r=0;t=";
+  constexpr curl_off_t kLongestWait = 3600;
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
+  curl_off_t seconds = 0;
+  if (const size_t at = limit.find(kNoneRemain);
+      response.status == 429 && at != std::string::npos) {
+    const curl_off_t reset = std::strtoll(&limit[at + kNoneRemain.size()], nullptr, 10);
+    seconds = std::min(reset, kLongestWait) + 1;
+  } else {
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);  // given as seconds or as a date
+  }
+  return static_cast<int>(std::clamp<curl_off_t>(seconds, 0, kLongestWait));
+}
+
 }  // namespace
 
 std::string HubResponse::header(const std::string& name) const {
@@ -85,18 +102,26 @@ HubConnection::HubConnection(const HubSettings& settings)
                    endpoint_.starts_with("http:") ? "http,https" : "https");
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "tokspur");
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, settings.user_agent.c_str());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 15L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{settings.stall_seconds});
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header_line);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
   if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
   if (!settings.ca_folder.empty())
     curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
+}
+
+void HubConnection::set_timeout(std::optional<int> seconds) {
+  curl_easy_setopt(curl_.get(), CURLOPT_CONNECTTIMEOUT, long{seconds.value_or(15)});
+  curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, long{seconds.value_or(60)});
+}
+
+void HubConnection::drop_token() {
+  curl_easy_setopt(curl_.get(), CURLOPT_HTTPAUTH, CURLAUTH_NONE);
+  curl_easy_setopt(curl_.get(), CURLOPT_XOAUTH2_BEARER, static_cast<const char*>(nullptr));
 }
 
 HubResponse HubConnection::get(const std::string& path, uint64_t offset, const Receiver& receive,
@@ -118,11 +143,18 @@ HubResponse HubConnection::get(const std::string& path, uint64_t offset, const R
     const char* cause = detail[0] != '\0' ? detail : curl_easy_strerror(code);
     throw_transfer_error(code, formatted("{}: {}", endpoint_, cause));
   }
-  const HubResponse& response = exchange.response;
+  HubResponse& response = exchange.response;
+  long redirects = 0;
+  curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+  response.redirected = redirects > 0;
   if (response.status == 408 || response.status == 429 || response.status >= 500) {
-    const long wait = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
     throw TransientHubError(formatted("{} answered with status {}", endpoint_, response.status),
-                            static_cast<int>(std::clamp(wait, 0L, 300L)));
+                            seconds_to_wait(curl, response));
+  }
+  // A signed address has expired or was refused, and the hub gives a new one to the next attempt.
+  if ((response.status == 401 || response.status == 403) && response.from_storage()) {
+    throw TransientHubError(
+        formatted("the storage of {} answered with status {}", endpoint_, response.status));
   }
   return response;
 }

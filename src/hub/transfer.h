@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,7 +30,11 @@ struct HubResponse {
   std::string header(const std::string& name) const;
   bool succeeded() const { return status == 200 || status == 206; }
 
+  // Whether the server that the hub redirected to gave it. Only the hub's errors have a code.
+  bool from_storage() const { return redirected && header("x-error-code").empty(); }
+
   long status = 0;
+  bool redirected = false;
   std::map<std::string, std::string> headers;  // of the last response in a chain of redirects
 };
 
@@ -39,6 +44,10 @@ class HubConnection {
   using Receiver = std::function<void(const HubResponse&, std::string_view bytes)>;
 
   explicit HubConnection(const HubSettings& settings);
+
+  // For the requests that follow.
+  void set_timeout(std::optional<int> seconds);
+  void drop_token();
 
   // Asks for `path`, below the endpoint, from byte `offset` up to `end`, if that is not 0. Only a
   // successful response's body is received. Throws what the receiver throws, and TransientHubError

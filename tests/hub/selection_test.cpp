@@ -52,6 +52,32 @@ TEST(Selection, MatchesAQuantisationExactlyInAnyCase) {
   }
 }
 
+TEST(Selection, TheDefaultHasFourBitsHoweverTheyAreSpelt) {
+  const Paths others = {"M-BF16.gguf", "M-Q8_0.gguf", "M-UD-Q8_K_XL.gguf", "M-UD-IQ2_M.gguf",
+                        "M-Q4_0_8_8.gguf"};
+  // The first of each is wanted.
+  for (Paths paths : std::vector<Paths>{
+           {"M-UD-Q4_K_M.gguf", "M-UD-Q4_K_S.gguf", "M-UD-Q4_K_XL.gguf", "M-UD-IQ4_XS.gguf"},
+           {"M-Q4_0.gguf", "M-UD-Q4_K_M.gguf"},
+           {"M-UD-Q4_K_XL.gguf", "M-Q5_K_M.gguf"},
+           {"UD-Q4_K_M/M-UD-Q4_K_M-00001-of-00001.gguf"},
+           {"M.i1-Q4_K_M.gguf"},
+           {"M-q4km.gguf"},
+           {"M-Q4-K-M.gguf"},
+           {"M_Q4_K_M_imat.gguf"},
+           {"M-Q4_K_M.gguf", "M-Q4_K_M-imat.gguf", "M-i1-Q4_K_M.gguf"},
+           {"M-Q4_K.gguf"},
+           {"M-IQ4_XS.gguf"},
+           {"M-UD-Q5_K_XL.gguf"}}) {
+    const std::string wanted = paths.front();
+    paths.insert(paths.end(), others.begin(), others.end());
+    EXPECT_EQ(chosen("a/M", paths), wanted);
+  }
+  EXPECT_EQ(chosen("a/M", others), "M-Q8_0.gguf");
+  EXPECT_THAT(chosen("a/M", {"S-UD-Q4_K_M.gguf", "L-UD-Q4_K_M.gguf"}),
+              HasSubstr("no single default"));
+}
+
 TEST(Selection, HandlesOddRepositories) {
   EXPECT_EQ(chosen("a/M", {"model.gguf"}), "model.gguf");
   EXPECT_EQ(chosen("a/M-MTP-GGUF:Q4_0", {"M-MTP-Q4_0.gguf", "mtp-M-Q4_0.gguf"}), "M-MTP-Q4_0.gguf");

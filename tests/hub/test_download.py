@@ -1,6 +1,7 @@
 """Downloads from a mock hub, and the cache as huggingface_hub sees it."""
 
 import fcntl
+import json
 import os
 import random
 import shutil
@@ -187,8 +188,10 @@ def test_a_later_run_resumes(client, hub):
         lambda request, contents: send(request, contents[::-1]),
         lambda request, contents: time.sleep(5),
         status(416),
+        status(403),
+        status(401),
     ],
-    ids=["range ignored", "wrong range", "wrong bytes", "stall", "range refused"],
+    ids=["range ignored", "wrong range", "wrong bytes", "stall", "range refused", "403", "401"],
 )
 def test_recovers_from_a_bad_resumption(client, hub, fault):
     hub.faults = [cut_after(5000), fault]
@@ -225,6 +228,92 @@ def test_the_token_goes_to_the_hub_alone(client, hub):
     client.path(GGUF)
     sent = {(server, headers["Authorization"]) for server, _, headers in hub.requests}
     assert sent == {("hub", "Bearer hf_dummy"), ("storage", None)}
+
+
+def tokens_sent(hub):
+    return [headers["Authorization"] for server, _, headers in hub.requests if server == "hub"]
+
+
+def test_an_expired_token_does_not_keep_a_public_model_away(client, hub):
+    hub.expired_token = "hf_old"
+    assert contents_of(client.path(NAME, HF_TOKEN="hf_old")) == NEEDED
+    assert client.log.count("did not accept your token") == 1
+    assert tokens_sent(hub)[0] == "Bearer hf_old"
+    assert set(tokens_sent(hub)[1:]) == {None}
+    hub.token = "hf_new"
+    assert "may have expired" in client.error(GGUF, HF_TOKEN="hf_old")
+    assert "may have expired" in client.error("owner/private", HF_TOKEN="hf_old")
+
+
+def test_a_refusal_by_the_storage_keeps_the_token_and_what_has_arrived(client, hub):
+    hub.token = "hf_dummy"
+    hub.faults = [cut_after(5000), status(403), status(401)]
+    assert client.path(GGUF, HF_TOKEN="hf_dummy").read_bytes() == WEIGHTS
+    assert hub.storage_ranges() == [None] + ["bytes=5000-"] * 3
+
+
+def test_the_token_can_be_withheld(client, hub):
+    client.cache.parent.mkdir(parents=True)
+    (client.cache.parent / "token").write_text("hf_dummy")
+    client.path(NAME, HF_HUB_DISABLE_IMPLICIT_TOKEN=1)
+    hub.token = "hf_dummy"
+    error = client.error(GGUF, HF_HUB_DISABLE_IMPLICIT_TOKEN="true", HF_TOKEN="hf_dummy")
+    assert "HF_HUB_DISABLE_IMPLICIT_TOKEN" in error
+    assert set(tokens_sent(hub)) == {None}
+    client.path(GGUF, HF_HUB_DISABLE_IMPLICIT_TOKEN=0)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"RateLimit": '"api";r=0;t=25'}, 26),
+        ({"ratelimit": '"pages";r=7;t=2, "api"; r=0; t=299', "Retry-After": 3}, 300),
+        ({"RateLimit": '"api";r=40;t=25', "Retry-After": 7}, 7),
+        ({"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}, 3600),
+        ({"RateLimit": '"api";r=0;t=' + "9" * 30}, 3600),
+    ],
+)
+def test_a_rate_limit_is_waited_out(client, hub, headers, seconds):
+    hub.hub_faults = [status(429, headers)]
+    with client.start(GGUF) as process:
+        notice = process.stderr.readline()
+        process.kill()
+    assert f"status 429; trying again in {seconds}.0 s" in notice
+
+
+def test_the_timeouts_of_huggingface_hub(client, hub):
+    client.path(NAME, HF_HUB_ETAG_TIMEOUT=1_500_000_000, HF_HUB_DOWNLOAD_TIMEOUT=300)
+    hub.hub_faults = [lambda request, _: request.rfile.read()]  # until the client leaves
+    client.path(GGUF, HF_HUB_ETAG_TIMEOUT=1, HF_HUB_DOWNLOAD_TIMEOUT=1_500_000_000)
+    assert "trying again" in client.log
+
+
+def test_the_other_variables_of_huggingface_hub(client, hub):
+    assert "forbids" in client.error(NAME, TRANSFORMERS_OFFLINE=1)
+    folder = client.path(
+        NAME,
+        DISK="my disk",
+        HF_HOME="$HOME/${DISK}/$UNSET",
+        HF_HUB_DISABLE_SYMLINKS=1,
+        HF_HUB_DISABLE_PROGRESS_BARS=1,
+        HF_HUB_USER_AGENT_ORIGIN="lab",
+    )
+    assert folder.is_relative_to(client.home / "my disk/$UNSET/hub")
+    assert contents_of(folder) == NEEDED
+    assert not any(path.is_symlink() for path in folder.iterdir())
+    assert client.progress() == []
+    assert {headers["User-Agent"] for *_, headers in hub.requests} == {"tokspur; origin/lab"}
+
+
+def test_a_file_in_a_subfolder_that_the_index_names_is_not_needed(client, hub):
+    shards = [name for name in NEEDED if name.endswith(".safetensors")]
+    vision = "optiq/optiq_vision.safetensors"
+    index = json.dumps({"weight_map": dict(zip("abc", [*shards, vision], strict=True))}).encode()
+    hub.files |= {"model.safetensors.index.json": index, vision: WEIGHTS[:99]}
+    folder = client.path(NAME)
+    assert contents_of(folder) == NEEDED | {"model.safetensors.index.json": index}
+    hub.requests.clear()
+    assert (client.path(NAME), hub.requests) == (folder, [])
 
 
 @pytest.mark.parametrize(

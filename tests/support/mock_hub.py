@@ -41,6 +41,8 @@ class MockHub:
         self.name = name
         self.files = files
         self.token = None  # if set, the repository is gated
+        self.expired_token = None  # is refused even for a public repository
+        self.hub_faults = []  # each replaces one reply of the hub: f(request, None)
         self.faults = []  # each replaces one reply with a large file: f(request, contents)
         self.edit_entry = lambda entry: entry
         self.requests = []  # (server, path, headers)
@@ -85,7 +87,12 @@ class MockHub:
         path = unquote(url.path)
         self.requests.append(("hub", path, request.headers))
         api = f"/api/models/{self.name}"
-        if path in (api, f"{api}/revision/main"):
+        if self.hub_faults:
+            self.hub_faults.pop(0)(request, None)
+        elif request.headers["Authorization"] == f"Bearer {self.expired_token}":
+            message = "Invalid credentials in Authorization header"
+            request.reply(401, b"{}", {"X-Error-Message": message})
+        elif path in (api, f"{api}/revision/main"):
             siblings = [{"rfilename": name} for name in self.files]
             info = {"id": self.name, "sha": self.commit, "siblings": siblings}
             request.reply(200, json.dumps(info).encode())
