@@ -70,7 +70,7 @@ void RunningModel::load(const ModelOptions& options) {
 RunningModel::~RunningModel() {
   engine_.reset();
   if (disk_ == nullptr) return;
-  disk_->end_rationing();
+  disk_->begin_stop();
   try {
     const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
     const auto late = [&] { return std::chrono::steady_clock::now() >= deadline; };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "context/save_plan.h"
 
 namespace tokspur {
@@ -115,10 +116,31 @@ bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, P
   }
   if (!states) return false;
   tokens_.insert(tokens_.end(), chunk.begin(), chunk.end());
+  try {
+    check_logits(chunk.size() - 1, pinned);
+  } catch (...) {
+    abandon_turn();
+    throw;
+  }
   for (size_t i = 0; i < saves.size(); ++i) keep((*states)[i], saves[i].place);
   states.reset();
   trim();
   return true;
+}
+
+// A NaN in a page or a state reaches every later row, so a pass's last row vouches for all of it.
+void Context::check_logits(uint32_t row, Pinned pinned) {
+  for (;;) {
+    try {
+      if (model_.highest(model_.logit_rows(row, 1), 1).logits.front() < kLargestScore) return;
+      break;
+    } catch (const MemoryError&) {
+      if (!tree_.evict(pinned)) throw;
+    }
+  }
+  throw Error(
+      formatted("the model gave NaN or infinite logits at position {}: its weights may be damaged",
+                tokens_.size()));
 }
 
 // Makes room for a pass by dropping one state, and returns false if none is left. Those that are
@@ -170,6 +192,10 @@ void Context::save(Place place) {
 
 void Context::end_turn() {
   keep(live_, Place::end);
+  abandon_turn();
+}
+
+void Context::abandon_turn() {
   live_ = {};
   tokens_.clear();
   trim();

@@ -54,7 +54,8 @@ class Context {
       const Interruption& cancelled = [] { return false; });
 
   // Reads the rest of `prompt`, and returns the row of the model's latest pass that holds its last
-  // token. If cancelled, returns nothing and keeps the passes that were finished.
+  // token. If cancelled, returns nothing and keeps the passes that were finished. A pass that ends
+  // in NaN or infinite logits throws Error, and nothing of it is kept.
   std::optional<uint32_t> read(std::span<const Token> prompt, std::span<const Mark> marks,
                                const Interruption& cancelled);
 
@@ -70,6 +71,9 @@ class Context {
   // Saves the sequence where it stands, unless a state shortly before serves.
   void save(Place place);
   void end_turn();
+  // Ends a turn that has failed, without keeping where it stands. What it saved before that gave
+  // finite logits, and stays.
+  void abandon_turn();
 
   // Between turns: reads `tokens` for the main conversation, whose next prompt may start with
   // them. Returns false if it was interrupted, with its progress kept. It gives up for want of
@@ -98,6 +102,7 @@ class Context {
                                       const Interruption& cancelled);
   bool read_pass(std::span<const Token> chunk, std::vector<Mark> saves, Pinned pinned,
                  const Interruption& cancelled);
+  void check_logits(uint32_t row, Pinned pinned);
   bool give_way(std::vector<Mark>& saves, Pinned pinned);
   void keep(const Sequence& sequence, Place place);
   void save_if_due();

@@ -25,17 +25,18 @@ class LowerTier {
   virtual std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held,
                                           const std::function<bool()>& cancelled) = 0;
 
-  // Offers the sequence that has read `tokens`, in idle time, once, and the most needed first.
-  // Returns false if it was `interrupted`, or wants to wait, and is then offered the sequence again
-  // later.
+  // Offers the sequence that has read `tokens`, in idle time, the most needed first: once, or after
+  // each use if it is a preamble. Returns false if it was `interrupted`, or wants to wait, and is
+  // then offered the sequence again later.
   virtual bool store(std::span<const Token> tokens, const Sequence& sequence, Need need,
                      const std::function<bool()>& interrupted) = 0;
 
   // Notes are bytes of the engine's own, which say what tokens a request resolves to. load_notes()
-  // gives all that were added, joined in order. When they have grown long, a tier replaces them
-  // with whole(), which includes `added` and is at most 16 MiB. They bear their own version, and
-  // may be cut short at any byte.
-  virtual void add_notes(std::string_view added, const std::function<std::string()>& whole) = 0;
+  // gives those that were added and have not expired, joined in order. They bear their own
+  // version, and may be cut short at any byte. add_notes() is called often, mostly with nothing.
+  // When earlier notes have been lost or set aside to expire, the tier asks for those `in_use`
+  // again, which include `added`.
+  virtual void add_notes(std::string_view added, const std::function<std::string()>& in_use) = 0;
   virtual std::string load_notes() = 0;
 };
 

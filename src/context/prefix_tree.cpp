@@ -130,6 +130,10 @@ PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit)
   }
   // The messages that follow it closely get no state of their own.
   source->saved->place = std::max(source->saved->place, Place::message);
+  // Offered again, so that the lower tier does not let it expire while conversations start from it.
+  if (source->saved->place == Place::preamble && standing_ != Standing::side) {
+    source->saved->taken = false;
+  }
   match.sequence = &source->saved->sequence;
   return match;
 }

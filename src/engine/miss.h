@@ -10,21 +10,26 @@
 
 namespace tokspur {
 
-struct Resumption;
-struct TurnRequest;
-class Tokenizer;
-
 // It has none of the conversation's text.
 struct Miss {
   enum class Cause : uint8_t {
-    changed,  // the prompt leaves what was seen before
+    // The prompt leaves what was seen before, because of:
+    changed,             // a message, or a plain prompt's text
+    tools,               // the tools, which users see as `changed` with that part
+    thinking,            // the thinking switch
+    effort,              // the reasoning effort
+    template_arguments,  // the template's other variables
+    reasoning_dropped,   // reasoning that the client sent, and that the template leaves out
+    reasoning_omitted,   // reasoning that the client did not send back
+    rendering,           // nothing in the request: the template writes the date, for example
+    // Or else:
     evicted,  // it was seen before, but is no longer held
     unseen,   // a conversation with replies in it, of which nothing is known
   };
 
   Cause cause = Cause::changed;
   // Where it changed, or where the reading began. A message counts from 1. Without one, it is the
-  // tools, or what else a template writes first, or a prompt that has no messages.
+  // tools, or what a template writes first, or a prompt that has no messages.
   std::optional<size_t> message;
   std::string_view part;   // the message's role, "tools", "start" or "prompt"
   size_t character = 0;    // how many of that part's come before
@@ -35,9 +40,5 @@ struct Miss {
   std::string_view cause_name() const;
   std::string description() const;
 };
-
-// Nothing for a prompt that only adds to what is held, or that starts a new conversation.
-std::optional<Miss> find_miss(const TurnRequest& request, const Resumption& resumption,
-                              const Tokenizer& tokenizer);
 
 }  // namespace tokspur

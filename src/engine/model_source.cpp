@@ -1,6 +1,7 @@
 #include "engine/model_source.h"
 
 #include <chrono>
+#include <new>
 
 #include "base/error.h"
 #include "engine/own_replies.h"
@@ -52,6 +53,7 @@ ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& 
       context_(model, ledger, {.context = served.context, .lower = lower}),
       speculation_(model, context_, served, ledger, speculation),
       logits_(model.config().vocabulary),
+      miss_finder_(served.tokenizer),
       status_{.usage = context_.usage()} {
   if (lower != nullptr) served.record->load(lower->load_notes());
 }
@@ -80,7 +82,7 @@ bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
   });
   if (row) context_.with_room([&] { model_.logits(*row, logits_); });
 
-  if (std::optional<Miss> miss = find_miss(request, resumption, served_.tokenizer)) {
+  if (std::optional<Miss> miss = miss_finder_.find(request, resumption)) {
     miss->seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     sink.missed(*miss);
     const std::lock_guard lock(mutex_);
@@ -93,11 +95,18 @@ bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
 
 void ModelSource::remember(const TurnRequest& request, std::span<const Token> reply,
                            bool delivered) {
-  if (reply.empty() || request.history == nullptr || !request.syntax ||
+  if (request.history == nullptr) return;
+  // Notes go to disk only beside their sequences, which a side request's never do.
+  const Record::Keeping keeping = standing_of(request.requester.kind) == Standing::side
+                                      ? Record::Keeping::in_memory
+                                      : Record::Keeping::stored;
+  if (keeping == Record::Keeping::stored) renew_replies(served_, request);
+  if (reply.empty() || !request.syntax ||
       request.history->conversation.ending != PromptEnding::new_reply) {
-    return;
+    return miss_finder_.remember(request, nullptr);
   }
-  Message message = record_reply(served_, request, reply);
+  Message message = record_reply(served_, request, reply, keeping);
+  miss_finder_.remember(request, &message);
   if (!delivered || request.requester.kind != TurnKind::main) return;
   if (drops_reasoning(request.history->conversation)) message.reasoning.reset();
   // A user speaks in the end, and reading for that while tools run leaves little for later.
@@ -137,9 +146,7 @@ bool ModelSource::read_ahead(Role speaker, const std::function<bool()>& interrup
 // The notes go first: without them, a later process could not find the sequences.
 void ModelSource::hand_down(const std::function<bool()>& interrupted, Need least) {
   if (lower_ == nullptr) return;
-  if (const std::string added = served_.record->take_unsaved(); !added.empty()) {
-    lower_->add_notes(added, [&] { return served_.record->take_all(); });
-  }
+  lower_->add_notes(served_.record->take_unsaved(), [&] { return served_.record->take_latest(); });
   context_.offer_to_lower(interrupted, least);
 }
 
@@ -165,8 +172,12 @@ void ModelSource::guarded(const std::function<void()>& work) {
     // A refusal by the ledger, or of a schema that proves too intricate in the middle of a reply.
     if (error_is<MemoryError>(error) || error_is<RequestError>(error)) {
       context_.end_turn();
+    } else if (error_is<DeviceError>(error) || error_is<std::bad_alloc>(error)) {
+      // A device reports a fault some time after it, and the heap can fail in the middle of a
+      // change to the tree, so nothing can be trusted.
+      context_.clear();
     } else {
-      context_.clear();  // a device reports a fault some time after it, so no state can be trusted
+      context_.abandon_turn();
     }
     publish_usage();
     throw;

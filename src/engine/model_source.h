@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "context/context.h"
+#include "engine/miss_finder.h"
 #include "engine/served_model.h"
 #include "engine/speculation.h"
 #include "engine/token_source.h"
@@ -62,6 +63,7 @@ class ModelSource final : public TokenSource {
   Speculation speculation_;
   std::vector<float> logits_;
   Outlook outlook_;
+  MissFinder miss_finder_;
 
   mutable std::mutex mutex_;  // guards what follows
   CacheStatus status_;

@@ -175,7 +175,8 @@ std::optional<Splice> find_splice(const ServedModel& model, const OwnReply& own,
 
 }  // namespace
 
-Message record_reply(const ServedModel& model, const TurnRequest& request, TokenSpan generated) {
+Message record_reply(const ServedModel& model, const TurnRequest& request, TokenSpan generated,
+                     Record::Keeping keeping) {
   const bool ended = !generated.empty() && ends_turn(model, generated.back());
   const TokenSpan body = generated.first(generated.size() - (ended ? 1 : 0));
   const ReplySurvey survey(model, request, body, ended ? ReplyEnd::end_of_turn : ReplyEnd::cut_off);
@@ -192,8 +193,29 @@ Message record_reply(const ServedModel& model, const TurnRequest& request, Token
   }
   if (!tidy_ending(model, *request.syntax, survey, ended, own)) return message;
   const TokenSpan before = prompt.first(request.history->reply_start);
-  model.record->add(Digest().add(raw_bytes(before)).value(), own.note());
+  model.record->add(Digest().add(raw_bytes(before)).value(), own.note(), keeping);
   return message;
+}
+
+void renew_replies(const ServedModel& model, const TurnRequest& request) {
+  const History& history = *request.history;
+  TokenSpan rest = request.prompt;
+  Digest digest;  // of the tokens before `rest`
+  for (size_t i = 0; i < history.message_starts.size(); ++i) {
+    const size_t done = request.prompt.size() - rest.size();
+    const size_t start = history.message_starts[i];
+    if (history.conversation.messages[i].role != Role::assistant || start < done) continue;
+    digest.add(raw_bytes(rest.first(start - done)));
+    rest = rest.subspan(start - done);
+    model.record->renew(digest.value(), [&](std::string_view note) {
+      const OwnReply own = OwnReply::from_note(note);
+      // A client may have changed its calls.
+      const TokenSpan body = TokenSpan(own.body).first(
+          own.call_starts.empty() ? own.body.size() : own.call_starts.front());
+      return raw_bytes(rest).starts_with(
+          std::string(raw_bytes<Token>(own.opening)).append(raw_bytes(body)));
+    });
+  }
 }
 
 void restore_replies(const ServedModel& model, const Conversation& conversation, Prompt& prompt) {

@@ -33,15 +33,33 @@ std::string_view take_field(std::string_view& note) {
   return rest.substr(sizeof length, length);
 }
 
-void Record::add(uint64_t key, std::string note) {
+void Record::add(uint64_t key, std::string note, Keeping keeping) {
   const std::lock_guard lock(mutex_);
-  insert(key, std::move(note), false);
+  insert(key, {std::move(note),
+               keeping == Keeping::stored ? std::optional(open_batch()) : std::nullopt});
+}
+
+void Record::renew(uint64_t key, const std::function<bool(std::string_view)>& in_use) {
+  const std::lock_guard lock(mutex_);
+  Entry* entry = use(key);
+  if (entry == nullptr) return;
+  for (Note& note : entry->notes) {
+    if (in_use(note.bytes)) note.batch = open_batch();
+  }
 }
 
 std::vector<std::string> Record::find(uint64_t key) {
   const std::lock_guard lock(mutex_);
-  const Entry* entry = use(key);
-  return entry != nullptr ? entry->notes : std::vector<std::string>();
+  std::vector<std::string> notes;
+  if (const Entry* entry = use(key)) {
+    for (const Note& note : entry->notes) notes.push_back(note.bytes);
+  }
+  return notes;
+}
+
+uint64_t Record::open_batch() {
+  if (!std::exchange(batch_is_open_, true)) ++batch_;
+  return batch_;
 }
 
 Record::Entry* Record::use(uint64_t key) {
@@ -51,22 +69,21 @@ Record::Entry* Record::use(uint64_t key) {
   return &entries_.back();
 }
 
-void Record::insert(uint64_t key, std::string note, bool saved) {
-  if (note.size() > capacity_ / 4) return;  // it would push out too much
+void Record::insert(uint64_t key, Note note) {
+  if (note.bytes.size() > capacity_ / 4) return;  // it would push out too much
   Entry* entry = use(key);
   if (entry == nullptr) {
     index_[key] = entries_.insert(entries_.end(), {.key = key});
     entry = &entries_.back();
-  } else if (entry->notes.back() == note) {
+  } else if (entry->notes.back().bytes == note.bytes) {
+    entry->notes.back().batch = std::max(entry->notes.back().batch, note.batch);
     return;
   }
-  bytes_ += note.size() + kNoteOverhead;
+  bytes_ += note.bytes.size() + kNoteOverhead;
   entry->notes.push_back(std::move(note));
-  entry->unsaved += saved ? 0 : 1;
-  changed_ = changed_ || !saved;
 
   const auto drop_oldest_note = [&](Entry& from) {
-    bytes_ -= from.notes.front().size() + kNoteOverhead;
+    bytes_ -= from.notes.front().bytes.size() + kNoteOverhead;
     from.notes.erase(from.notes.begin());
   };
   if (entry->notes.size() > kNotesPerKey) drop_oldest_note(*entry);
@@ -78,21 +95,28 @@ void Record::insert(uint64_t key, std::string note, bool saved) {
   }
 }
 
-std::string Record::take_unsaved() { return take(false); }
-
-std::string Record::take_all() { return take(true); }
-
-std::string Record::take(bool all) {
+std::string Record::take_unsaved() {
   const std::lock_guard lock(mutex_);
-  std::string stored;
-  if (!std::exchange(changed_, false) && !all) return stored;
+  return batch_is_open_ ? take_batch() : "";
+}
+
+std::string Record::take_latest() {
+  const std::lock_guard lock(mutex_);
   for (Entry& entry : entries_) {
-    const size_t unsaved = std::min(std::exchange(entry.unsaved, 0), entry.notes.size());
-    for (const std::string& note :
-         std::span(entry.notes).last(all ? entry.notes.size() : unsaved)) {
+    for (Note& note : entry.notes) note.given = false;
+  }
+  return take_batch();
+}
+
+std::string Record::take_batch() {
+  batch_is_open_ = false;
+  std::string stored;
+  for (Entry& entry : entries_) {
+    for (Note& note : entry.notes) {
+      if (note.batch != batch_ || std::exchange(note.given, true)) continue;
       stored += kNoteTag;
-      add_field(stored, raw_bytes<uint64_t>(key_and_check(entry.key, note)));
-      add_field(stored, note);
+      add_field(stored, raw_bytes<uint64_t>(key_and_check(entry.key, note.bytes)));
+      add_field(stored, note.bytes);
     }
   }
   return stored;
@@ -107,7 +131,7 @@ void Record::load(std::string_view stored) {
     const std::vector<uint64_t> head = take_values<uint64_t>(rest);
     const std::string_view note = take_field(rest);
     if (head.size() != 2 || head[1] != key_and_check(head[0], note)[1]) continue;
-    insert(head[0], std::string(note), true);
+    insert(head[0], {std::string(note), 0});
     stored = rest;
   }
 }

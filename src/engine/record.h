@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -52,34 +54,50 @@ class Record {
   // The default holds about two million tokens of replies.
   explicit Record(size_t capacity = size_t{8} << 20) : capacity_(capacity) {}
 
-  // Does nothing if that is the key's latest note.
-  void add(uint64_t key, std::string note);
+  enum class Keeping : uint8_t { in_memory, stored };
+
+  // If that is the key's latest note already, it is not added again. A note that is to be `stored`
+  // counts as used.
+  void add(uint64_t key, std::string note, Keeping keeping = Keeping::stored);
+  // Counts those of the key's notes as used that `in_use` picks, however they were kept before.
+  void renew(uint64_t key, const std::function<bool(std::string_view)>& in_use);
   // The oldest first.
   std::vector<std::string> find(uint64_t key);
 
-  // The stored form, for another process: of the notes that neither call has given yet, or of all.
+  // The stored form, for another process, of the notes that were used since the last call and have
+  // not been given yet. A note that was only loaded is never given, so stored notes can expire.
   std::string take_unsaved();
-  std::string take_all();
+  // For a store that starts afresh: gives the notes that were used most lately, and the others
+  // again once they are used.
+  std::string take_latest();
   // Reads any number of those, joined, and skips what is damaged or of another version.
   void load(std::string_view stored);
 
  private:
+  struct Note {
+    std::string bytes;
+    // The batch in which it was last used. Batch 0 is what was loaded.
+    std::optional<uint64_t> batch;
+    bool given = false;
+  };
+
   struct Entry {
     uint64_t key = 0;
-    std::vector<std::string> notes;
-    size_t unsaved = 0;  // of the latest
+    std::vector<Note> notes;
   };
 
   Entry* use(uint64_t key);
-  void insert(uint64_t key, std::string note, bool saved);
-  std::string take(bool all);
+  void insert(uint64_t key, Note note);
+  uint64_t open_batch();
+  std::string take_batch();
 
   size_t capacity_;
   std::mutex mutex_;          // guards what follows
   std::list<Entry> entries_;  // the least recently used first
   std::unordered_map<uint64_t, std::list<Entry>::iterator> index_;
   size_t bytes_ = 0;
-  bool changed_ = false;
+  uint64_t batch_ = 0;
+  bool batch_is_open_ = false;  // it ends when it is taken
 };
 
 }  // namespace tokspur

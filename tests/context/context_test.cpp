@@ -304,6 +304,16 @@ TEST_P(ContextTest, AnotherContextResumesFromTheLowerTier) {
   EXPECT_EQ(logits, cold_logits(second));
 }
 
+TEST_P(ContextTest, TheCurrentConversationCanBeOfferedAlone) {
+  MapTier tier;
+  Context context(model, ledger, {.lower = &tier});
+  const Tokens current = extended({2}, 100);
+  logits_after(context, extended({1}, 100));
+  logits_after(context, current);
+  context.offer_to_lower(never, Need::current);
+  EXPECT_THAT(tier.stored, testing::ElementsAre(testing::Key(current)));
+}
+
 TEST_P(ContextTest, RandomTurnsKeepTheAllowanceWithOnlyTheLowerTierToGoBy) {
   MapTier tier;
   tier.can_cut = !model.config().is_recurrent();

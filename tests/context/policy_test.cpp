@@ -217,6 +217,12 @@ TEST_F(Tree, OffersEachBoundaryOnceAndTheMostNeededFirst) {
 
   held(conversation(1, 160));  // a turn resumes inside the long message
   EXPECT_EQ(tree.next_offer().value().tokens.size(), 150);
+
+  tree.mark_taken(tree.next_offer().value().tokens);
+  EXPECT_FALSE(tree.next_offer());
+  tree.begin_turn(Standing::main);
+  held(conversation(1, 110));  // and one starts from the preamble
+  EXPECT_EQ(tree.next_offer().value().tokens.size(), 100);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ TEST(Record, WhenFullItForgetsTheKeysThatWereUsedLongestAgo) {
   }
   EXPECT_THAT(record.find(1), IsEmpty());
   EXPECT_EQ(record.find(49).size(), 1);
-  EXPECT_LE(record.take_all().size(), 8000);
+  EXPECT_LE(record.take_latest().size(), 8000);
 }
 
 TEST(Record, AKeyKeepsItsLatestFewNotes) {
@@ -37,13 +37,44 @@ TEST(Record, EachNoteIsStoredOnceAndLoadedInOrder) {
   before.add(1, "second");
   before.add(2, "");
   stored += before.take_unsaved();
-  EXPECT_EQ(stored, before.take_all());
 
   Record after;
   after.load(stored);
   EXPECT_THAT(after.find(1), ElementsAre("first", "second"));
   EXPECT_THAT(after.find(2), ElementsAre(""));
   EXPECT_EQ(after.take_unsaved(), "");
+}
+
+TEST(Record, OnlyNotesThatAreInUseAreStored) {
+  Record earlier;
+  earlier.add(1, "loaded");
+  Record record;
+  record.load(earlier.take_unsaved());
+  record.add(2, "a title", Record::Keeping::in_memory);
+  record.add(2, "continued", Record::Keeping::in_memory);
+  EXPECT_EQ(record.take_unsaved(), "");
+  const auto notes_in = [](const std::string& stored) {
+    Record reader;
+    reader.load(stored);
+    std::string all;
+    for (uint64_t key = 1; key <= 4; ++key) {
+      for (const std::string& note : reader.find(key)) all += note + ";";
+    }
+    return all;
+  };
+
+  record.add(3, "yesterday");
+  EXPECT_EQ(notes_in(record.take_unsaved()), "yesterday;");
+  record.add(4, "today");
+  record.renew(2, [](std::string_view note) { return note == "continued"; });
+  EXPECT_EQ(notes_in(record.take_unsaved()), "continued;today;");
+  record.add(3, "yesterday");
+  EXPECT_EQ(record.take_unsaved(), "");
+
+  EXPECT_EQ(notes_in(record.take_latest()), "yesterday;");
+  record.renew(1, [](std::string_view) { return true; });
+  record.add(4, "today");
+  EXPECT_EQ(notes_in(record.take_unsaved()), "loaded;today;");
 }
 
 TEST(Record, DamageAtAnyByteLosesOnlyThatNote) {
@@ -58,7 +89,7 @@ TEST(Record, DamageAtAnyByteLosesOnlyThatNote) {
     for (const std::string& damaged : {changed, first.substr(0, at)}) {
       Record after;
       after.load(damaged + second);
-      ASSERT_EQ(after.take_all(), second) << at;
+      ASSERT_EQ(after.take_latest(), second) << at;
     }
   }
 }

@@ -238,10 +238,10 @@ bool fuzz_notes(std::string_view input) {
   Record record(1024);
   record.load(stored.notes);
   record.load(input);
-  const std::string kept = record.take_all();
+  const std::string kept = record.take_latest();
   Record copy(1024);
   copy.load(read_note_records(note_record(kept)).notes);
-  TOKSPUR_ASSERT(copy.take_all() == kept);
+  TOKSPUR_ASSERT(copy.take_latest() == kept);
   return stored.whole;
 }
 

@@ -45,12 +45,39 @@ std::vector<CountedFile> list_files(const fs::path& folder) {
   return files;
 }
 
+// With its folder, if it was the last there. Returns whether it is gone.
+bool remove_file(const std::string& path) {
+  const bool gone = unlink(path.c_str()) == 0 || errno == ENOENT;
+  rmdir(fs::path(path).parent_path().c_str());
+  return gone;
+}
+
+// A file from the future was written under a wrong clock, and would otherwise stay until then.
+void expire(std::vector<CountedFile>& files) {
+  const fs::file_time_type now = fs::file_time_type::clock::now();
+  for (CountedFile& file : files) {
+    if (file.used_at <= now + std::chrono::hours(1)) continue;
+    std::error_code gone;
+    fs::last_write_time(file.path, file.used_at = now, gone);
+  }
+  std::erase_if(files, [](const CountedFile& file) {
+    return has_expired(file.path, file.used_at) && remove_file(file.path);
+  });
+}
+
 fs::path lock_file_in(const fs::path& folder) {
   make_private_folder(folder);  // the user may have removed it since the last write
   return folder / "lock";
 }
 
 }  // namespace
+
+bool holds_notes(const fs::path& file) { return file.stem() == kNotesName; }
+
+bool has_expired(const fs::path& file, fs::file_time_type used_at) {
+  const std::chrono::hours margin = holds_notes(file) ? kNotesPeriod : std::chrono::hours(0);
+  return used_at < fs::file_time_type::clock::now() - kEntryLifetime + margin;
+}
 
 void make_private_folder(const fs::path& folder) {
   std::error_code ignored;
@@ -74,7 +101,7 @@ FolderLock::FolderLock(fs::path folder, uint64_t quota, const std::function<void
   while (flock(lock_.number(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK && errno != EINTR) throw_errno(folder_ / "lock");
     waiting();
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   unlink((folder_ / "partial").c_str());  // left by a writer that was killed
   std::array<uint64_t, 2> count{};        // the bytes, and their complement
@@ -93,6 +120,7 @@ uint64_t FolderLock::limit() const {
 
 void FolderLock::recount(uint64_t bytes, fs::file_time_type newest) {
   std::vector<CountedFile> files = list_files(folder_);
+  expire(files);
   used_ = 0;
   for (const CountedFile& file : files) used_ += file.charge;
   if (const uint64_t most = limit(); used_ + bytes > most) {
@@ -101,8 +129,7 @@ void FolderLock::recount(uint64_t bytes, fs::file_time_type newest) {
     // A tenth more goes than must, so that the folder is seldom listed.
     for (const CountedFile& file : files) {
       if (used_ + bytes <= most - most / 10 || file.used_at > newest) break;
-      if (unlink(file.path.c_str()) == 0 || errno == ENOENT) used_ -= file.charge;
-      rmdir(fs::path(file.path).parent_path().c_str());  // fails unless it is empty
+      if (remove_file(file.path)) used_ -= file.charge;
     }
   }
   set_used(used_);

@@ -2,13 +2,24 @@
 // a file appears whole, and may go at any time. Every fault is a FileError.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <string_view>
 
 #include "base/descriptor.h"
 
 namespace tokspur {
+
+inline constexpr std::chrono::days kEntryLifetime{30};
+// A file of notes is added to for at most this long, and expires that much sooner than an entry, so
+// that none of its notes outlives the entries that it was written with.
+inline constexpr std::chrono::hours kNotesPeriod{6};
+inline constexpr std::string_view kNotesName = "notes";
+
+bool holds_notes(const std::filesystem::path& file);
+bool has_expired(const std::filesystem::path& file, std::filesystem::file_time_type used_at);
 
 // Makes the folder and its parents, for this user alone.
 void make_private_folder(const std::filesystem::path& folder);
@@ -26,8 +37,8 @@ class FolderLock {
   // The quota, or less if the disk is nearly full.
   uint64_t limit() const;
 
-  // Counts the files anew, and evicts the oldest until `bytes` more fit, or only those are left
-  // that were used after `newest`.
+  // Removes the files that have expired, counts the rest anew, and evicts the oldest until `bytes`
+  // more fit, or only those are left that were used after `newest`.
   void recount(uint64_t bytes,
                std::filesystem::file_time_type newest = std::filesystem::file_time_type::max());
   // Evicts if it must, and counts `bytes` as used before they are: a writer that stops early leaves

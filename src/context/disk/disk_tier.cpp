@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
-#include <fstream>
 #include <memory>
 #include <utility>
 
 #include "base/format.h"
 #include "base/log.h"
 #include "base/numbers.h"
-#include "context/disk/notes_file.h"
 
 namespace tokspur {
 namespace {
@@ -19,7 +17,9 @@ using DiskClock = WriteAllowance::Clock;
 using FileTime = std::filesystem::file_time_type;
 
 constexpr std::chrono::seconds kLockPatience{10};
-constexpr uint64_t kMaxNotesBytes = 40 << 20;
+// Leaves time to end within five seconds of the signal.
+constexpr std::chrono::seconds kLockPatienceAtStop{3};
+constexpr uint64_t kNotesFileBytes = 4 << 20;
 // A state that only an edit needs is marked as this much older, until an edit has used it. So it
 // pushes out nothing of the last day's conversations.
 constexpr std::chrono::hours kEarlierStateAge{24};
@@ -45,6 +45,11 @@ std::filesystem::path draft_file(std::filesystem::path beside, const Hash& draft
   return beside += "." + draft.hex();
 }
 
+class FolderBusy : public Error {
+ public:
+  FolderBusy() : Error("another process keeps it locked") {}
+};
+
 }  // namespace
 
 // The slices are for the back end's thread to follow, and only while it attends the writer.
@@ -68,10 +73,25 @@ DiskTier::DiskTier(Model& model, Ledger& host, DiskOptions options)
       draft_(model.draft_fingerprint()),
       buffers_(host.grant(Use::scratch, kBufferBytes)),
       read_buffer_(kPieceBytes),
+      notes_(options_.folder / root_.hex(), std::min(kNotesFileBytes, options_.quota / 16)),
       allowance_(options_.burst_bytes, options_.bytes_per_hour),
-      writer_(kPieceBytes) {
+      writer_(
+          kPieceBytes,
+          [this] { change_folder([] {}, [](FolderLock& folder) { folder.recount(0); }); },
+          options_.sweep_interval) {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then one more failed write
-  writer_.post([this] { change_folder([] {}, [](FolderLock& folder) { folder.recount(0); }); });
+}
+
+DiskTier::~DiskTier() { begin_stop(); }
+
+void DiskTier::begin_stop() {
+  const std::lock_guard lock(mutex_);
+  if (!stop_began_) stop_began_ = DiskClock::now();
+}
+
+std::optional<DiskClock::time_point> DiskTier::stop_began() const {
+  const std::lock_guard lock(mutex_);
+  return stop_began_;
 }
 
 std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const Sequence& held,
@@ -198,7 +218,7 @@ bool DiskTier::write_offer(const Offer& offer) {
   const bool stored = trusted(offer.files[last].path);
   if (earlier && stored) return true;
   const uint64_t reserve = earlier ? options_.reserve_bytes : 0;
-  if (rationed_ && !stored && !allowance_.allows(DiskClock::now(), reserve)) return false;
+  if (!stop_began() && !stored && !allowance_.allows(DiskClock::now(), reserve)) return false;
   const auto check_attended = [&] { writer_.check_attended(); };
   return change_folder(check_attended, [&](FolderLock& folder) {
     // What is there is marked first, so that making room for the rest takes other files.
@@ -254,14 +274,18 @@ bool DiskTier::write_offer(const Offer& offer) {
   });
 }
 
-// Returns false if the change was abandoned. One that fails is logged and given up.
+// Returns false if the change was abandoned or found the folder locked, and is to be tried again.
+// One that fails is logged and given up.
 bool DiskTier::change_folder(const std::function<void()>& waiting,
                              const std::function<void(FolderLock&)>& change) {
   const DiskClock::time_point start = DiskClock::now();
   try {
     FolderLock folder(options_.folder, options_.quota, [&] {
       waiting();
-      if (DiskClock::now() - start > kLockPatience) throw Error("another server keeps it locked");
+      const DiskClock::time_point now = DiskClock::now();
+      const std::optional<DiskClock::time_point> stop = stop_began();
+      if (stop ? now - *stop > kLockPatienceAtStop : now - start > kLockPatience)
+        throw FolderBusy();
     });
     change(folder);
     const std::lock_guard lock(mutex_);
@@ -274,69 +298,56 @@ bool DiskTier::change_folder(const std::function<void()>& waiting,
       log_line(formatted("disk cache: not saved, so a restart will miss it: {}", error.what()));
       next_complaint_ = start + std::chrono::minutes(1);
     }
+    return !error_is<FolderBusy>(error);
   }
   return true;
 }
 
-void DiskTier::add_notes(std::string_view added, const std::function<std::string()>& whole) {
-  if (queued_notes_bytes_ > kPieceBytes) {  // the disk has stalled
-    notes_incomplete_ = true;
-    return;
+void DiskTier::add_notes(std::string_view added, const std::function<std::string()>& in_use) {
+  std::unique_lock lock(mutex_);
+  if (unwritten_notes_.size() > kNotesFileBytes) {  // the disk has stalled
+    notes_incomplete_ = notes_incomplete_ || !added.empty();
+  } else if (std::exchange(notes_incomplete_, false)) {
+    unwritten_notes_ += in_use();
+  } else {
+    unwritten_notes_ += added;
   }
-  notes_bytes_ += added.size();
-  const bool replace = notes_incomplete_.exchange(false) ||
-                       notes_bytes_ > std::min(kMaxNotesBytes / 2, options_.quota / 16);
-  if (replace) notes_bytes_ = 0;
-  std::string record = replace ? note_record(whole()) : note_record(added);
-  queued_notes_bytes_ += record.size();
-  writer_.post([this, record = std::move(record), replace] {
-    write_notes(record, replace);
-    queued_notes_bytes_ -= record.size();
-  });
+  if (unwritten_notes_.empty() || std::exchange(notes_posted_, true)) return;
+  lock.unlock();
+  writer_.post([this] { write_notes(); });
 }
 
-void DiskTier::write_notes(const std::string& record, bool replace) {
-  const std::filesystem::path path = notes_file();
-  const auto write = [&](const Descriptor& file) {
-    write_bytes(file, path, std::as_bytes(std::span(record)));
-  };
-  bool written = false;
-  change_folder([] {},
-                [&](FolderLock& folder) {
-                  std::error_code evicted;
-                  const uint64_t before = replace ? 0 : std::filesystem::file_size(path, evicted);
-                  if (evicted) return;
-                  const uint64_t charge =
-                      charge_for(before + record.size()) - (replace ? 0 : charge_for(before));
-                  if (charge > folder.limit() / 2)
-                    return;  // they would push out what they are notes on
-                  folder.reserve(charge);
-                  if (replace) {
-                    folder.create(path, write);
-                  } else {
-                    write(Descriptor(path, O_WRONLY | O_APPEND | O_NOFOLLOW));
-                  }
-                  count(&DiskFigures::written_bytes, record.size());
-                  written = true;
-                });
-  if (!written) notes_incomplete_ = true;
+// Notes that find the folder locked stay for the next call of add_notes().
+void DiskTier::write_notes() {
+  bool taken = false;
+  const bool settled = change_folder([] {},
+                                     [&](FolderLock& folder) {
+                                       std::unique_lock lock(mutex_);
+                                       const std::string notes =
+                                           std::exchange(unwritten_notes_, {});
+                                       notes_posted_ = false;
+                                       taken = true;
+                                       lock.unlock();
+                                       const bool follows_on = notes_.append(folder, notes);
+                                       lock.lock();
+                                       figures_.written_bytes += notes.size();
+                                       notes_incomplete_ = notes_incomplete_ || !follows_on;
+                                     });
+  const std::lock_guard lock(mutex_);
+  if (taken) return;
+  notes_posted_ = false;
+  if (settled) unwritten_notes_.clear();  // the folder cannot be used
 }
 
 std::string DiskTier::load_notes() {
-  std::error_code absent;
-  const uint64_t bytes = std::filesystem::file_size(notes_file(), absent);
-  if (absent) return "";
-  std::string file(std::min(bytes, kMaxNotesBytes), '\0');
-  std::ifstream(notes_file(), std::ios::binary).read(file.data(), std::ssize(file));
-  StoredNotes stored = read_note_records(file);
-  if (!stored.whole) {
-    log_line(formatted("disk cache: {} is damaged after {} bytes of notes", notes_file().string(),
-                       stored.notes.size()));
+  NotesFolder::Loaded loaded = notes_.load();
+  for (const std::filesystem::path& file : loaded.damaged) {
+    log_line(formatted("disk cache: {} is damaged, so some of its notes are lost", file.string()));
     count(&DiskFigures::damaged_files, 1);
+    writer_.post(
+        [this, file] { change_folder([] {}, [&](FolderLock&) { NotesFolder::mend(file); }); });
   }
-  notes_bytes_ = file.size();
-  notes_incomplete_ = !stored.whole;
-  return std::move(stored.notes);
+  return std::move(loaded.notes);
 }
 
 DiskFigures DiskTier::figures() const {

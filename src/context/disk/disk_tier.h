@@ -1,7 +1,7 @@
 // Sequences on disk, which carry conversations over a restart or a kill.
 #pragma once
 
-#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <mutex>
@@ -11,6 +11,7 @@
 #include "context/disk/cache_folder.h"
 #include "context/disk/entry_chain.h"
 #include "context/disk/entry_file.h"
+#include "context/disk/notes_folder.h"
 #include "context/disk/write_allowance.h"
 #include "context/disk/writer_thread.h"
 #include "context/lower_tier.h"
@@ -27,6 +28,7 @@ struct DiskOptions {
   uint64_t reserve_bytes = uint64_t{2} << 30;
   uint64_t burst_bytes = reserve_bytes + quota;
   uint64_t bytes_per_hour = uint64_t{6} << 30;
+  std::chrono::milliseconds sweep_interval = std::chrono::hours(1);  // for files that have expired
 };
 
 // Since the tier was opened, but for `used_bytes`, which is the whole folder's at the last write.
@@ -45,16 +47,18 @@ class DiskTier final : public LowerTier {
 
   // `host` grants the buffers.
   DiskTier(Model& model, Ledger& host, DiskOptions options);
+  ~DiskTier() override;
 
   std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held,
                                   const std::function<bool()>& cancelled) override;
   bool store(std::span<const Token> tokens, const Sequence& sequence, Need need,
              const std::function<bool()>& interrupted) override;
-  void add_notes(std::string_view added, const std::function<std::string()>& whole) override;
+  void add_notes(std::string_view added, const std::function<std::string()>& in_use) override;
   std::string load_notes() override;
 
-  // For the last offers before a stop, which cannot wait.
-  void end_rationing() { rationed_ = false; }
+  // For the last offers before a stop, which cannot wait: they are not rationed, and another
+  // process's lock is waited for only for a few seconds from now, in all.
+  void begin_stop();
 
   // Safe on any thread.
   const DiskOptions& options() const { return options_; }
@@ -69,12 +73,12 @@ class DiskTier final : public LowerTier {
                   std::span<const Slice> parts);
   void discard(const std::filesystem::path& path, const FileError& error);
   bool trusted(const std::filesystem::path& path) const;
-  std::filesystem::path notes_file() const { return options_.folder / root_.hex() / "notes"; }
+  std::optional<WriteAllowance::Clock::time_point> stop_began() const;
   void count(uint64_t DiskFigures::* figure, uint64_t amount);
 
   // On the writer's thread.
   bool write_offer(const Offer& offer);
-  void write_notes(const std::string& record, bool replace);
+  void write_notes();
   bool change_folder(const std::function<void()>& waiting,
                      const std::function<void(FolderLock&)>& change);
 
@@ -84,12 +88,13 @@ class DiskTier final : public LowerTier {
   std::optional<Hash> draft_;
   Ledger::Grant buffers_;
   std::vector<std::byte> read_buffer_;
-  uint64_t notes_bytes_ = 0;                   // appended since they were last replaced
-  std::atomic<bool> notes_incomplete_ = true;  // so that they must be replaced
-  std::atomic<uint64_t> queued_notes_bytes_ = 0;
-  std::atomic<bool> rationed_ = true;
+  NotesFolder notes_;
 
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  // guards the next six
+  std::string unwritten_notes_;
+  bool notes_posted_ = false;      // a task will write them
+  bool notes_incomplete_ = false;  // so that those in use must be added again
+  std::optional<WriteAllowance::Clock::time_point> stop_began_;
   DiskFigures figures_;
   std::filesystem::file_time_type damage_found_at_ = std::filesystem::file_time_type::min();
 

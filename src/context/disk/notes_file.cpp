@@ -30,6 +30,7 @@ StoredNotes read_note_records(std::string_view file) {
     const std::string_view notes = file.substr(sizeof header, header.bytes);
     if (header.version != kDiskFormatVersion || header.sum != Hash().then(notes)) break;
     stored.notes += notes;
+    stored.sound_bytes += sizeof header + notes.size();
     file.remove_prefix(sizeof header + notes.size());
   }
   stored.whole = file.empty();

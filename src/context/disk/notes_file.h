@@ -9,7 +9,8 @@ namespace tokspur {
 std::string note_record(std::string_view notes);
 
 struct StoredNotes {
-  std::string notes;  // of the records before the first that is damaged
+  std::string notes;       // of the records before the first that is damaged
+  size_t sound_bytes = 0;  // that those records take
   bool whole = true;
 };
 

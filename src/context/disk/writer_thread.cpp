@@ -5,8 +5,13 @@
 
 namespace tokspur {
 
-WriterThread::WriterThread(size_t buffer_bytes)
-    : buffer_(buffer_bytes), thread_([this] { run(); }) {}
+WriterThread::WriterThread(size_t buffer_bytes, std::function<void()> chore,
+                           std::chrono::milliseconds interval)
+    : buffer_(buffer_bytes),
+      chore_(std::move(chore)),
+      interval_(interval),
+      tasks_{chore_},
+      thread_([this] { run(); }) {}
 
 WriterThread::~WriterThread() {
   {
@@ -72,8 +77,14 @@ void WriterThread::check_attended() {
 
 void WriterThread::run() {
   std::unique_lock lock(mutex_);
-  for (;;) {
-    changed_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
+  // By the calendar's clock, which goes on while a laptop sleeps.
+  using Calendar = std::chrono::system_clock;
+  for (Calendar::time_point due = Calendar::now() + interval_;;) {
+    changed_.wait_until(lock, due, [&] { return closing_ || !tasks_.empty(); });
+    if (tasks_.empty() && !closing_) {
+      tasks_.push_back(chore_);
+      due = Calendar::now() + interval_;
+    }
     if (tasks_.empty()) return;
     const std::function<void()> task = std::move(tasks_.front());
     lock.unlock();

@@ -1,6 +1,7 @@
 // The thread that does all the writing, so that a slow disk never holds up a request.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
@@ -22,7 +23,9 @@ class WriterThread {
  public:
   class Abandoned : public std::exception {};
 
-  explicit WriterThread(size_t buffer_bytes);
+  // `chore` is the first task, and runs again after each `interval`.
+  WriterThread(size_t buffer_bytes, std::function<void()> chore,
+               std::chrono::milliseconds interval);
   ~WriterThread();  // finishes the tasks that were posted
   WriterThread(const WriterThread&) = delete;
   WriterThread& operator=(const WriterThread&) = delete;
@@ -42,6 +45,8 @@ class WriterThread {
   void run();
 
   std::vector<std::byte> buffer_;
+  std::function<void()> chore_;
+  std::chrono::milliseconds interval_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;  // the first is running

@@ -5,10 +5,12 @@
 
 #include <map>
 #include <random>
+#include <thread>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/mapped_file.h"
+#include "context/disk/notes_file.h"
 #include "support/gguf_writer.h"
 #include "support/same_bytes.h"
 #include "support/temporary_folder.h"
@@ -54,6 +56,15 @@ class DiskTest : public testing::TestWithParam<const char*> {
   void store(const Tokens& tokens) {
     DiskTier tier = open();
     store(tier, tokens);
+  }
+
+  void add_notes(const char* notes) {
+    open().add_notes(notes, [] { return "not asked for"; });
+  }
+  void let_pass(std::chrono::hours time) const {
+    for (const fs::path& file : entries()) {
+      fs::last_write_time(file, fs::last_write_time(file) - time);
+    }
   }
 
   // How many of the tokens are restored. What follows them must have the bytes of a cold run.
@@ -131,7 +142,7 @@ TEST_P(DiskTest, OnlyTheUserCanReadIt) {
   fs::create_directories(cache);
   fs::permissions(cache, fs::perms::all);
   store(extended({}, 100));
-  open().add_notes("", [] { return "notes"; });
+  add_notes("notes");
   const auto others = fs::perms::group_all | fs::perms::others_all;
   EXPECT_EQ(fs::status(cache).permissions() & others, fs::perms::none);
   for (const auto& file : fs::recursive_directory_iterator(cache)) {
@@ -166,7 +177,7 @@ TEST_P(DiskTest, OtherWeightsOrNumericsMiss) {
 TEST_P(DiskTest, EntriesOfOtherNumericsAreAPlainMissAndStayWhole) {
   const Tokens tokens = extended({}, 100);
   store(tokens);
-  open().add_notes("", [] { return "notes"; });
+  add_notes("notes");
   std::map<fs::path, std::string> before;
   for (const fs::path& file : entries()) before[file] = read_file(file);
   {
@@ -175,7 +186,7 @@ TEST_P(DiskTest, EntriesOfOtherNumericsAreAPlainMissAndStayWhole) {
     DiskTier tier(newer, ledger, {cache, kLargeQuota});
     EXPECT_EQ(tier.load_notes(), "");
     EXPECT_FALSE(tier.restore(tokens, {}, never));
-    tier.add_notes("", [] { return "others"; });
+    tier.add_notes("others", [] { return ""; });
     EXPECT_TRUE(tier.store(tokens, newer.blank_sequence({}, 100), Need::latest, never));
     EXPECT_EQ(tier.figures().damaged_files, 0);
   }
@@ -333,7 +344,7 @@ TEST_P(DiskTest, AHundredShortTurnsWriteEachPageOnceAndTheirEndsWithinTheCap) {
     sequence = read(tokens, sequence);
     EXPECT_EQ(tier.store(tokens, sequence, Need::latest, never), turn < 5) << turn;
   }
-  tier.end_rationing();
+  tier.begin_stop();
   EXPECT_TRUE(tier.store(tokens, sequence, Need::latest, never));
   EXPECT_EQ(tier.figures().written_bytes, 893 / kPageTokens * page_bytes() + 6 * ending_bytes());
   EXPECT_EQ(restored(tokens), 893);
@@ -364,21 +375,77 @@ TEST_P(DiskTest, ALockedFolderHoldsUpNoRequest) {
   EXPECT_EQ(restored(tier, tokens), 100);
 }
 
-TEST_P(DiskTest, NotesGrowAtTheirEndAndAreReplacedAfterDamage) {
-  const auto add = [&](const char* added, const char* whole) {
-    DiskTier tier = open();
-    std::string before = tier.load_notes();
-    tier.add_notes(added, [&] { return whole; });
-    return before;
-  };
-  EXPECT_EQ(add("1", "first:1"), "");
-  EXPECT_EQ(add("2", "not asked for"), "first:1");
-  EXPECT_EQ(open().load_notes(), "first:12");
+TEST_P(DiskTest, NotesGrowAtTheirEndAndGoOnAfterDamage) {
+  add_notes("1");
   const fs::path file = entries().at(0);
-  fs::resize_file(file, fs::file_size(file) - 1);
-  EXPECT_EQ(add("3", "again:13"), "first:1");
+  folder.write(file, note_record("1") + note_record("2") + note_record("3").substr(0, 20));
+  {
+    DiskTier tier = open();
+    EXPECT_EQ(tier.load_notes(), "12");
+    tier.add_notes("4", [] { return "not asked for"; });
+  }
   EXPECT_THAT(take_log(), HasSubstr("damaged"));
-  EXPECT_EQ(open().load_notes(), "again:13");
+  EXPECT_EQ(open().load_notes(), "124");
+  EXPECT_EQ(take_log(), "");
+}
+
+TEST_P(DiskTest, NotesInUseAreAddedAgainWhenTheirFileIsGone) {
+  DiskTier tier = open();
+  const auto add = [&](const char* added) {
+    tier.add_notes(added, [] { return "(in use)"; });
+    store(tier, {1});  // waits for the writer
+  };
+  add("1");
+  fs::remove_all(cache);
+  add("2");
+  add("");
+  EXPECT_EQ(tier.load_notes(), "2(in use)");
+}
+
+TEST_P(DiskTest, WhatWasNotUsedForThirtyDaysGoesWhicheverModelWroteIt) {
+  using std::chrono::days;
+  const fs::path stranger = folder.write(cache / "mine/letter.txt", "not ours to remove");
+  const Tokens unused = extended({1}, 200);
+  const Tokens used = extended({2}, 200);
+  store(unused);
+  store(used);
+  add_notes("old");
+  let_pass(days(29));
+  EXPECT_EQ(open().load_notes(), "old");
+  EXPECT_EQ(restored(used), 201);
+  add_notes("new");
+  EXPECT_EQ(open().load_notes(), "oldnew");
+
+  let_pass(days(2));
+  EXPECT_EQ(open().load_notes(), "new");
+  EXPECT_EQ(restored(unused), 0);
+  EXPECT_EQ(restored(used), 201);
+  EXPECT_EQ(entries().size(), 6);  // four pages, the notes and the letter
+
+  // A wrong clock's files have their 30 days from when they are first seen.
+  let_pass(days(-400));
+  open();
+  let_pass(days(31));
+  folder.write(cache / "partial", "left by a kill");
+  Model other(*backend, ModelFiles(weights), {.quantize = Quantize::q8});
+  {
+    const DiskTier others(other, ledger, {cache, kLargeQuota});
+  }
+  EXPECT_THAT(entries(), testing::ElementsAre(stranger));
+  EXPECT_EQ(std::distance(fs::directory_iterator(cache), {}), 2);  // its folder, and the lock
+}
+
+TEST_P(DiskTest, FilesExpireWhileAServerIsIdle) {
+  DiskOptions options = {cache, kLargeQuota};
+  options.sweep_interval = std::chrono::milliseconds(20);
+  DiskTier tier(model, ledger, options);
+  store(tier, extended({}, 10));
+  const fs::path file = entries().at(0);
+  fs::last_write_time(file, fs::last_write_time(file) - std::chrono::days(31));
+  for (int waits = 0; fs::exists(file) && waits < 6000; ++waits) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_FALSE(fs::exists(file));
 }
 
 // Users have such files. The name and the bytes were worked out from docs/memory.md.

@@ -110,23 +110,68 @@ def test_after_a_restart_any_message_can_be_edited(start, cold, ending):
 
 
 @pytest.mark.parametrize("model", [HYBRID], ids=["hybrid"], indirect=True)
-def test_a_stop_that_runs_out_of_time_has_saved_the_current_conversation(start, tmp_path):
-    with start() as server, (tmp_path / "a b/states/lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # as a slow disk would, this leaves everything unsaved
-        server.chat([user("An older conversation. " * 20)], max_tokens=1)
-        server.chat(HISTORY, max_tokens=1)
-        server.process.terminate()
-        server.wait_for_log("stopped")
-        time.sleep(5.5)
-        lock.close()
-        server.wait_for_log("out of time")
-        assert server.process.wait(PATIENCE) == 0
-    assert len(list(tmp_path.rglob("*.state"))) == 1
+def test_another_process_with_the_lock_holds_up_no_start_request_or_stop(start, tmp_path):
+    (tmp_path / "a b/states").mkdir(parents=True)
+    with (tmp_path / "a b/states/lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with start() as server:
+            server.chat([user("An older conversation. " * 20)], max_tokens=1)
+            server.chat(HISTORY, max_tokens=1)
+            server.process.terminate()
+            assert server.process.wait(9) == 0  # while serving, one write waits for ten seconds
+            assert "keeps it locked" in server.whole_log()
+        with start() as server:
+            server.chat(HISTORY, max_tokens=1)
+            server.process.terminate()
+            server.wait_for_log("stopped")
+            lock.close()
+            assert server.process.wait(PATIENCE) == 0
     with start() as server:
-        assert reused(server.chat([user("An older conversation. " * 20)], max_tokens=1)) < 32
-        prompt = server.post("/apply-template", messages=HISTORY)["prompt"]
-        reply = server.post("/v1/completions", prompt=prompt + "And more.", max_tokens=1)
-        assert read_again(reply) <= 32
+        assert read_again(server.chat(HISTORY, max_tokens=1)) <= 32
+
+
+def holds_reply(folder, letter):
+    return any(bytes([ord(letter), 0, 0, 0]) * 8 in file.read_bytes() for file in files_in(folder))
+
+
+def letters(letter):
+    return {"max_tokens": 20, "logit_bias": {ord(letter): 100}}
+
+
+@pytest.mark.parametrize("model", [HYBRID], ids=["hybrid"], indirect=True)
+def test_side_requests_leave_nothing(start, tmp_path):
+    with start() as server:
+        for kind in ("auxiliary", "compaction"):
+            headers = {"x-claude-code-session-id": "1", "x-claude-code-request-class": kind}
+            body = {"messages": HISTORY, **letters("S")}
+            assert server.ask("/v1/chat/completions", body, headers)[0] == 200
+        stop(server)
+    assert files_in(tmp_path) == []
+
+
+def test_a_conversation_goes_whole_after_30_days_while_another_goes_on(start, tmp_path):
+    def let_days_pass(days):
+        for file in files_in(tmp_path):
+            os.utime(file, (file.stat().st_mtime - days * 86400,) * 2)
+
+    def go_on(server, history, letter):
+        reply = server.chat(history, **letters(letter))
+        return [*history, reply["choices"][0]["message"], {"role": "tool", "content": "ok"}], reply
+
+    with start() as server:
+        go_on(server, [user("Left alone. " * 20)], "A")
+        history, _ = go_on(server, HISTORY, "B")
+        stop(server)
+    assert holds_reply(tmp_path, "A")
+    for letter in "CD":
+        let_days_pass(20)
+        with start() as server:
+            history, reply = go_on(server, history, letter)
+            assert read_again(reply) <= 64
+            stop(server)
+    assert not holds_reply(tmp_path, "A")
+    notes = b"".join(file.read_bytes() for file in tmp_path.rglob("notes"))
+    assert all(bytes([letter, 0, 0, 0]) * 8 in notes for letter in b"BCD")
 
 
 def test_damage_is_a_logged_miss_and_then_a_right_answer(start, tmp_path):

@@ -1,0 +1,35 @@
+// Finds a turn's miss. The cache tells where a prompt leaves what was seen before, and a comparison
+// with the conversation's previous request tells why.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+#include "engine/miss.h"
+#include "engine/request_outline.h"
+
+namespace tokspur {
+
+struct Resumption;
+class Tokenizer;
+
+class MissFinder {
+ public:
+  // `tokenizer` must outlive this.
+  explicit MissFinder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+
+  // Nothing for a prompt that only adds to what is held, or that starts a new conversation.
+  std::optional<Miss> find(const TurnRequest& request, const Resumption& resumption) const;
+  // After each turn. `reply` is null if it gave none.
+  void remember(const TurnRequest& request, const Message* reply);
+
+ private:
+  std::optional<Miss::Cause> cause_in_chat(const TurnRequest& request, const Resumption& at) const;
+  const RequestOutline* predecessor_of(const RequestOutline& outline) const;
+
+  const Tokenizer& tokenizer_;
+  std::deque<RequestOutline> recent_;  // the newest last
+};
+
+}  // namespace tokspur
