@@ -3,6 +3,8 @@
 #include <ctime>
 
 #include "api/chat_messages.h"
+#include "api/messages_request.h"
+#include "api/responses_request.h"
 #include "api/routes.h"
 #include "text/utf8.h"
 
@@ -13,13 +15,26 @@ void respond_with(Responder& responder, const JsonText::Members& members) {
   responder.respond({200, JsonText::object(members).text()});
 }
 
-JsonText::Members model_members(const ServedModel& model) {
+// The efforts that give different prompts. A template with only a switch has one beside none.
+JsonText distinct_efforts(const ServedModel& model) {
+  if (!model.chat) return JsonText::array({});
+  const ChatTraits& traits = model.chat->traits();
+  if (!traits.has_thinking && traits.efforts.empty()) return JsonText::array({});
+  std::vector<JsonText> names = {"none"};
+  names.insert(names.end(), traits.efforts.begin(), traits.efforts.end());
+  if (traits.efforts.empty()) names.emplace_back(ThinkingDefaults().effort);
+  return JsonText::array(names);
+}
+
+JsonText::Members model_members(const Query& query) {
+  const ServedModel& model = query.model();
+  const ThinkingDefaults& thinking = query.service.thinking;
   static const int64_t kFirstAsked = std::time(nullptr);
   std::tm date{};
   const auto seconds = static_cast<std::time_t>(kFirstAsked);
   std::array<char, 32> created_at{};
   std::strftime(created_at.data(), created_at.size(), "%FT%TZ", gmtime_r(&seconds, &date));
-  // OpenAI's members, two names under which clients look for the context, then Anthropic's.
+  // OpenAI's members, two names under which clients look for the context, Anthropic's, and ours.
   return {{"id", model.name},
           {"object", "model"},
           {"created", kFirstAsked},
@@ -30,7 +45,10 @@ JsonText::Members model_members(const ServedModel& model) {
           {"display_name", model.name},
           {"created_at", created_at.data()},
           {"lifecycle", "active"},
-          {"max_input_tokens", model.context}};
+          {"max_input_tokens", model.context},
+          {"reasoning_efforts", distinct_efforts(model)},
+          {"default_reasoning_effort", thinking.effort},
+          {"default_thinking_budget", thinking.budget ? JsonText(*thinking.budget) : JsonText()}};
 }
 
 // Text, or a list of bytes if the token is not whole characters.
@@ -61,11 +79,17 @@ void answer_tokenize(const Query& query, Responder& responder) {
 }
 
 void answer_apply_template(const Query& query, Responder& responder) {
-  respond_with(responder, {{"prompt", chat_prompt(query, read_chat_ask(query.body)).text}});
+  const Field named = query.body["protocol"];
+  const std::string protocol =
+      named.given() ? named.one_of({"chat", "messages", "responses"}) : "chat";
+  const ChatAsk ask = protocol == "messages"    ? read_messages_ask(query.body)
+                      : protocol == "responses" ? read_responses_ask(query.body)
+                                                : read_chat_ask(query.body);
+  respond_with(responder, {{"prompt", chat_prompt(query, ask).text}});
 }
 
 void answer_models(const Query& query, Responder& responder) {
-  const JsonText model = JsonText::object(model_members(query.model()));
+  const JsonText model = JsonText::object(model_members(query));
   respond_with(responder, {{"object", "list"},
                            {"data", JsonText::array({model})},
                            {"has_more", false},
@@ -74,7 +98,7 @@ void answer_models(const Query& query, Responder& responder) {
 }
 
 void answer_model(const Query& query, Responder& responder) {
-  respond_with(responder, model_members(query.model()));
+  respond_with(responder, model_members(query));
 }
 
 void answer_health(const Query& /*query*/, Responder& responder) {

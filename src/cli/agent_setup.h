@@ -17,6 +17,9 @@ struct AgentServer {
   std::string key;  // empty if the server has none
   std::string model;
   uint32_t context = 0;
+  // The levels that give different prompts, ascending from none. Empty if the model cannot think.
+  std::vector<std::string> efforts;
+  std::string effort;  // to start with
 };
 
 struct AgentSetup {
@@ -26,7 +29,7 @@ struct AgentSetup {
 };
 
 // Where ours take the place of settings that the user has, those are merged in. Throws Error if
-// they cannot be read.
+// they cannot be read, or would send requests elsewhere.
 AgentSetup set_up_agent(const Agent& agent, const AgentServer& server,
                         const std::filesystem::path& folder,
                         const std::vector<std::string>& user_arguments,

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,7 @@ enum class DeviceChoice : uint8_t { automatic, cpu, gpu };
 struct ModelOptions {
   std::string model;
   std::string draft;
+  std::string chat_template;  // a file, to use in place of the model's own template
   DeviceChoice device = DeviceChoice::automatic;
   unsigned threads = 0;
   uint32_t context = 0;
@@ -41,12 +43,15 @@ struct RunOptions {
   std::optional<float> temperature;
   std::optional<uint32_t> max_tokens;
   std::optional<int64_t> seed;
+  ThinkingDefaults thinking;
 };
 
 struct LaunchOptions {
   const Agent* agent = nullptr;
   std::vector<std::string> arguments;  // the agent's
-  std::string server_flags;  // those given that only a new server can follow, each after a space
+  ModelOptions model;
+  ThinkingDefaults thinking;
+  std::set<std::string> given;  // the long names of our flags on the command line
 };
 
 // Each size is measured at each depth. A size of 0 is left out.

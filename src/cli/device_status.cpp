@@ -8,12 +8,14 @@ namespace tokspur {
 JsonText device_status_json(LoadedModel& loaded) {
   const GpuChoice& choice = loaded.gpu_choice();
   const KeptPlans::ByShape plans = loaded.gpu_plans();
-  return JsonText::object({{"kind", loaded.gpu() != nullptr ? "gpu" : "cpu"},
-                           {"description", loaded.device_description()},
-                           {"tier", choice.tier()},
-                           {"reason", choice.reason()},
-                           {"fallback", choice.is_fallback()},
-                           {"variants", JsonText::object({plans.begin(), plans.end()})}});
+  return JsonText::object(
+      {{"kind", loaded.gpu() != nullptr ? "gpu" : "cpu"},
+       {"description", loaded.device_description()},
+       {"tier", choice.tier()},
+       {"reason", choice.reason()},
+       {"fallback", choice.is_fallback()},
+       {"flags", JsonText::object({loaded.flags().begin(), loaded.flags().end()})},
+       {"variants", JsonText::object({plans.begin(), plans.end()})}});
 }
 
 JsonText machine_status_json() {

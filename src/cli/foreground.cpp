@@ -95,6 +95,11 @@ Environment current_environment() {
   return environment;
 }
 
+std::string variable_of(const Environment& environment, const std::string& name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? "" : found->second;
+}
+
 std::optional<std::filesystem::path> find_program(std::string_view name) {
   const char* listed = std::getenv("PATH");
   std::istringstream folders(listed != nullptr ? listed : "");

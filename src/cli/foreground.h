@@ -15,6 +15,8 @@ namespace tokspur {
 using Environment = std::map<std::string, std::string>;
 
 Environment current_environment();
+// Empty if it is not set.
+std::string variable_of(const Environment& environment, const std::string& name);
 
 // As a shell would find it on PATH.
 std::optional<std::filesystem::path> find_program(std::string_view name);

@@ -11,8 +11,11 @@
 #include "base/descriptor.h"
 #include "base/format.h"
 #include "base/log.h"
+#include "cli/agent_efforts.h"
 #include "cli/commands.h"
+#include "cli/server_match.h"
 #include "cli/server_probe.h"
+#include "cli/user_settings.h"
 #include "engine/served_model.h"
 
 namespace tokspur {
@@ -97,6 +100,7 @@ class Launch {
                             agent_.title, agent_.install));
     }
     program_ = *found;
+    refuse_other_routes(agent_, arguments_);
   }
 
   int beside_running_server(const AgentServer& server) const {
@@ -125,8 +129,8 @@ class Launch {
     AgentSetup setup =
         set_up_agent(agent_, server, folder.path(), arguments_, current_environment());
     for (const auto& [name, text] : setup.files) folder.write(name, text);
-    log_line(formatted("starting {} with {} at {}, context {}", agent_.title, server.model,
-                       server.url, server.context));
+    log_line(formatted("starting {} with {} at {}, context {}, effort {}", agent_.title,
+                       server.model, server.url, server.context, effort_level(server)));
     if (server.context < agent_.useful_context) {
       log_line(formatted("that context is small for {}, which needs about {} tokens to be of use",
                          agent_.title, agent_.useful_context));
@@ -139,24 +143,32 @@ class Launch {
   std::filesystem::path program_;
 };
 
+// The server, with what the user may choose for one agent alone.
+AgentServer as_asked(const FoundServer& found, const LaunchOptions& options) {
+  require_expected_device(found, options);
+  AgentServer server = static_cast<const AgentServer&>(found);
+  if (options.given.contains("--effort")) server.effort = options.thinking.effort;
+  if (options.model.context > 0) server.context = options.model.context;
+  return server;
+}
+
 }  // namespace
 
 int launch_command(const LaunchOptions& options, const ServerOptions& address,
                    const std::function<int(const WhileServing&)>& serve) {
   const Launch launch(options);  // first, so that a missing agent shows before a download
-  const std::optional<AgentServer> running =
+  const std::optional<FoundServer> running =
       address.port == 0 ? std::nullopt : find_running_server(local_url(address), address.api_key);
   if (running) {
-    if (!options.server_flags.empty()) {
-      log_line(formatted("ignoring{}: a server is already running. For another, give --port",
-                         options.server_flags));
-    }
-    return launch.beside_running_server(*running);
+    require_flags_met(*running, options);
+    return launch.beside_running_server(as_asked(*running, options));
   }
   return serve([&](uint16_t port, const ServedModel& model) {
     if (!model.chat) throw Error("an agent needs a model that can chat: " + model.why_no_chat);
     const std::string url = local_url({.host = address.host, .port = port});
-    return launch.beside_own_server({url, address.api_key, model.name, model.context});
+    const std::optional<FoundServer> own = find_running_server(url, address.api_key);
+    if (!own) throw Error(formatted("the server cannot be reached at {}", url));
+    return launch.beside_own_server(as_asked(*own, options));
   });
 }
 

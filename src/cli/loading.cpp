@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "cli/model_flags.h"
 #include "engine/served_model.h"
 #include "hub/hub.h"
 #include "memory/governor.h"
@@ -112,13 +113,19 @@ CpuOptions cpu_options(const ModelOptions& options) {
 
 LoadedModel::LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu,
                          const DraftFiles* draft)
-    : choice_(std::move(gpu)) {
+    : choice_(std::move(gpu)), flags_(model_flags(options, files.path())) {
   if (choice_.device != nullptr && options.device == DeviceChoice::automatic) {
     std::string& why_not = choice_.verdicts.back().why_not;
     try {
       load(files, options, choice_.device.get(), draft);
       return;
     } catch (const MemoryError& error) {
+      model_.reset();
+      try {
+        refuse_if_only_the_context_is_too_large(files, options, choice_.device.get(), error);
+      } catch (const MemoryError& refusal) {
+        throw does_not_fit(files.name(), refusal);
+      }
       why_not = formatted("the model does not fit the GPU: {}", error.what());
     } catch (const DeviceError& error) {
       why_not = formatted("the GPU failed: {}", error.what());
@@ -140,10 +147,29 @@ ModelFit LoadedModel::fit(const ModelFiles& files, const ModelOptions& options, 
     LoadedModel planned;
     planned.load(files, options, gpu, nullptr);
     return {gpu != nullptr, planned.context_};
+  } catch (const MemoryError& error) {
+    if (gpu == nullptr || options.device != DeviceChoice::automatic) throw;
+    refuse_if_only_the_context_is_too_large(files, options, gpu, error);
   } catch (const Error&) {
     if (gpu == nullptr || options.device != DeviceChoice::automatic) throw;
   }
   return fit(files, options, nullptr);
+}
+
+// Whoever asks for a longer context does not expect the model to leave the GPU for it.
+void LoadedModel::refuse_if_only_the_context_is_too_large(const ModelFiles& files,
+                                                          const ModelOptions& options, Device* gpu,
+                                                          const MemoryError& sums) {
+  if (options.context == 0) return;
+  ModelOptions shortest = options;
+  shortest.context = 1;
+  try {
+    LoadedModel().load(files, shortest, gpu, nullptr);
+  } catch (const Error&) {
+    return;
+  }
+  throw MemoryError(
+      formatted("on the GPU, {}. --device cpu may have room, but is far slower", sums.what()));
 }
 
 void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Device* gpu,

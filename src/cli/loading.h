@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -38,7 +39,8 @@ struct ModelFit {
 
 class LoadedModel {
  public:
-  // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU.
+  // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU,
+  // unless all that does not fit is the `--context`.
   // A `draft` that the options do not name is left out if it does not fit.
   // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk tier needs.
   LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu,
@@ -54,6 +56,7 @@ class LoadedModel {
   Device* gpu() { return gpu_; }  // null on the CPU
   const GpuChoice& gpu_choice() const { return choice_; }
   KeptPlans::ByShape gpu_plans() const { return plans_ ? plans_->used() : KeptPlans::ByShape(); }
+  const std::map<std::string, std::string>& flags() const { return flags_; }  // see model_flags.h
   std::string device_description() const { return backend_->description(); }
 
   // On the back end's thread: charges a separate GPU's ledger with what the GPU holds beside the
@@ -63,6 +66,9 @@ class LoadedModel {
  private:
   LoadedModel() : only_planned_(true) {}
 
+  static void refuse_if_only_the_context_is_too_large(const ModelFiles& files,
+                                                      const ModelOptions& options, Device* gpu,
+                                                      const MemoryError& sums);
   void load(const ModelFiles& files, const ModelOptions& options, Device* gpu,
             const DraftFiles* draft);
   void plan(const ModelFiles& files, const ModelOptions& options, const LoadOptions& load_options);
@@ -70,6 +76,7 @@ class LoadedModel {
 
   bool only_planned_ = false;
   GpuChoice choice_;
+  std::map<std::string, std::string> flags_;
   std::optional<KeptPlans> plans_;
   Ledger host_ledger_;
   Ledger gpu_ledger_;

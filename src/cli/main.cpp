@@ -1,6 +1,8 @@
 // The command line.
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstring>
+#include <span>
 
 #include "backend/backend.h"
 #include "base/standard_streams.h"
@@ -89,7 +91,13 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       "The most to save there; 0 saves nothing. Default: 32G, or a tenth of the disk");
 }
 
-void add_speculate_option(CLI::App& command, ModelOptions& model) {
+// For the commands that generate text.
+void add_reply_options(CLI::App& command, ModelOptions& model) {
+  command
+      .add_option("--chat-template", model.chat_template,
+                  "A Jinja template to use in place of the model's own")
+      ->type_name("FILE")
+      ->transform([](const std::string& path) { return with_home_expanded(path).string(); });
   add_choice(command, "--speculate", model.speculate,
              {{"auto", Speculate::automatic},
               {"off", Speculate::off},
@@ -102,12 +110,15 @@ void add_speculate_option(CLI::App& command, ModelOptions& model) {
 }
 
 void add_serve_options(CLI::App& command, ServerOptions& options) {
-  command.add_option("--host", options.host, "Any but loopback needs --api-key")
-      ->capture_default_str();
+  command.add_option("--host", options.host, "Any but loopback needs a key")->capture_default_str();
   command.add_option("--port", options.port, "0 takes any free one")
       ->capture_default_str()
       ->check(within(0, 65535));
-  command.add_option("--api-key", options.api_key, "What clients must send as their key");
+  command
+      .add_option("--api-key", options.api_key,
+                  "What clients must send as their key. Prefer the variable TOKSPUR_API_KEY, which "
+                  "other users cannot see")
+      ->envname("TOKSPUR_API_KEY");
   command
       .add_option("--record", options.record,
                   "Keep the requests, with all their text, in this file for replay")
@@ -159,11 +170,7 @@ void add_launch_options(CLI::App& command, LaunchOptions& options) {
       throw CLI::ValidationError("'" + words[0] + "' is neither an option nor an agent: " + usage);
     const bool separated = words.size() > 1 && words[1] == "--";
     options.arguments.assign(words.begin() + (separated ? 2 : 1), words.end());
-    for (const CLI::Option* given : command.parse_order()) {
-      const std::string flag = given->get_name();
-      if (flag != "--host" && flag != "--port" && flag != "--api-key")
-        options.server_flags += " " + flag;
-    }
+    for (const CLI::Option* given : command.parse_order()) options.given.insert(given->get_name());
   });
 }
 
@@ -226,6 +233,18 @@ int describe_command_line(const CLI::App& app, std::string_view shell) {
   return 0;
 }
 
+// Any user can list a process's arguments, which the system reads from this memory.
+void blank_out_key(std::span<char*> arguments) {
+  constexpr std::string_view kJoined = "--api-key=";
+  std::string_view before;
+  for (char* word : arguments) {
+    char* key = before == "--api-key" ? word : nullptr;
+    if (std::string_view(word).starts_with(kJoined)) key = word + kJoined.size();
+    if (key != nullptr) std::memset(key, '*', std::strlen(key));
+    before = word;
+  }
+}
+
 int run_command_line(int count, char** arguments) {
   CLI::App app("Serves a language model to the coding agents on this machine.", "tokspur");
   app.set_version_flag("--version", "tokspur " TOKSPUR_VERSION);
@@ -257,9 +276,9 @@ int run_command_line(int count, char** arguments) {
              "The shell");
   completions.get_option("shell")->required();
   for (CLI::App* command : {&serve, &launch, &run, &bench}) add_model_options(*command, model);
-  for (CLI::App* command : {&serve, &launch, &run}) add_speculate_option(*command, model);
-  for (CLI::App* command : {&serve, &launch}) {
-    add_serve_options(*command, server);
+  for (CLI::App* command : {&serve, &launch}) add_serve_options(*command, server);
+  for (CLI::App* command : {&serve, &launch, &run}) {
+    add_reply_options(*command, model);
     add_thinking_options(*command, thinking);
   }
   add_launch_options(launch, launch_options);
@@ -278,6 +297,9 @@ int run_command_line(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  blank_out_key({arguments, static_cast<size_t>(count)});
+  run_options.thinking = launch_options.thinking = thinking;
+  launch_options.model = model;
   const auto serve_with = [&](const WhileServing& work) {
     return serve_command(model, server, thinking, work);
   };

@@ -50,14 +50,15 @@ struct PrintedReply {
 };
 
 // The answer goes to standard output, and the reasoning to standard error.
-PrintedReply print_reply(Engine& engine, const Conversation& conversation,
-                         const RunOptions& options) {
+PrintedReply print_reply(Engine& engine, Conversation conversation, const RunOptions& options) {
   const ServedModel& model = engine.model();
+  conversation.effort = options.thinking.effort;
   const std::string& last_text = conversation.messages.back().text;
   TurnRequest request =
       model.chat
           ? chat_request(model, conversation)
           : completion_request(model, model.tokenizer.encode(last_text, {.add_bos = true}).tokens);
+  request.demands.thinking_budget = options.thinking.budget;
   if (options.temperature) set_temperature(request.sampling, *options.temperature);
   if (options.max_tokens) request.max_tokens = *options.max_tokens;
   if (options.seed) request.sampling.seed = *options.seed;

@@ -167,14 +167,19 @@ def as_pi(arguments, environment, files):
 def as_qwen(arguments, environment, files):
     assert after("--auth-type", arguments) == "openai"
     settings = json.loads(files[environment["QWEN_CODE_SYSTEM_SETTINGS_PATH"]])
-    context = settings["model"]["generationConfig"]["contextWindowSize"]
+    (entry,) = settings["modelProviders"]["openai"]
+    context = entry["generationConfig"]["contextWindowSize"]
+    assert (entry["baseUrl"], entry["id"]) == (
+        environment["OPENAI_BASE_URL"],
+        environment["OPENAI_MODEL"],
+    )
     return *(environment[f"OPENAI_{name}"] for name in ("BASE_URL", "API_KEY", "MODEL")), context
 
 
 def as_aider(arguments, environment, files):
     (name,) = {values_of(f"--{kind}model", arguments)[0] for kind in ("", "weak-", "editor-")}
-    (settings,) = json.loads(files[values_of("--model-settings-file", arguments)[0]])
-    assert settings["name"] == name
+    own, settings = json.loads(files[values_of("--model-settings-file", arguments)[0]])
+    assert own["name"] == settings["extra_params"]["model"] == name
     metadata = json.loads(files[values_of("--model-metadata-file", arguments)[0]])[name]
     url, key = settings["extra_params"]["api_base"], settings["extra_params"]["api_key"]
     return url, key, name.removeprefix("openai/"), metadata["max_input_tokens"]
@@ -261,11 +266,36 @@ def test_a_free_port_gets_a_server_whose_log_is_shown_if_the_agent_fails(desk, o
     assert re.search(r"The server's log ended with:\n.*\d", errors)
 
 
-def test_flags_that_a_running_server_cannot_follow_are_named(desk, running):
+def test_flags_that_a_running_server_meets_are_accepted(desk, running, model, tmp_path):
+    (tmp_path / "link").symlink_to(model)
+    flags = ["--model", tmp_path / "link", "--device", "cpu", "--threads", "1", "--kv-bits", "16"]
     desk.install("pi", "print(sys.stdin.read())")
-    status, output, errors = desk.run(*running, "--context", "99", "pi", typed="piped")
-    assert (status, output) == (0, "piped\n")
-    assert "ignoring --context:" in errors and "context 4096" in errors
+    status, output, errors = desk.run(*running, *flags, "--context", "99", "pi", typed="piped")
+    assert (status, output) == (0, "piped\n") and "context 99," in errors
+
+
+def test_any_flag_that_a_running_server_does_not_meet_stops_the_launch(desk, running, tmp_path):
+    namesake = write_small_model(tmp_path / MODEL)
+    desk.install("pi", "print('started')")
+    for flag, value in [
+        ("--model", namesake),
+        ("--model", "someone/another"),
+        ("--context", "4097"),
+        ("--device", "gpu"),
+        ("--quantize", "q4"),
+        ("--kv-bits", "8"),
+        ("--chat-template", namesake / "chat_template.jinja"),
+        ("--thinking-budget", "5"),
+        ("--draft", namesake),
+        ("--speculate", "off"),
+        ("--threads", "2"),
+        ("--max-memory", "1G"),
+        ("--cache-dir", tmp_path),
+        ("--cache-disk", "1G"),
+        ("--record", tmp_path / "traffic"),
+    ]:
+        status, output, errors = desk.run(*running, flag, value, "pi")
+        assert (status, output) == (1, "") and f"does not meet {flag} " in errors, errors
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -312,7 +342,9 @@ def answering(*answers):
 
 def test_a_loading_server_is_awaited_and_another_program_is_refused(desk):
     listed = {"id": "m", "owned_by": "tokspur", "context_length": 70000}
-    with answering((503, {"error": {"code": "model_loading"}}), (200, {"data": [listed]})) as port:
+    with answering(
+        (503, {"error": {"code": "model_loading"}}), (200, {"data": [listed]}), (200, {})
+    ) as port:
         _, key, model, context = read_as("pi", desk.report(port, "pi"))
     assert key and (model, context) == ("m", 70000)
     for answer in [(200, {"data": [listed | {"owned_by": "other"}]}), (404, "<html>")]:
