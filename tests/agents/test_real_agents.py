@@ -10,15 +10,10 @@ import sys
 
 import pytest
 
-from support.enclosure import enclosed, why_no_enclosure
+from bench.enclosure import installed_agent, why_no_enclosure
+from support.enclosure import enclosed
 from support.serving import TEMPLATE, write_small_model
 
-# Where scripts/agents.sh puts each. No other copy is ever run.
-EXECUTABLES = {
-    "aider": "bin/aider",
-    "claude": "lib/*/site-packages/claude_agent_sdk/_bundled/claude",
-    "codex": "lib/*/site-packages/codex_cli_bin/bin/codex",
-}
 CONTEXT = 131072
 
 TASK = "Fix the failing test."
@@ -76,7 +71,7 @@ class Workshop:
         return subprocess.run(command, cwd=self.repository, capture_output=True).returncode == 0
 
     def launch(self, agent, arguments, replies):
-        found = next(self.agents.glob(EXECUTABLES[agent]), None)
+        found = installed_agent(agent, self.agents)
         if found is None:
             pytest.skip(f"{agent} is not installed: run `bash scripts/agents.sh {self.agents}`")
         dialogue = self.folder / "dialogue"
