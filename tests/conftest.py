@@ -43,6 +43,14 @@ def built(build_dir):
 
 
 @pytest.fixture(scope="session")
+def working_gpu(built, tmp_path_factory):
+    """Skips the test where there is no GPU, and fails it where there is a broken one."""
+    from support.gpu import require_gpu
+
+    require_gpu(built("tokspur"), tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
 def installed():
     """installed("llama-quantize") is the path of that program on PATH."""
 

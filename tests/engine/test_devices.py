@@ -1,7 +1,6 @@
 """The whole server on each device. Needs only pytest and numpy."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -16,13 +15,9 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def gpu(built, model):
-    command = [built("tokspur"), "run", "--device", "gpu", "--model", "/absent", "hi"]
-    error = subprocess.run(command, input="", capture_output=True, text=True).stderr
-    if "--device gpu:" in error:
-        pytest.skip(error.strip())
+def gpu(working_gpu, built, model):
     with serve(built("tokspur"), model, device="gpu") as server:
-        assert "on CPU" not in server.log
+        assert not server.ask("/status")[1]["device"]["fallback"]
         yield server
 
 

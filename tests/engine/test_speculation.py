@@ -29,11 +29,9 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["cpu", "gpu"])
-def device(request, built):
-    command = [built("tokspur"), "run", "--device", request.param, "--model", "/absent", "hi"]
-    error = subprocess.run(command, input="", capture_output=True, text=True).stderr
-    if "--device gpu:" in error:
-        pytest.skip(error.strip())
+def device(request):
+    if request.param == "gpu":
+        request.getfixturevalue("working_gpu")
     return request.param
 
 

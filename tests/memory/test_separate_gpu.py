@@ -17,13 +17,9 @@ CEILING = 1536 * MIB
 SHAPE = dataclasses.replace(HYBRID, layers=8, query_heads=16, kv_heads=16, value_heads=16)
 
 
+@pytest.mark.usefixtures("working_gpu")
 def test_the_ledger_matches_the_gpus_own_figure_over_1000_mixed_turns(built, installed, tmp_path):
     query = [installed("nvidia-smi"), "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    command = [built("tokspur"), "run", "--device", "gpu", "--model", "/absent", "hi"]
-    error = subprocess.run(command, input="", capture_output=True, text=True).stderr
-    if "--device gpu:" in error:
-        pytest.skip(error.strip())
-
     if "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("other tests would use the GPU meanwhile: run this file by itself")
 

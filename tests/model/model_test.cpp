@@ -2,8 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include <chrono>
 #include <cmath>
+#include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <set>
 
 #include "backend/reference/reference_backend.h"
@@ -173,6 +176,72 @@ TEST_F(ModelTest, ADamagedHeaderRunsOrIsRefused) {
                            Sequence sequence;
                            Model(*backend_, ModelFiles(path)).decode(sequence, std::vector{0});
                          });
+}
+
+TEST_F(ModelTest, AFileThatIsCutShortWhileItLoadsIsNamed) {
+  const size_t size = writer_.file().size();
+  for (const size_t left : {size_t{0}, size_t{100}, size / 2, size - 1}) {
+    for (const Quantize quantize : {Quantize::none, Quantize::q4}) {
+      const std::filesystem::path path = write();
+      const ModelFiles files(path);
+      const LoadOptions options = {.quantize = quantize, .progress = [&](uint64_t, uint64_t) {
+                                     std::filesystem::resize_file(path, left);
+                                   }};
+      EXPECT_TRUE(refuses([&] { Model(*backend_, files, options); }, "m.gguf", "cut short"))
+          << left;
+    }
+  }
+}
+
+TEST_F(ModelTest, AFileThatIsOverwrittenWhileItLoadsIsNamed) {
+  const std::filesystem::path path = write();
+  std::filesystem::last_write_time(path,
+                                   std::filesystem::last_write_time(path) - std::chrono::hours(1));
+  const ModelFiles files(path);
+  std::ofstream(path, std::ios::binary) << writer_.file();
+  EXPECT_TRUE(refuses([&] { Model(*backend_, files); }, "m.gguf", "written to"));
+}
+
+TEST_F(ModelTest, AFileMayBeReplacedOrRemovedWhileItLoadsAndCutShortAfterwards) {
+  const std::filesystem::path path = write();
+  const ModelFiles files(path);
+  Model first(*backend_, files);
+  std::filesystem::create_hard_link(path, folder_.path() / "kept");
+  std::filesystem::rename(folder_.write("other", "x"), path);
+  EXPECT_EQ(Model(*backend_, files).fingerprint().hex(), first.fingerprint().hex());
+  std::filesystem::remove(path);
+  EXPECT_EQ(Model(*backend_, files).fingerprint().hex(), first.fingerprint().hex());
+
+  std::filesystem::resize_file(folder_.path() / "kept", 0);
+  Sequence sequence;
+  EXPECT_NO_THROW(first.decode(sequence, std::vector{1}));
+  EXPECT_TRUE(refuses([&] { Model(*backend_, files); }, "m.gguf", "was lost"));
+}
+
+TEST_F(ModelTest, ABusErrorOutsideTheFilesStillEndsTheProcess) {
+  const ModelFiles files(write());
+  EXPECT_DEATH(raise(SIGBUS), "");
+}
+
+TEST_F(ModelTest, YarnLengthensTheContextAndItsFactorIsInTheFingerprint) {
+  std::set<std::string> seen;
+  const auto is_new = [&] {
+    return seen.insert(Model(*backend_, ModelFiles(write())).fingerprint().hex()).second;
+  };
+  EXPECT_TRUE(is_new());
+  writer_.set("qwen35.rope.scaling.type", std::string("yarn"));
+  writer_.set("qwen35.rope.scaling.factor", 4.0F);
+  writer_.set("qwen35.rope.scaling.original_context_length", 2048U);
+  EXPECT_EQ(ModelFiles(write()).config().context, 8192U);
+  EXPECT_TRUE(is_new());
+  writer_.set("qwen35.rope.scaling.yarn_attn_factor", 0.5F);
+  EXPECT_TRUE(is_new());
+
+  // These two differ only in a layer that does not rotate.
+  for (const char* architecture : {"llama", "smollm3"}) {
+    writer_ = random_gguf_model(architecture, 32);
+    EXPECT_TRUE(is_new());
+  }
 }
 
 TEST_F(ModelTest, LoadsATiedHeadOnceAndReportsProgressToTheEnd) {

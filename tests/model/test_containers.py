@@ -49,6 +49,20 @@ def test_experts_are_quantised_at_load_in_any_layout(probe, tmp_path, name):
         assert FLOAT32 < error(got, oracle.expected[:COUNT]) < 0.05
 
 
+def test_only_the_shards_that_are_needed_must_be_there(probe, tmp_path):
+    oracle = oracle_for("qwen2")
+    index_file = oracle.save(tmp_path) / "model.safetensors.index.json"
+    index = json.loads(index_file.read_text())
+    shards = sorted(set(index["weight_map"].values()))
+    index["weight_map"]["vision_tower.merger.norm.weight"] = "optiq/optiq_vision.safetensors"
+    index_file.write_text(json.dumps(index))
+    assert error(probe.logits(tmp_path, tokens=TOKENS[:4]), oracle.expected[:4]) < FLOAT32
+    for shard in shards:
+        moved = (tmp_path / shard).rename(tmp_path / "moved")
+        assert f"{shard}: No such file" in probe.refusal(tmp_path)
+        moved.rename(tmp_path / shard)
+
+
 def test_separate_experts_of_different_types_are_refused(probe, tmp_path):
     safetensors = pytest.importorskip("safetensors.torch")
     odd = "model.layers.1.mlp.experts.5.up_proj.weight"

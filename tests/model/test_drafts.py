@@ -157,6 +157,55 @@ def test_a_block_draft_with_its_own_mask_row(probe, tmp_path):
     assert_agrees(block_proposals(probe, tmp_path, draft), draft.logits)
 
 
+def in_speculators_format(folder, **changes):
+    layers = json.loads((folder / "config.json").read_text())
+    own = layers.pop("dflash_config")
+    second = "selector_rank" in own
+    config = {
+        "speculators_model_type": "dflash2" if second else "dflash",
+        "aux_hidden_state_layer_ids": [layer + 1 for layer in own.pop("target_layer_ids")],
+        "block_size": layers.pop("block_size", None),
+        "draft_vocab_size": layers["vocab_size"],
+        "sample_from_anchor": False,
+        "sliding_window_non_causal": not layers.pop("is_causal", True),
+        "transformer_layer_config": layers,
+    }
+    (folder / "config.json").write_text(json.dumps(config | own | changes))
+    return folder
+
+
+@pytest.mark.parametrize(("model", "second"), [("qwen3", False), ("hybrid2", True)])
+def test_a_block_draft_in_the_speculators_format(probe, tmp_path, model, second):
+    draft = block_for(model, second)
+    folder = in_speculators_format(draft.save(tmp_path / "draft"))
+    found = proposals(probe, draft.oracle.save(tmp_path / "model"), folder)
+    assert_agrees(found, draft.logits, greedy=not second)
+
+
+def test_other_drafts_in_the_speculators_format_are_named(probe, tmp_path):
+    draft = block_for("hybrid2", True)
+    model = draft.oracle.save(tmp_path / "model")
+
+    def refusal(folder):
+        done = probe.run("draft", model, folder, "reference")
+        assert done.returncode == 1
+        return done.stderr.decode()
+
+    for changes, words in [
+        ({"draft_vocab_size": 64}, "speculators format with a vocabulary of its own"),
+        ({"sample_from_anchor": True}, "speculators format with sample_from_anchor"),
+        ({"transformer_layer_config": None}, "without transformer_layer_config"),
+        ({"aux_hidden_state_layer_ids": [0, 2, 5]}, "aux_hidden_state_layer_ids is 0"),
+        ({"selector_rank": None}, "selector_rank is missing"),
+        ({"speculators_model_type": "eagle3"}, "speculators format of type 'eagle3'"),
+    ]:
+        folder = in_speculators_format(draft.save(tmp_path / "draft"), **changes)
+        assert words in refusal(folder)
+    save_tensors(folder / "model.safetensors", {"fc.weight": draft.weights["fc.weight"]})
+    assert "'eagle3' in the speculators format" in refusal(folder)
+    assert "'eagle3' in the speculators format" in probe.refusal(folder)
+
+
 def assert_faults_show(found, draft, faults):
     errors = {x: worst(found, functools.partial(draft.logits, fault=x)) for x in faults}
     print(errors)

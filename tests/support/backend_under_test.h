@@ -12,11 +12,11 @@
 
 #include "backend/backend.h"
 #include "backend/check/operator_trials.h"
-#include "base/error.h"
+#include "backend/gpu/device.h"
 
 namespace tokspur {
 
-// A DeviceError from it skips the test, with that reason.
+// NoSuchGpu from it skips the test, with that reason.
 using BackendFactory = std::function<std::unique_ptr<Backend>(Ledger&)>;
 
 struct BackendUnderTest {
@@ -39,7 +39,7 @@ class BackendTest : public testing::TestWithParam<BackendUnderTest> {
   void SetUp() override {
     try {
       backend_ = GetParam().make(ledger_);
-    } catch (const DeviceError& error) {
+    } catch (const NoSuchGpu& error) {
       GTEST_SKIP() << error.what();
     }
   }

@@ -51,7 +51,7 @@ class GgufWriter {
 };
 
 // Four layers of mixed tensor types, without a tokenizer. In "qwen35", every other one is
-// recurrent. The architecture may also be "qwen35moe", "qwen3", "qwen3moe" or "llama".
+// recurrent. The architecture may also be "qwen35moe", "qwen3", "qwen3moe", "llama" or "smollm3".
 GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden);
 
 inline constexpr uint32_t kRandomVocabulary = 101;

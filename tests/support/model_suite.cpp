@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/check/random_tensors.h"
+#include "backend/reference/reference_backend.h"
 #include "model/model.h"
 #include "support/gguf_writer.h"
 #include "support/same_bytes.h"
@@ -91,6 +92,34 @@ void for_each_model(const BackendUnderTest& subject, Backend& backend,
 }
 
 }  // namespace
+
+// The limit is of the worst logit, against their root mean square.
+TEST_P(ModelSuite, YarnAndALayerWithoutRopeAgreeWithTheReference) {
+  constexpr double kLimit = 0.25;
+  const TemporaryFolder folder;
+  const auto logits_on = [&](Backend& backend, float attention_factor) {
+    GgufWriter writer = random_gguf_model("smollm3", 64);
+    writer.set("smollm3.rope.scaling.type", std::string("yarn"));
+    writer.set("smollm3.rope.scaling.factor", 4.0F);
+    writer.set("smollm3.rope.scaling.original_context_length", 64U);
+    writer.set("smollm3.rope.scaling.yarn_attn_factor", attention_factor);
+    Model model(backend, ModelFiles(folder.write("model.gguf", writer.file())));
+    Sequence sequence;
+    model.prefill(sequence, std::vector<Token>{3, 14, 15, 92, 65, 35, 89, 79});
+    model.decode(sequence, std::vector<Token>{32, 38});
+    std::vector<float> logits(size_t{2} * kRandomVocabulary);
+    model.logits(0, logits);
+    return logits;
+  };
+  const std::unique_ptr<Backend> reference = make_reference_backend(ledger_);
+  const std::vector<float> got = logits_on(*backend_, 0.6F);
+  const auto error_against = [&](float attention_factor) {
+    return largest_deviation(got, logits_on(*reference, attention_factor), {}, kRandomVocabulary)
+        .share;
+  };
+  EXPECT_LT(error_against(0.6F), kLimit);
+  EXPECT_GT(error_against(1), kLimit);
+}
 
 TEST_P(ModelSuite, PrefillIgnoresChunking) {
   for_each_model(GetParam(), *backend_, [](Reader& reader) {

@@ -45,14 +45,20 @@ TEST(SelfCheck, GivesNoRateForWrongSums) {
   EXPECT_THROW(measure_matrix_rate(*emulator::make_device(library)), DeviceError);
 }
 
+// The other tests of the device take only its best tier.
 TEST(SelfCheck, PassesOnTheDevice) {
-  std::unique_ptr<Device> device;
   try {
-    device = open_gpu();
-  } catch (const DeviceError& error) {
+    open_gpu();
+  } catch (const NoSuchGpu& error) {
     GTEST_SKIP() << error.what();
   }
-  EXPECT_EQ(first_failure(check_device(*device)), "");
+  for (const GpuRoute& route : gpu_routes()) {
+    try {
+      ASSERT_EQ(first_failure(check_device(*route.open())), "") << route.name;
+    } catch (const NoSuchGpu&) {
+      continue;  // a tier for later chips
+    }
+  }
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 """The whole program on the Metal host code, over the fake Metal, and the Mac executable itself."""
 
-import dataclasses
 import json
 import os
 import struct
@@ -9,7 +8,8 @@ import subprocess
 import pytest
 
 from scripts.audit import mach_o_libraries
-from support.serving import ATTENTION_ONLY, serve, write_small_model
+from support.gpu import TINY
+from support.serving import serve, write_small_model
 
 PROMPT = {"prompt": "Seven tokens", "max_tokens": 4, "logprobs": 0, "logit_bias": {ord("A"): 100}}
 
@@ -39,10 +39,8 @@ PLANTED_FAULTS = [
 
 
 @pytest.fixture(scope="module")
-def program(build_dir):
-    if not (build_dir / "tokspur_fake_metal").is_file():
-        pytest.skip("NO METAL CHECKS: the fake Metal needs x86-64 Linux, clang-19 and METAL_CPP")
-    return build_dir / "tokspur_fake_metal"
+def program(on_fake_metal):
+    return on_fake_metal("tokspur")
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +51,7 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tiny_model(tmp_path_factory):
     """For tests of the choice of tier, which would spend their time on timing a larger one."""
-    shape = dataclasses.replace(ATTENTION_ONLY, layers=1, hidden=64, feed_forward=64, head_dim=64)
-    return write_small_model(tmp_path_factory.mktemp("models") / "tiny", shape)
+    return write_small_model(tmp_path_factory.mktemp("models") / "tiny", TINY)
 
 
 @pytest.fixture
@@ -63,20 +60,6 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("FAKE_METAL_FAILURE", str(tmp_path / "fail"))
     return lambda words: monkeypatch.setenv("FAKE_METAL", words)
-
-
-@pytest.fixture
-def passed_before(build_dir, tmp_path):
-    """passed_before(tier) writes the verdict of an earlier start, as the first release did."""
-
-    def write(tier, chip="M5 Max", system="26.4 (Build 25E246)"):
-        kernels = json.loads((build_dir / "kernels/kernel_hash.inc").read_text())
-        subject = f"Fake {chip}, {tier}; macOS Version {system}; kernels {kernels}"
-        verdict = tmp_path / "tokspur/checks" / tier.replace(" ", "-")
-        verdict.parent.mkdir(parents=True, exist_ok=True)
-        verdict.write_text(f"tokspur check 1; {subject}\npassed\n")
-
-    return write
 
 
 def device_of(server):

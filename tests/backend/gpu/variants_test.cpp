@@ -65,7 +65,7 @@ TEST(Variants, AgreeAtEveryRowCountOnTheDevice) {
   std::unique_ptr<Device> device;
   try {
     device = open_gpu();
-  } catch (const DeviceError& error) {
+  } catch (const NoSuchGpu& error) {
     GTEST_SKIP() << error.what();
   }
   expect_right_variants(*device);

@@ -1,4 +1,4 @@
-# metal_test, planted_metal_test and tokspur_fake_metal: the Metal host code over a fake Metal.
+# metal_test, planted_metal_test and *_fake_metal: the Metal host code over a fake Metal.
 # metal-cpp uses blocks, so clang compiles that one folder, whichever compiler builds the rest.
 find_program(CLANG clang++-19)
 if(NOT EXISTS "${METAL_CPP}/Metal" OR NOT CLANG OR APPLE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -56,3 +56,12 @@ target_link_libraries(planted_metal_test PRIVATE fake_metal tokspur_check GTest:
 
 add_executable(tokspur_fake_metal metal_host.o)
 target_link_libraries(tokspur_fake_metal PRIVATE tokspur_main fake_metal)
+
+# The tests' own programs, which must fail on a broken GPU. They are only linked again.
+add_executable(gpu_test_fake_metal $<TARGET_OBJECTS:gpu_test> metal_host.o)
+target_link_libraries(gpu_test_fake_metal PRIVATE fake_metal tokspur_operator_suite
+                      tokspur_model_suite GTest::gmock_main)
+
+add_executable(model_probe_fake_metal $<TARGET_OBJECTS:model_probe> metal_host.o)
+target_link_libraries(model_probe_fake_metal PRIVATE fake_metal tokspur_model tokspur_reference
+                      tokspur_cpu)

@@ -401,7 +401,7 @@ void* objc_getProtocol(const char*) { return nullptr; }
 void _Block_object_dispose(const void*, int) {}
 void _Block_object_assign(void*, const void*, int) {}
 void* _NSConcreteStackBlock = nullptr;
-void* MTLCreateSystemDefaultDevice() { return make("device"); }
+void* MTLCreateSystemDefaultDevice() { return is_set("no-gpu") ? nullptr : make("device"); }
 void* fake_metal_method(void* self, const char* selector) {
   return find_method(static_cast<Id>(self), selector);
 }

@@ -4,6 +4,7 @@
 //
 // It is an M5 Max on macOS 26.4. Words in the variable FAKE_METAL change that:
 //   m1, macos-14, macos-26.2      an older chip or system
+//   no-gpu                        there is no device
 //   old-sdk                       the system calls itself macOS 16
 //   tensor-compile-error          the libraries of both tensor tiers do not compile
 //   packed-compile-error          no pipeline can be made of a packed product

@@ -1,0 +1,62 @@
+"""The GPU tests themselves, over the fake Metal: they skip only without a GPU, and a broken one
+fails them."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from support.gpu import require_gpu
+
+EMBEDDING = "Gpu/OperatorSuite.EmbedGivesTheTablesRows/device"
+CHECK = "SelfCheck.PassesOnTheDevice"
+VARIANTS = "Variants.AgreeAtEveryRowCountOnTheDevice"
+
+
+@pytest.mark.parametrize(
+    ("machine", "test", "outcome"),
+    [
+        *(("no-gpu", test, "SKIPPED") for test in (EMBEDDING, CHECK, VARIANTS)),
+        *(("packed-compile-error", test, "FAILED") for test in (EMBEDDING, CHECK, VARIANTS)),
+        ("", EMBEDDING, "OK"),
+        ("m1", EMBEDDING, "OK"),
+        ("macos-26.2", EMBEDDING, "FAILED"),
+        ("tensor-compile-error", EMBEDDING, "FAILED"),
+        ("tensor-wrong", EMBEDDING, "FAILED"),
+        ("packed-wrong", CHECK, "FAILED"),
+    ],
+)
+def test_a_test_in_cpp(on_fake_metal, machine, test, outcome):
+    command = [on_fake_metal("gpu_test"), f"--gtest_filter={test}"]
+    variables = os.environ | {"FAKE_METAL": machine}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert re.search(rf"\[ +{outcome} +\] {test}", done.stdout), done.stdout
+    assert done.returncode == (outcome == "FAILED")
+
+
+@pytest.mark.parametrize(
+    ("machine", "outcome", "reason"),
+    [
+        ("no-gpu", pytest.skip, "Metal offers no GPU"),
+        ("packed-compile-error", pytest.fail, "tensor operations stands in: .* does not compile"),
+        ("m1 simdgroup-wrong", pytest.fail, "CPU stands in: .* embedding"),
+    ],
+)
+def test_a_test_of_the_server(
+    on_fake_metal, passed_before, monkeypatch, tmp_path, machine, outcome, reason
+):
+    monkeypatch.setenv("FAKE_METAL", machine)
+    passed_before("Metal tensor operations")
+    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception), match=reason) as raised:
+        require_gpu(on_fake_metal("tokspur"), tmp_path / "model")
+    assert raised.type is outcome.Exception
+
+
+@pytest.mark.parametrize(("machine", "status"), [("no-gpu", 77), ("packed-compile-error", 1)])
+def test_the_probe_of_logits_asks_for_a_skip_only_without_a_gpu(on_fake_metal, machine, status):
+    command = [on_fake_metal("model_probe"), "logits", "/absent", "gpu"]
+    variables = os.environ | {"FAKE_METAL": machine}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert done.returncode == status
+    assert "/absent" not in done.stderr
