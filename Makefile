@@ -6,6 +6,7 @@
 # make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
 # make package [CUDA=ON]                archives the executable, its manual and its notices
 # make macos                            on Debian, cross-builds build/macos/tokspur for a Mac
+# make cuda-check                       compiles the CUDA code, with or without a GPU
 # make fuzz [ARGS='TARGET --seconds N'] fuzzes the parsers under ASan and UBSan
 # make tsan [ARGS='soak flags']         soaks the server under ThreadSanitizer
 #
@@ -69,7 +70,14 @@ package: all
 macos: test-tools
 	@bash scripts/cross_macos.sh "$(VENV)/bin/python" "$(METAL_CPP)" "$(BUILD)/macos"
 
-.PHONY: fuzz tsan
+# The kernels are not optimised, which would take seven times as long.
+CUDA_OBJECTS = src/backend/gpu/CMakeFiles/tokspur_gpu.dir/cuda
+.PHONY: cuda-check fuzz tsan
+cuda-check:
+	@bash scripts/install.sh build
+	@$(CONFIGURE) -B "$(BUILD)/cuda" -DTOKSPUR_CUDA=ON -DCMAKE_CUDA_FLAGS=-Ofc=max >/dev/null
+	@cmake --build "$(BUILD)/cuda" --target $(CUDA_OBJECTS)/kernels.cu.o $(CUDA_OBJECTS)/cuda_device.cpp.o
+
 fuzz:
 	@bash scripts/install.sh build fuzz
 	@CXX=clang++-19 $(CONFIGURE) -B "$(BUILD)/fuzz" -DMETAL_CPP= -DTOKSPUR_CUDA=OFF \
