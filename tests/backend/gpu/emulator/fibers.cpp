@@ -75,6 +75,7 @@ struct Threadgroup {
   std::unique_ptr<void*[]> stacks{new void*[kMostThreads * kStackWords]};
   void* scheduler = nullptr;
   uint32_t current = 0;
+  bool reversed = false;
   const std::function<void(uint32_t)>* body = nullptr;
   // Lanes fill one box while those behind them still read the other.
   alignas(64) std::array<std::array<std::byte, 32 * kMostLaneBytes>, 2> boxes;
@@ -82,11 +83,18 @@ struct Threadgroup {
   Combine combine = nullptr;
 } running;
 
+// A lane hands over straight to the next, which waits in the same calls. The processor then
+// predicts each return, as it cannot on the way through the scheduler.
 void yield(Waiting waiting, int site) {
   Fiber& fiber = running.fibers[running.current];
   fiber.waiting = waiting;
   fiber.site = site;
-  switch_fiber(&fiber.stack, running.scheduler);
+  void* next = running.scheduler;
+  if (running.current % 32 != (running.reversed ? 0 : 31)) {
+    running.current = running.reversed ? running.current - 1 : running.current + 1;
+    next = running.fibers[running.current].stack;
+  }
+  switch_fiber(&fiber.stack, next);
 }
 
 void start_fiber() {
@@ -103,12 +111,10 @@ void expect_together(uint32_t first, uint32_t second) {
   std::abort();
 }
 
-void run_simdgroup(uint32_t first, bool reversed) {
+void run_simdgroup(uint32_t first) {
   for (;;) {
-    for (uint32_t lane = 0; lane < 32; ++lane) {
-      running.current = first + (reversed ? 31 - lane : lane);
-      switch_fiber(&running.scheduler, running.fibers[running.current].stack);
-    }
+    running.current = first + (running.reversed ? 31 : 0);
+    switch_fiber(&running.scheduler, running.fibers[running.current].stack);
     for (uint32_t lane = 1; lane < 32; ++lane) expect_together(first, first + lane);
     if (running.fibers[first].waiting != Waiting::for_simdgroup) return;
     if (running.combine != nullptr) running.combine(running.boxes[running.open_box].data());
@@ -121,14 +127,14 @@ void run_simdgroup(uint32_t first, bool reversed) {
 void run_threadgroup(uint32_t threads, bool reversed, const std::function<void(uint32_t)>& body) {
   TOKSPUR_ASSERT(threads % 32 == 0 && threads <= kMostThreads);
   running.body = &body;
+  running.reversed = reversed;
   for (size_t i = 0; i < threads; ++i) {
     void** frame = &running.stacks[(i + 1) * kStackWords - kFrameWords];
     frame[kReturnWord] = reinterpret_cast<void*>(start_fiber);
     running.fibers[i] = {static_cast<void*>(frame)};
   }
   do {
-    for (uint32_t i = 0; i < threads; i += 32)
-      run_simdgroup(reversed ? threads - 32 - i : i, reversed);
+    for (uint32_t i = 0; i < threads; i += 32) run_simdgroup(reversed ? threads - 32 - i : i);
     for (uint32_t i = 32; i < threads; i += 32) expect_together(0, i);
   } while (running.fibers[0].waiting != Waiting::finished);
 }
