@@ -129,6 +129,7 @@ std::string text_of_part(const Field& part) {
   if (!part.is_object()) return part.text().value_or("");
   const std::string type = part_type(part);
   if (type.ends_with("text") && part["text"].is_text()) return *part["text"].text();
+  if (!part["type"].given()) return part.json();  // a tool's result, sent as an object
   if (type == "refusal") return part["refusal"].text().value_or("");
   if (is_image(type)) return kImageNote;
   if (is_other_attachment(type)) return kAttachmentNote;

@@ -146,6 +146,11 @@ def test_a_kind_of_part_that_is_yet_to_be_invented(server, path):
     assert "[smell]\nnotes: of\nroses\nstrength: 3\nsample: [An attachment was left out" in prompt
 
 
+def test_a_result_that_is_an_object_is_shown_as_json(server):
+    result = {"role": "tool", "tool_call_id": "c", "content": {"id": 7, "rows": ["a"]}}
+    assert '{"id":7,"rows":["a"]}' in prompt_of(server, CHAT, [result])
+
+
 def test_an_agent_message_is_a_user_message(server):
     parts = [
         {"type": "input_text", "text": "Task:\n"},

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.protocols import ANSWER, CHAT, MESSAGES, PATHS, RESPONSES, body_for, shown_prompt
-from support.serving import Server, user, write_small_model
+from support.serving import Server, serve, user, write_small_model
 
 SHOW = "script(show)"
 # It shows what it is told, and tells a switch that is unset from one that is off.
@@ -99,6 +99,18 @@ def test_anthropics_effort_is_no_switch_in_its_own_protocol(server):
 def test_an_effort_under_any_name_reaches_the_template(server, path):
     for fields in {"think": "low"}, {"reasoning": {"effort": "low"}}, {"reasoning_effort": "low"}:
         assert told(server, path, fields).startswith("effort=low ")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [([], "unset"), (["--effort", "high"], "True"), (["--effort", "none"], "False")],
+)
+def test_the_servers_effort_is_a_switch_only_if_the_user_chose_it(built, tmp_path, flags, expected):
+    model = write_small_model(tmp_path / "m", template=TEMPLATE)
+    with serve(built("tokspur"), model, *flags) as server:
+        for fields, thinking in ({}, expected), ({"think": False}, False), ({"think": "low"}, True):
+            prompt = server.post("/apply-template", messages=[user("hi")], **fields)["prompt"]
+            assert f"thinking={thinking}\n" in prompt
 
 
 def test_a_history_changes_the_effort(server):
