@@ -79,7 +79,8 @@ std::filesystem::path write_random_draft(TemporaryFolder& folder, DraftKind kind
     "model_type": "qwen3", "hidden_size": {0}, "intermediate_size": {0}, "vocab_size": {1},
     "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,
     "max_position_embeddings": 4096, "is_causal": false, "layer_types": ["sliding_attention"],
-    "sliding_window": 100, "dflash_config": {{"block_size": 8, "mask_token_id": 100,
+    "sliding_window": 100, "rope_theta": 10000,
+    "dflash_config": {{"block_size": 8, "mask_token_id": 100,
     "target_layer_ids": [0, 3], "selector_rank": 32, "selector_top_k": 4}}}})",
                                         hidden, kRandomVocabulary));
   return folder.write("block.safetensors", writer.file());
