@@ -11,9 +11,10 @@ namespace tokspur {
 struct ReplyMode {
   bool thinking = false;
   bool has_efforts = false;  // its template takes a reasoning effort, as Qwen3.8's does
+  bool xml_calls = false;    // its calls are in the XML dialect, which tells Qwen3's coders apart
 };
 
-// What the model's files recommend or, if they are silent, its makers do for `family`.
+// The preset of `family` for the mode, unless the model's files recommend something of their own.
 Sampling recommended_sampling(const GenerationHints& hints, std::string_view family,
                               ReplyMode mode);
 
