@@ -7,6 +7,20 @@
 namespace tokspur {
 namespace {
 
+// A limit up to this is the caller's own choice of length. Agents send more, as a mere ceiling.
+constexpr size_t kLongestChosenReply = 16'384;
+
+// Earlier answers and reasoning are left out, or one loop would excuse the next.
+std::string copyable_text(const ServedModel& model, const TurnRequest& request) {
+  if (!request.history) return model.tokenizer.decode(request.prompt);
+  std::string text;
+  for (const Message& message : request.history->conversation.messages) {
+    if (message.role != Role::assistant) text.append(message.text) += '\n';
+    for (const ToolCall& call : message.calls) text.append(call.arguments) += '\n';
+  }
+  return text;
+}
+
 void add_text_event(ReplyEvents& events, std::string text) {
   if (!text.empty()) events.push_back({ReplyEvent::Kind::text, std::move(text)});
 }
@@ -22,6 +36,9 @@ ReplyBuilder::ReplyBuilder(const ServedModel& model, const TurnRequest& request,
       stops_(request.stop) {
   if (request.syntax)
     parser_.emplace(*request.syntax, callable_tools(request.tools, request.demands));
+  if (request.max_tokens > kLongestChosenReply) {
+    loops_.emplace([&model, &request] { return copyable_text(model, request); });
+  }
   if (limit_ == 0) summary_.finish = Finish::length;
 }
 
@@ -34,8 +51,11 @@ void ReplyBuilder::add(SampledToken sampled, TurnUpdate& update) {
   summary_.thinking_cut |= sampled.forced == Forced::ends_thinking;
   if (parser_ && parser_->phase() == ReplyPhase::reasoning) ++summary_.reasoning_tokens;
   deliver(parse(sampled.token), update.events);
+  summary_.looped = !finished() && loops_ && loops_->add(model_.tokenizer.bytes(sampled.token));
   if (request_.sampling.top_logprobs) update.tokens.push_back(std::move(sampled));
-  if (!finished() && summary_.generated_tokens == limit_) end(Finish::length, update.events);
+  if (summary_.looped || (!finished() && summary_.generated_tokens == limit_)) {
+    end(Finish::length, update.events);
+  }
 }
 
 ReplyEvents ReplyBuilder::parse(Token token) {

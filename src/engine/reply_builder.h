@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "chat/reply_parser.h"
+#include "decode/loop_detector.h"
 #include "decode/stop_strings.h"
 #include "engine/served_model.h"
 #include "engine/turn.h"
@@ -33,6 +34,7 @@ class ReplyBuilder {
   std::optional<ReplyParser> parser_;
   Utf8Assembler plain_text_;  // stands in for the parser
   StopStrings stops_;
+  std::optional<LoopDetector> loops_;
 };
 
 }  // namespace tokspur

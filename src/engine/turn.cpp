@@ -36,6 +36,7 @@ std::string TurnSummary::description() const {
   if (thinking_cut) line += formatted("; thinking cut at {} tokens", reasoning_tokens);
   if (whole_calls > 0) line += formatted("; tool calls: {}", whole_calls);
   line += formatted("; {}", kFinishes[static_cast<size_t>(finish)]);
+  if (looped) line += ": the reply was a loop, and kept repeating itself";
   return miss ? line + "; cache miss: " + miss->description() : line;
 }
 

@@ -70,6 +70,7 @@ struct TurnSummary {
   size_t generated_tokens = 0;  // with the one that ended the turn
   size_t reasoning_tokens = 0;  // of those
   bool thinking_cut = false;    // the think block was closed for the model
+  bool looped = false;          // it ended as `length` because it kept repeating itself
   size_t whole_calls = 0;
   Yields yields;
   double queued_seconds = 0;
