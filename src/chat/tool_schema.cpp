@@ -1,11 +1,8 @@
 #include "chat/tool_schema.h"
 
-#include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <utility>
 
-#include "base/percent.h"
 #include "chat/jinja/json.h"
 #include "chat/jinja/python_strings.h"
 #include "chat/reply_text.h"
@@ -26,25 +23,17 @@ jinja::Values listed(const jinja::Value& value) {
   return value.is(Kind::undefined) ? jinja::Values() : jinja::Values{value};
 }
 
-// One step of a JSON pointer in a URI's fragment.
-const jinja::Value* pointer_step(const jinja::Value& from, std::string_view spelling) {
-  const std::string escaped = percent_decoded(spelling);
-  std::string name;
-  for (size_t i = 0; i < escaped.size(); ++i) {
-    const bool escape = escaped[i] == '~' && i + 1 < escaped.size();
-    name += !escape ? escaped[i] : escaped[++i] == '1' ? '/' : '~';
-  }
-  if (from.is(Kind::mapping)) return from.mapping().find(name);
-  if (!from.is(Kind::sequence)) return nullptr;
-  size_t index = SIZE_MAX;
-  std::from_chars(name.data(), name.data() + name.size(), index);
-  return index < from.sequence().items.size() ? &from.sequence().items[index] : nullptr;
+jinja::Values values_in(const jinja::Value& mapping) {
+  jinja::Values values;
+  if (!mapping.is(Kind::mapping)) return values;
+  for (const auto& [key, value] : mapping.mapping().entries()) values.push_back(value);
+  return values;
 }
 
 // Follows references, which may go round in circles, for a bounded number of schemas.
 class SchemaWalk {
  public:
-  explicit SchemaWalk(const jinja::Value& root) : root_(root) {}
+  explicit SchemaWalk(const SchemaReferences& references) : references_(references) {}
 
   unsigned types(const jinja::Value& schema) {
     if (!enter(schema)) return ValueTypes::any;
@@ -70,11 +59,31 @@ class SchemaWalk {
   unsigned property_types(const jinja::Value& schema, std::string_view name) {
     if (!enter(schema)) return 0;
     const jinja::Value own = keyword(keyword(schema, "properties"), name);
-    if (!own.is(Kind::undefined)) return SchemaWalk(root_).types(own);
-    unsigned bits = property_types(referent(schema), name);
-    for (const std::string_view key : {"anyOf", "oneOf", "allOf"}) {
-      for (const auto& part : listed(keyword(schema, key))) bits |= property_types(part, name);
+    if (!own.is(Kind::undefined)) return SchemaWalk(references_).types(own);
+    unsigned bits = 0;
+    for (const jinja::Value& branch : branches(schema)) bits |= property_types(branch, name);
+    return bits;
+  }
+
+  void add_names(const jinja::Value& schema, std::vector<std::string>& names) {
+    if (!enter(schema)) return;
+    if (const auto declared = keyword(schema, "properties"); declared.is(Kind::mapping)) {
+      for (const auto& entry : declared.mapping().entries()) names.emplace_back(entry.first.view());
     }
+    for (const jinja::Value& branch : branches(schema)) add_names(branch, names);
+  }
+
+  // Over every branch of `schema` that allows undeclared properties by a keyword; 0 if none does.
+  unsigned undeclared_types(const jinja::Value& schema) {
+    if (!enter(schema)) return 0;
+    jinja::Values schemas = values_in(keyword(schema, "patternProperties"));
+    schemas.push_back(keyword(schema, "additionalProperties"));
+    schemas.push_back(keyword(schema, "unevaluatedProperties"));
+    unsigned bits = 0;
+    for (const jinja::Value& open : schemas) {
+      if (open.is(Kind::mapping) || open.truthy()) bits |= types(open);
+    }
+    for (const jinja::Value& branch : branches(schema)) bits |= undeclared_types(branch);
     return bits;
   }
 
@@ -82,13 +91,22 @@ class SchemaWalk {
   bool enter(const jinja::Value& schema) { return schema.is(Kind::mapping) && visits_left_-- > 0; }
 
   jinja::Value referent(const jinja::Value& schema) const {
-    const jinja::Value reference = keyword(schema, "$ref");
-    const jinja::Value* target =
-        reference.is(Kind::string) ? find_referent(root_, reference.view()) : nullptr;
+    const jinja::Value* target = references_.referent(schema);
     return target != nullptr ? *target : jinja::Value();
   }
 
-  const jinja::Value& root_;
+  // The schemas inside `schema` that may apply to the same value.
+  jinja::Values branches(const jinja::Value& schema) const {
+    jinja::Values found = values_in(keyword(schema, "dependentSchemas"));
+    found.push_back(referent(schema));
+    for (const std::string_view key : {"anyOf", "oneOf", "allOf", "then", "else"}) {
+      const jinja::Values parts = listed(keyword(schema, key));
+      found.insert(found.end(), parts.begin(), parts.end());
+    }
+    return found;
+  }
+
+  const SchemaReferences& references_;
   int visits_left_ = 200;
 };
 
@@ -113,20 +131,6 @@ unsigned type_of_name(const jinja::Value& name) {
     if (name.is(Kind::string) && name.view() == spelling) return bits;
   }
   return ValueTypes::any;
-}
-
-bool is_local_reference(std::string_view reference) {
-  return reference == "#" || reference.starts_with("#/");
-}
-
-const jinja::Value* find_referent(const jinja::Value& root, std::string_view reference) {
-  const jinja::Value* target = is_local_reference(reference) ? &root : nullptr;
-  for (size_t at = 1; at < reference.size() && target != nullptr;) {
-    const size_t end = std::min(reference.find('/', at + 1), reference.size());
-    target = pointer_step(*target, reference.substr(at + 1, end - at - 1));
-    at = end;
-  }
-  return target;
 }
 
 bool ValueTypes::is_surely_string(std::string_view start) const {
@@ -154,16 +158,28 @@ std::optional<std::string> ValueTypes::as_other_than_string(std::string_view tex
 ToolSchema::ToolSchema(std::string_view definition) {
   const jinja::Value tool = jinja::try_parse_json(definition).value_or(jinja::Value());
   root_ = keyword(keyword(tool, "function"), "parameters");
+  references_ = SchemaReferences(root_);
 }
 
 std::optional<ValueTypes> ToolSchema::declared(std::string_view parameter) const {
-  const unsigned bits = SchemaWalk(root_).property_types(root_, parameter);
+  const unsigned bits = SchemaWalk(references_).property_types(root_, parameter);
   return bits != 0 ? std::optional(ValueTypes(bits)) : std::nullopt;
 }
 
+std::vector<std::string> ToolSchema::declared_names() const {
+  std::vector<std::string> names;
+  SchemaWalk(references_).add_names(root_, names);
+  return names;
+}
+
+ValueTypes ToolSchema::undeclared() const {
+  const unsigned bits = SchemaWalk(references_).undeclared_types(root_);
+  return bits != 0 ? ValueTypes(bits) : ValueTypes();
+}
+
 ValueTypes ToolSchema::types_of(std::string_view parameter) const {
-  if (const std::optional<ValueTypes> types = declared(parameter)) return *types;
-  return ValueTypes(SchemaWalk(root_).types(keyword(root_, "additionalProperties")));
+  const std::optional<ValueTypes> types = declared(parameter);
+  return types ? *types : undeclared();
 }
 
 }  // namespace tokspur

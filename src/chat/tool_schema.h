@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chat/jinja/value.h"
+#include "chat/schema_references.h"
 
 namespace tokspur {
 
@@ -41,12 +43,6 @@ class ValueTypes {
 unsigned type_of_value(const jinja::Value& value);
 unsigned type_of_name(const jinja::Value& name);
 
-// Whether a $ref is a JSON pointer into its own schema, and not an anchor or another document.
-bool is_local_reference(std::string_view reference);
-// What one such as "#/$defs/Edit" or "#/properties/a/anyOf/0" points to. Null if there is nothing,
-// or it is not local.
-const jinja::Value* find_referent(const jinja::Value& root, std::string_view reference);
-
 class ToolSchema {
  public:
   ToolSchema() = default;  // of an unknown tool
@@ -56,10 +52,14 @@ class ToolSchema {
   const jinja::Value& root() const { return root_; }
   // Nothing for a parameter that is not declared.
   std::optional<ValueTypes> declared(std::string_view parameter) const;
+  std::vector<std::string> declared_names() const;
+  // Of the parameters that are not declared, whichever pattern their names match.
+  ValueTypes undeclared() const;
   ValueTypes types_of(std::string_view parameter) const;
 
  private:
   jinja::Value root_;
+  SchemaReferences references_;
 };
 
 }  // namespace tokspur

@@ -24,6 +24,8 @@ struct ReplyDemands {
   std::vector<std::string> allowed_tools;
   // A JSON schema that the answer, unless it is a call, must meet. Empty for free text.
   std::string output_schema;
+  // Whether a keyword of it that cannot be enforced is refused. Otherwise it is passed over.
+  bool strict_output = false;
   // The most tokens of reasoning. With or without it, the token limit keeps room for an answer.
   std::optional<size_t> thinking_budget;
 };

@@ -4,24 +4,9 @@
 #include <utility>
 
 #include "chat/reply_text.h"
+#include "decode/answer_size.h"
 
 namespace tokspur {
-
-size_t thinking_allowance(const ReplyDemands& demands, size_t limit, size_t closing_tokens) {
-  constexpr size_t kAmpleRoom = 4096;
-  constexpr size_t kLeastRoom = 64;
-  constexpr size_t kSampleLimit = 1024;  // below it, a caller wants to see how the reply starts
-  const size_t budget = demands.thinking_budget.value_or(SIZE_MAX);
-  size_t room = std::min(limit / 4, kAmpleRoom);
-  if (demands.tool_choice == ToolChoice::required || !demands.output_schema.empty()) {
-    room = std::min(limit - limit / 4, kAmpleRoom);
-  } else if (budget < limit) {
-    room = std::min(limit / 2, kLeastRoom);
-  } else if (limit < kSampleLimit) {
-    return budget;
-  }
-  return std::min(budget, limit - std::min(limit, room + closing_tokens));
-}
 
 ReplyConstraint::ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
                                  std::span<const Tool> tools, const ReplyDemands& demands,
@@ -36,9 +21,31 @@ ReplyConstraint::ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplyS
       answers_in_json_(!demands.output_schema.empty()),
       state_(terms_.reply),
       tokens_left_(limit),
-      thinking_left_(thinking_allowance(demands, limit, vocabulary.reasoning_end.size())) {
+      thinking_left_(thinking_allowance(demands, limit)) {
+  terms_.grammar.time_limit().restart();
   follow_parser();
   terms_.grammar.time_limit().restart();
+}
+
+// How many tokens of a reply of at most `limit` may be reasoning, its closing aside.
+size_t ReplyConstraint::thinking_allowance(const ReplyDemands& demands, size_t limit) {
+  constexpr size_t kAmpleRoom = 4096;
+  constexpr size_t kLeastRoom = 64;
+  constexpr size_t kSampleLimit = 1024;  // below it, a caller wants to see how the reply starts
+  const size_t budget = demands.thinking_budget.value_or(SIZE_MAX);
+  if (syntax_.start == ReplyStart::text) return budget;
+  size_t room = std::min(limit / 4, kAmpleRoom);
+  if (terms_.answer != Term::nothing) {
+    const AnswerSize size =
+        answer_size(vocabulary_.tokenizer, syntax_.dialect, callable_, demands, terms_);
+    room = std::max(size.usual, size.is_open ? room : 0);
+    room = std::max(size.shortest, std::min({room, limit - limit / 4, kAmpleRoom}));
+  } else if (budget < limit) {
+    room = std::min(limit / 2, kLeastRoom);
+  } else if (limit < kSampleLimit) {
+    return budget;
+  }
+  return std::min(budget, limit - std::min(limit, room + vocabulary_.reasoning_end.size()));
 }
 
 bool ReplyConstraint::ends_turn(Token token) const {
@@ -148,6 +155,7 @@ void ReplyConstraint::follow_parser() {
   if (terms_.reply != Term::nothing) return;
   const std::optional<OpenCall> call = parser_.open_call();
   if (!call) {
+    call_at_.reset();  // the first call of a list starts where the list does
     state_ = is_thinking() ? terms_.thought : Term::nothing;
   } else if (std::exchange(call_at_, call->start) != call->start) {
     // The token that showed it to be a call may have gone some way into it.

@@ -21,9 +21,6 @@ struct ReplyVocabulary {
   TokenIndex index{tokenizer};
 };
 
-// How many tokens of a reply of at most `limit` may be reasoning, its closing aside.
-size_t thinking_allowance(const ReplyDemands& demands, size_t limit, size_t closing_tokens);
-
 class ReplyConstraint final : public Constraint {
  public:
   // `vocabulary` must outlive it. `limit` is the most tokens that the reply can have. Throws
@@ -41,6 +38,7 @@ class ReplyConstraint final : public Constraint {
   SettledToken settle(Token drawn) override;
 
  private:
+  size_t thinking_allowance(const ReplyDemands& demands, size_t limit);
   bool ends_turn(Token token) const;
   bool is_thinking() const;
   std::string spelling(Token token) const;

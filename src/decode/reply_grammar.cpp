@@ -1,6 +1,7 @@
 #include "decode/reply_grammar.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -20,13 +21,26 @@ void check_schema_size(std::string_view json) {
   throw RequestError("", formatted("it is larger than {}", formatted_bytes(kLargestSchemaBytes)));
 }
 
-Term output_term(Grammar& grammar, std::string_view json) try {
+// A schema that is not strict is still held to every keyword, where that can be done.
+Term output_term(Grammar& grammar, const jinja::Value& schema, bool is_strict) {
+  try {
+    const Term term = JsonTerms(grammar, schema, {Strictness::strict}).value({&schema}, 0);
+    if (is_strict || term != Term::nothing) return term;
+  } catch (const RequestError&) {
+    if (is_strict) throw;
+    grammar.time_limit().restart();
+  }
+  return JsonTerms(grammar, schema, {Strictness::lenient}).value({&schema}, 0);
+}
+
+Term output_term(Grammar& grammar, const ReplyDemands& demands) try {
+  const std::string& json = demands.output_schema;
   check_schema_size(json);
   const jinja::Value schema = jinja::parse_json(json);
   if (!schema.is(jinja::Kind::mapping) && !schema.is(jinja::Kind::boolean)) {
     throw Error("it is not a JSON object");
   }
-  const Term term = JsonTerms(grammar, schema, {}).value({&schema}, 0);
+  const Term term = output_term(grammar, schema, demands.strict_output);
   if (term != Term::nothing) return term;
   throw Error(formatted("no value nested at most {} deep meets it", JsonTerms::kDeepest));
 } catch (const Error& error) {
@@ -34,16 +48,27 @@ Term output_term(Grammar& grammar, std::string_view json) try {
                      formatted("the output schema cannot be used: {}", error.what()));
 }
 
-// A call that the model did not choose to make gets its schema too, where that can be used.
-Term tail_term(CallTerms& calls, const Tool& tool, ToolChoice choice) {
-  if (!tool.strict && choice != ToolChoice::required) return calls.loose_tail();
-  try {
-    check_schema_size(tool.definition);
-    return calls.strict_tail(tool);
-  } catch (const RequestError& error) {
-    if (!tool.strict) return calls.loose_tail();
-    throw RequestError("tools", formatted("the schema of the strict tool {} cannot be used: {}",
-                                          tool.name, error.what()));
+Term strict_tail(CallTerms& calls, const Tool& tool) try {
+  check_schema_size(tool.definition);
+  return calls.schema_tail(tool);
+} catch (const RequestError& error) {
+  throw RequestError("tools", formatted("the schema of the strict tool {} cannot be used: {}",
+                                        tool.name, error.what()));
+}
+
+// A call that the model did not choose to make gets its schema too, where that can be used. Once
+// such schemas have used up the time, the others are not tried.
+void add_required_tails(ReplyGrammar& terms, CallTerms& calls,
+                        const std::vector<const Tool*>& tools) {
+  TimeLimit& time_limit = terms.grammar.time_limit();
+  for (const Tool* tool : tools) {
+    if (tool->strict) continue;
+    try {
+      check_schema_size(tool->definition);
+      terms.tails.emplace(tool->name, calls.schema_tail(*tool));
+    } catch (const RequestError&) {
+      if (time_limit.has_run_out()) return time_limit.restart();
+    }
   }
 }
 
@@ -72,14 +97,26 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
                            const ReplyDemands& demands, const Admission& admit)
     : grammar(admit) {
   CallTerms calls(grammar, syntax);
-  std::vector<Term> bodies;
+  std::vector<const Tool*> tools;
+  std::unordered_set<std::string_view> names;
   for (const Tool& tool : callable) {
-    if (tails.contains(tool.name)) continue;  // the parser goes by the first
-    tails[tool.name] = tail_term(calls, tool, demands.tool_choice);
-    bodies.push_back(grammar.sequence({calls.head(tool), tails[tool.name]}));
+    if (!names.insert(tool.name).second) continue;  // the parser goes by the first
+    tools.push_back(&tool);
+    if (tool.strict) tails[tool.name] = strict_tail(calls, tool);
+  }
+  if (demands.tool_choice == ToolChoice::required) add_required_tails(*this, calls, tools);
+  std::vector<Term> bodies;
+  for (const Tool* tool : tools) {
+    const Term tail = tails.contains(tool->name) ? tails[tool->name] : calls.loose_tail();
+    bodies.push_back(grammar.sequence({calls.head(*tool), tail, calls.closing()}));
+    tails[tool->name] =
+        grammar.sequence({tail, grammar.choice({calls.closing(), calls.after_list_item()})});
   }
   const Term body = grammar.choice(bodies);
-  call = grammar.sequence({calls.opening(), body});
+  const Term one_call = grammar.sequence({calls.opening(), body});
+  // The parser hands a list's calls over only after their names, which could then be any.
+  const Term list = demands.allowed_tools.empty() ? calls.list_opening() : Term::nothing;
+  call = grammar.choice({one_call, grammar.sequence({calls.opening(), list})});
 
   const Term close = grammar.text(marked_tag(kThinkClose, syntax.think_close));
   const Term rest_of_thought =
@@ -95,12 +132,13 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
   }
 
   const Term newline = grammar.text("\n");
-  Term answer =
+  answer =
       syntax.dialect == CallDialect::llama
-          ? grammar.choice({call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
-          : grammar.sequence({call, grammar.repeat(grammar.sequence({newline, call}))});
+          ? grammar.choice(
+                {one_call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
+          : grammar.sequence({one_call, grammar.repeat(grammar.sequence({newline, one_call}))});
   if (!required) {
-    answer = grammar.choice({answer, output_term(grammar, demands.output_schema)});
+    answer = grammar.choice({answer, output_term(grammar, demands)});
   } else if (answer == Term::nothing) {
     throw RequestError("tools", "this model cannot write a tool's name with <, > or a line break");
   }

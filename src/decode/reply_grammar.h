@@ -23,7 +23,8 @@ struct ReplyGrammar {
                const ReplyDemands& demands, const Admission& admit);
 
   Grammar grammar;
-  Term reply{};  // all of it, if the demands leave the model no free text
+  Term reply{};   // all of it, if the demands leave the model no free text
+  Term answer{};  // the part of that after the thinking, if it must be JSON or calls
   // Otherwise these apply to parts of it.
   Term call{};                                  // from its opening tag on
   std::unordered_map<std::string, Term> tails;  // of each tool's call, from after its name

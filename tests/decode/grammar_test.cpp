@@ -31,6 +31,16 @@ void expect_schema(const std::string& json, const Texts& taken, const Texts& ref
     EXPECT_FALSE(matches(grammar, term, text)) << json << ' ' << text;
 }
 
+void expect_strict(const std::string& json, const Texts& taken, const Texts& refused) {
+  expect_schema(json, taken, refused, {Strictness::strict});
+}
+
+void expect_refusal(const std::string& json, const std::string& keyword) {
+  EXPECT_THAT([&] { expect_strict(json, {}, {}); },
+              testing::ThrowsMessage<RequestError>(testing::HasSubstr('"' + keyword + '"')))
+      << json;
+}
+
 // A term beside the strings of a and b, up to kLongest, that it should match.
 struct Language {
   static constexpr size_t kLongest = 5;
@@ -150,15 +160,181 @@ TEST(Grammar, PatternsAndFormats) {
   expect_schema(R"({"format": "uri"})", {R"("https://a.example/b?c=%20#d")"}, {R"("a b")"});
 }
 
-TEST(Grammar, WhatCannotBeEnforcedIsPassedOver) {
+TEST(Grammar, WhatCannotBeEnforcedIsPassedOverUnlessTheSchemaIsStrict) {
   for (const char* pattern :
-       {"^(?=a)", "(a)\\\\1", "\\\\p{L}", "[a", "(a", "a)", "*", "a{", "a$b"}) {
-    expect_schema(formatted(R"({{"type": "string", "pattern": "{}"}})", pattern), {R"("z")"},
-                  {"1"});
+       {"(?<=a)b", "(a)\\\\1", "\\\\p{Greek}", "(?i)a", "[a", "(a", "a)", "*", "a{", "a$b"}) {
+    const std::string schema = formatted(R"({{"type": "string", "pattern": "{}"}})", pattern);
+    expect_schema(schema, {R"("z")"}, {"1"});
+    expect_refusal(schema, "pattern");
   }
   expect_schema(R"({"type": "array", "uniqueItems": true, "minItems": null, "format": 3,
-                    "items": {"$ref": "other.json"}, "not": {}})",
+                    "items": {"$ref": "other.json"}, "not": {}, "contains": false})",
                 {"[1, 1]"}, {"{}"});
+  const std::pair<const char*, const char*> refused[] = {
+      {R"({"items": {"type": "integer"}, "uniqueItems": true})", "uniqueItems"},
+      {R"({"properties": {"a": {"contains": {"const": 1}}}})", "contains"},
+      {R"({"$dynamicRef": "#a"})", "$dynamicRef"},
+      {R"({"$ref": "other.json"})", "other.json"},
+      {R"({"format": "regex"})", "format"},
+      {R"({"format": "date", "maxLength": 3})", "format"},
+      {R"({"multipleOf": 0})", "multipleOf"},
+      {R"({"minProperties": 2})", "minProperties"},
+      {R"({"patternProperties": {"\\bx": {}}})", "patternProperties"},
+      {R"({"type": "integer", "not": {"multipleOf": 2}})", "not"},
+      {R"({"not": {"const": []}})", "not"},
+      {R"({"type": "string", "oneOf": [{"format": "date"}, {"format": "uuid"}]})", "oneOf"},
+      {R"({"minimum": "3"})", "minimum"},
+      {R"({"type": "text"})", "type"}};
+  for (const auto& [schema, keyword] : refused) {
+    expect_refusal(schema, keyword);
+    expect_schema(schema, {}, {"nul"});
+  }
+  expect_strict(R"({"type": "integer", "format": "int32", "title": "N", "x-unit": "s",
+                    "uniqueItems": false, "maximum": null})",
+                {"1"}, {"1.5"});
+}
+
+TEST(Grammar, MultiplesAreExactlyThoseWithinTheirBounds) {
+  std::mt19937 random(3);
+  for (int round = 0; round < 60; ++round) {
+    const int step = std::array{1, 5, 7, 25, 30, 100, 150, 1000}[random() % 8];  // in hundredths
+    const int low = static_cast<int>(random() % 30) * 100 - 2000 + (round % 3 == 0 ? 33 : 0);
+    const int high = low + std::array{0, 70, 3000}[random() % 3];
+    const NumberRange range = {NumberBound{.value = low / 100.0, .exclusive = random() % 2 == 0},
+                               NumberBound{.value = high / 100.0, .exclusive = random() % 2 == 0}};
+    Grammar grammar;
+    const Term term = *multiples_term(grammar, range, {step / 100.0});
+    for (int i = low - 50; i <= high + 50;
+         i += i % step == 0 || round % 4 == 0 ? 1 : step - (i % step + step) % step) {
+      const std::string text = formatted("{}", i / 100.0);
+      ASSERT_EQ(matches(grammar, term, text), i % step == 0 && range.contains(i / 100.0))
+          << round << ' ' << text;
+      const Term rest = grammar.after(term, text.substr(0, 2));
+      if (rest == Term::nothing) continue;
+      ASSERT_TRUE(matches(grammar, rest, grammar.completion(rest))) << round << ' ' << text;
+    }
+  }
+  expect_schema(R"({"type": "integer", "multipleOf": 86400})", {"0", "-172800", "86400000000"},
+                {"1", "86401", "086400"});
+  expect_schema(R"({"type": "integer", "allOf": [{"multipleOf": 1.5}, {"multipleOf": 4}]})", {"12"},
+                {"3", "4", "6"});
+  expect_schema(R"({"multipleOf": 0.01})", {"19.99", "0.5", "0.50", "7"}, {"0.001", "1e-9", "1."});
+  expect_schema(R"({"multipleOf": 0.1, "enum": [0.3, 0.35, "x"]})", {"0.3", R"("x")"}, {"0.35"});
+}
+
+TEST(Grammar, AnchorsLookAheadAndNamedGroups) {
+  expect_strict(R"~({"pattern": "^(?!\\.)(?!.*\\.\\.)(?<name>[a-z.]+)$"})~", {R"("a.b")"},
+                {R"(".a")", R"("a..b")"});
+  expect_strict(R"~({"pattern": "^(?=.*\\d)(?=.*[a-z]).{3,}$"})~", {R"("a1-")"},
+                {R"("abc")", R"("a1")"});
+  expect_strict(R"~({"pattern": "(^|,)x(,|$)"})~", {R"("x")", R"("a,x,b")"},
+                {R"("ax")", R"("xa")"});
+  expect_strict(R"~({"pattern": "^[\\p{L}\\p{N}]+$"})~", {R"("é日7")"}, {R"("a b")"});
+}
+
+TEST(Grammar, MoreFormats) {
+  const auto expect_format = [](const char* format, Texts taken, Texts refused) {
+    for (Texts* texts : {&taken, &refused}) {
+      for (std::string& text : *texts) text = jinja::json_quoted(text);
+    }
+    expect_strict(formatted(R"({{"format": "{}"}})", format), taken, refused);
+  };
+  expect_format("duration", {"P4DT12H30M5S", "PT1H", "P2W", "P1Y2M", "PT0S"},
+                {"P", "PT", "P1YT", "PT1D", "P2D1Y", "P1Y2W", "P1D2H", "1 hour"});
+  expect_format("ipv6", {"::", "::1", "1::", "1:2:3:4:5:6:7:8", "a::b:c", "::ffff:10.0.0.1"},
+                {"1::2::3", "1:2:3:4:5:6:7", "1:2:3:4::5:6:7:8", "12345::", "10.0.0.1"});
+  expect_format("uri", {"http://u@[::1]:80/a?b#c", "file:///a", "urn:x:y", "mailto:a@b.c"},
+                {"/a", "http://a:b:c/", "http://é"});
+  expect_format("uri-reference", {"", "../a?b", "//h/a", "#c", "a:b"}, {"1:b", "a b"});
+  expect_format("iri", {"http://é/日"}, {"é"});
+  expect_format("json-pointer", {"", "/a~1b/0"}, {"a", "/~2"});
+  expect_format("relative-json-pointer", {"0", "10#", "1/a"}, {"01", "/a"});
+}
+
+TEST(Grammar, AnOpenObjectCanHaveKeysHoweverItIsSpelled) {
+  for (const char* open :
+       {R"({"type": "object"})", R"({"type": "object", "properties": {}})",
+        R"({"additionalProperties": true})", R"({"additionalProperties": {"type": "string"}})",
+        R"({"patternProperties": {"^.*$": {"type": "string"}}})",
+        R"({"patternProperties": {"^[A-Z]+$": {}}, "additionalProperties": false})",
+        R"({"patternProperties": {"^x-": {"type": "null"}}})",
+        R"({"properties": {"a": {}}, "patternProperties": {"^M": {}, "E$": {"minLength": 2}}})",
+        R"({"properties": {"a": {}}, "propertyNames": {"pattern": "^\\w+$"}})",
+        R"({"properties": {"a": {}}, "unevaluatedProperties": {"type": "string"}})",
+        R"({"properties": {"a": {}}, "minProperties": 1, "additionalProperties": {}})",
+        R"({"allOf": [{"properties": {"a": {}}}, {"patternProperties": {"": {}}}],
+               "unevaluatedProperties": false})",
+        R"({"anyOf": [{"type": "null"}, {"$ref": "#/$defs/m"}],
+               "$defs": {"m": {"patternProperties": {".": {"type": "string"}}}}})"}) {
+    expect_schema(open, {R"({"MODE": "debug"})"}, {});
+    expect_strict(open, {R"({"MODE": "debug"})"}, {});
+  }
+  expect_schema(
+      R"({"patternProperties": {"\\bM": {"type": "string"}}, "additionalProperties": false})",
+      {R"({"MODE": "debug"})"}, {R"({"MODE": 1})"});
+  expect_strict(R"({"properties": {"n_a": {"maximum": 5}}, "additionalProperties": {"type": "null"},
+                    "patternProperties": {"^n_": {"type": "integer"}, "z$": {"minimum": 3}}})",
+                {R"({"n_a": 5, "n_b": 9, "z": "s", "n_z": 3, "other": null})"},
+                {R"({"n_a": "s"})", R"({"n_b": null})", R"({"n_z": 2})", R"({"other": 1})",
+                 R"({"\u006e_b": null})"});
+  expect_strict(R"({"allOf": [{"properties": {"a": {}}, "unevaluatedProperties": false}],
+                    "properties": {"b": {}}})",
+                {R"({"a": 1})"}, {R"({"b": 1})", R"({"c": 1})"});
+}
+
+TEST(Grammar, CountsAndUniqueItems) {
+  expect_strict(
+      R"({"properties": {"a": {}, "b": {}, "c": {}}, "minProperties": 2, "maxProperties": 2})",
+      {R"({"a":1,"c":1})"}, {R"({"a":1})", R"({"a":1,"b":1,"c":1})"});
+  expect_strict(R"({"minProperties": 1, "maxProperties": 2})", {R"({"x":1,"y":1})"},
+                {"{}", R"({"x":1,"y":1,"z":1})"});
+  expect_strict(R"({"items": {"enum": [1, 12, "a", 1.0]}, "uniqueItems": true, "minItems": 2})",
+                {"[12, 1]", R"([1, "a", 12])"}, {"[1]", "[1, 1]", "[1, 1.0]", "[1, 12, 1]"});
+  expect_strict(R"({"allOf": [{"prefixItems": [{}]}], "unevaluatedItems": {"type": "null"}})",
+                {"[1, null]"}, {"[1, 2]"});
+  expect_strict(
+      R"({"enum": [[1], ["a"], {"k": 1}, {}], "items": {"type": "string"}, "required": ["k"]})",
+      {R"(["a"])", R"({"k": 1})"}, {"[1]", "{}"});
+}
+
+TEST(Grammar, StrictConditions) {
+  expect_strict(R"({"not": {"enum": ["a", 1, null]}})", {R"("ab")", "2", "1.5", "true", "[]"},
+                {R"("a")", R"("\u0061")", "1", "1.0", "1e0", "null"});
+  expect_strict(R"({"oneOf": [{"type": "integer"}, {"type": "number", "minimum": 2}]})",
+                {"1", "2.5"}, {"2", "3.0", "1.5"});
+  expect_strict(R"({"properties": {"a": {}, "b": {}}, "type": "object",
+                    "oneOf": [{"required": ["a"]}, {"required": ["b"]}]})",
+                {R"({"a":1})", R"({"b":1})"}, {"{}", R"({"a":1,"b":1})"});
+  expect_strict(R"({"properties": {"k": {"enum": [1, 2]}, "v": {}}, "required": ["k", "v"],
+                    "if": {"properties": {"k": {"const": 1}}},
+                    "then": {"properties": {"v": {"type": "string"}}},
+                    "else": {"properties": {"v": {"type": "null"}}}})",
+                {R"({"k":1,"v":""})", R"({"k":2,"v":null})"},
+                {R"({"k":1,"v":null})", R"({"k":2,"v":""})"});
+  expect_strict(R"({"properties": {"a": {}, "b": {}}, "dependentRequired": {"a": ["b"]},
+                    "dependentSchemas": {"b": {"properties": {"b": {"type": "null"}}}}})",
+                {"{}", R"({"b":null})", R"({"a":1,"b":null})", "3"}, {R"({"a":1})", R"({"b":1})"});
+}
+
+TEST(Grammar, ReferencesFollowIdsAndAnchors) {
+  for (const char* reference :
+       {"inner.json#/$defs/n", "./sub/../inner.json#number", "/a/inner.json#/$defs/n",
+        "https://example.com/a/inner.json#/$defs/alias", "//example.com/a/inner.json#number",
+        "urn:x:n", "#old", "#/$defs/inner/$defs/alias", "inner.json#/$defs/outer"}) {
+    expect_strict(formatted(R"({{"$id": "https://example.com/a/root.json", "$ref": "{}", "$defs": {{
+        "n": {{"type": "string"}}, "urn": {{"$id": "urn:x:n", "type": "integer"}},
+        "const": {{"$id": "#old", "type": "integer"}},
+        "inner": {{"$id": "inner.json", "$defs": {{"n": {{"$anchor": "number", "type": "integer"}},
+                   "alias": {{"$ref": "#/$defs/n"}}, "outer": {{"$ref": "#/$defs/urn"}}}}}}}}}})",
+                            reference),
+                  {"1"}, {R"("s")"});
+  }
+  const ToolSchema tool(R"({"function": {"parameters": {"properties": {"a": {"$id": "A",
+      "$ref": "#/definitions/n", "definitions": {"n": {"type": "integer"}}}, "b": {"$ref": "A"}},
+      "allOf": [{"patternProperties": {"^x": {"type": "string"}}}]}}})");
+  EXPECT_EQ(tool.types_of("a").bits(), ValueTypes::integer);
+  EXPECT_EQ(tool.types_of("b").bits(), ValueTypes::integer);
+  EXPECT_EQ(tool.types_of("x1").bits(), ValueTypes::string);
 }
 
 TEST(Grammar, ObjectsArraysAndReferences) {
@@ -191,6 +367,17 @@ std::string numbered(const std::string& item, int count) {
     for (const char byte : item) items += byte == '#' ? std::to_string(i) : std::string(1, byte);
   }
   return items;
+}
+
+TEST(Grammar, AStrictUnionMayHaveManyOptions) {
+  const std::string tagged = R"({"properties": {"kind": {"const": #}, "v#": {"type": "string"}},
+                                 "required": ["kind"]})";
+  const std::string untagged = R"({"type": "object", "properties": {"kind": {"const": #},
+                                   "v#": {"type": "string"}}, "required": ["v#"]})";
+  for (const std::string& option : {tagged, untagged}) {
+    expect_strict(R"({"oneOf": [)" + numbered(option, 20) + "]}", {R"({"kind":7,"v7":""})"},
+                  {R"({"kind":7,"v7":1})"});
+  }
 }
 
 // Each spends its time in another loop, and stays within every other limit.

@@ -249,6 +249,14 @@ TEST(ReplyConstraint, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
   }
 }
 
+TEST(ReplyConstraint, OneTagMayHoldAListOfCallsThatAreEachHeldToTheirSchema) {
+  const Trial trial = {.dialect = CallDialect::json, .tools = test_tools(true)};
+  trial.expect(R"(<tool_call>[{"name": "put", "arguments": {¬}"count": 12}}, )"
+               R"({"name": "put", "arguments": {"count": ¬915}}]</tool_call>)");
+  Trial{.dialect = CallDialect::json, .demands = {.allowed_tools = {"now"}}}.expect(
+      R"(<tool_call>¬[{"name": "now", "arguments": {}}</tool_call>)");
+}
+
 TEST(ReplyConstraint, ToolChoice) {
   Trial{.demands = {ToolChoice::none}}.expect("See ¬<tool_call>that.");
   Trial{.start = ReplyStart::may_reason, .demands = {ToolChoice::required, {"now"}}}.expect(
@@ -271,6 +279,53 @@ TEST(ReplyConstraint, ABudgetClosesEndlessThinkingAndLeavesRoom) {
   EXPECT_EQ(thought({}, 200), std::string::npos);
   Trial{.start = ReplyStart::may_reason, .demands = {.thinking_budget = 9}}.expect(
       "<think>Hm</think>" + loop);
+}
+
+TEST(ReplyConstraint, TheRoomForAnAnswerFollowsItsSchema) {
+  // A token is about a byte here.
+  const auto room = [](const Trial& trial) {
+    return trial.limit - 4 - trial.refusals(std::string(trial.limit, 'x')).find("\n</think>\n\n");
+  };
+  const auto output_room = [&](const std::string& answer, size_t limit) {
+    const std::string schema = R"({"type": "object", "required": ["answer"],
+                                   "properties": {"answer": )" +
+                               answer + "}}";
+    return room({.start = ReplyStart::in_reasoning,
+                 .tools = {},
+                 .demands = {.output_schema = schema},
+                 .limit = limit});
+  };
+  const auto between = [](size_t least, size_t most) {
+    return testing::AllOf(testing::Ge(least), testing::Le(most));
+  };
+  const size_t longest = std::string_view(R"({"answer": -1234567890123456789})").size();
+  EXPECT_THAT(output_room(R"({"type": "integer"})", 400), between(longest + 1, 48));
+  EXPECT_THAT(output_room(R"({"type": "integer"})", 4000), between(longest + 1, 48));
+  EXPECT_THAT(output_room(R"({"type": "boolean"})", 400), between(16, 32));
+  EXPECT_EQ(output_room(R"({"type": "string"})", 400), 100);
+  EXPECT_THAT(output_room(R"({"type": "array", "items": {"type": "integer"}, "maxItems": 8})", 400),
+              between(160, 250));
+  EXPECT_THAT(output_room(R"({"const": ")" + std::string(350, 'z') + "\"}", 400),
+              between(360, 370));
+
+  for (const CallDialect dialect : kDialects) {
+    Trial call = {
+        dialect, ReplyStart::in_reasoning, test_tools(false), {ToolChoice::required, {"now"}}};
+    EXPECT_THAT(room(call), between(25, 64));
+    call.demands.allowed_tools = {"put"};
+    EXPECT_GT(room(call), 200);
+  }
+}
+
+TEST(ReplyConstraint, XmlParametersMayBeOpenAndAreTypedAsTheyAreHeld) {
+  const Trial trial = {.tools = {make_tool("env", "", R"({"additionalProperties": false,
+                           "patternProperties": {"^[A-Z]+$": {"type": "string"}}})")},
+                       .demands = {ToolChoice::required}};
+  const std::string head = "<tool_call>\n<function=env>\n<parameter=";
+  const std::string tail = "PORT>\n12\n</parameter>\n</function>\n</tool_call>";
+  trial.expect(head + "¬p" + tail);
+  const Outcome outcome(trial, test_vocabulary().tokenizer.encode(head + tail + "<|im_end|>"));
+  EXPECT_EQ(outcome.reply.message().calls.at(0).arguments, R"({"PORT": "12"})");
 }
 
 TEST(ReplyConstraint, TheLimitClosesJsonButNeverACall) {
@@ -309,6 +364,10 @@ TEST(ReplyConstraint, DemandsThatCannotBeMetAreNamed) {
     trial.tools[0].strict = true;
     EXPECT_THAT(error(trial), testing::AllOf(HasSubstr("tool odd"), HasSubstr(cause)));
   }
+  const std::string unique = R"({"properties": {"a": {"uniqueItems": true}}})";
+  EXPECT_EQ(error({.demands = {.output_schema = unique}}), "none");
+  EXPECT_THAT(error({.demands = {.output_schema = unique, .strict_output = true}}),
+              testing::AllOf(HasSubstr("response_format: "), HasSubstr("uniqueItems")));
   EXPECT_THAT(error({.demands = {.output_schema = std::string(999, '[')}}), HasSubstr("too deep"));
 }
 

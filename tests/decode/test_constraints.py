@@ -173,6 +173,18 @@ def test_endless_thinking_is_closed_and_reported(servers):
     assert not reply["timings"]["thinking_cut"]
 
 
+def test_a_strict_tool_is_refused_by_keyword_and_any_other_is_served(servers):
+    numbers = {"type": "array", "items": {"type": "integer"}, "maxItems": 2, "uniqueItems": True}
+    schema = {"type": "object", "properties": {"ids": numbers}, "required": ["ids"]}
+    body = {"messages": [user("Go.")], "tools": [tool("pick", schema, strict=True)]}
+    status, reply = servers["json"].ask("/v1/chat/completions", body)
+    assert (status, reply["error"]["param"]) == (400, "tools")
+    assert "uniqueItems" in reply["error"]["message"]
+    fields = {"tool_choice": "required", "parallel_tool_calls": False}
+    reply = ask(servers["json"], 0, tools=[tool("pick", schema)], **fields)
+    assert reply["choices"][0]["message"]["tool_calls"]
+
+
 def test_a_schema_that_cannot_be_used_is_refused_by_name(servers):
     body = {"messages": [user("Go.")], "response_format": output({"$ref": "#/gone"})}
     status, reply = servers["json"].ask("/v1/chat/completions", body)

@@ -10,8 +10,9 @@ PATTERNS = [
     r"^[^\n\r]{3}$",
     r"^[α-ω\"\\]{1,3}x?$",
     r"^id|z$",
+    r"^(?!ab)(?=.*c)[a-c]{3}$",
 ]
-FORMATS = ["date", "uuid", "ipv4", "email"]
+FORMATS = ["date", "uuid", "ipv4", "ipv6", "email"]
 
 
 def _string(pick):
@@ -35,6 +36,41 @@ def _number(pick):
         (pick.choice(["maximum", "exclusiveMaximum"]), low + width),
     ]
     return {"type": type_, **dict(pick.sample(bounds, pick.choice([0, 1, 2, 2])))}
+
+
+def _multiple(pick):
+    # The oracle divides floats, so these steps are exact in binary.
+    step = pick.choice([0.25, 1.5, 7, 10, 3600])
+    bounds = {"minimum": -step * pick.randrange(4), "exclusiveMaximum": step * 9}
+    schema = {"type": pick.choice(["integer", "number"]), "multipleOf": step}
+    return schema | pick.choice([{}, bounds])
+
+
+def _map(pick):
+    values = {"^x[a-c]$": _number(pick), "^.b$": {"type": "integer", "not": {"const": 0}}}
+    closed = pick.choice(["additionalProperties", "unevaluatedProperties"])
+    return {
+        "type": "object",
+        "patternProperties": values,
+        closed: False,
+        "minProperties": 1,
+        "maxProperties": 2,
+    }
+
+
+def _conditional(pick):
+    small = {"type": "integer", "minimum": 0, "maximum": 3}
+    has_a, has_b = {"required": ["a"]}, {"required": ["b"]}
+    low_a = {"properties": {"a": {"maximum": 1}}}
+    condition = pick.choice(
+        [
+            {"oneOf": [has_a, has_b]},
+            {"not": low_a},
+            {"if": low_a, "then": has_b, "else": {"not": has_b}},
+            {"dependentRequired": {"b": ["a"]}, "dependentSchemas": {"a": low_a}},
+        ]
+    )
+    return {"type": "object", "properties": {"a": small, "b": small}} | condition
 
 
 def _array(pick, depth):
@@ -67,7 +103,17 @@ def _value(pick, depth):
         lambda: {"const": pick.choice(LITERALS)},
         lambda: _number(pick) | {"type": ["string", "number", "boolean", "null"], "maxLength": 4},
         lambda: {"allOf": [{"type": "integer", "minimum": 5}, {"enum": [1, 5, 6.5, 9, "9"]}]},
-        lambda: {"$ref": "#/$defs/chain"},
+        lambda: {"$ref": pick.choice(["#/$defs/chain", "urn:nested", "urn:nested#small"])},
+        lambda: _multiple(pick),
+        lambda: _map(pick),
+        lambda: _conditional(pick),
+        lambda: {"enum": pick.sample(LITERALS, 4), "not": {"enum": pick.sample(LITERALS, 3)}},
+        lambda: {
+            "type": "array",
+            "items": {"enum": pick.sample(LITERALS, 3)},
+            "uniqueItems": True,
+            "minItems": 2,
+        },
     ]
     if depth > 0:
         makers += [
@@ -85,4 +131,9 @@ def random_schema(seed):
         "properties": {"next": {"$ref": "#/$defs/chain"}},
         "required": ["next"],
     }
-    return _object(random.Random(seed), 2) | {"$defs": {"chain": chain}}
+    nested = {
+        "$id": "urn:nested",
+        "$ref": "#/$defs/chain",
+        "$defs": {"chain": {"$anchor": "small", "enum": [1, 2]}},
+    }
+    return _object(random.Random(seed), 2) | {"$defs": {"chain": chain, "nested": nested}}

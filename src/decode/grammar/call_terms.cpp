@@ -23,11 +23,13 @@ bool is_xml_name(std::string_view name) {
 // The XML dialect's parameters. Strings stand bare there, and other values as JSON.
 class XmlParameters {
  public:
-  XmlParameters(Grammar& grammar, const ToolSchema& schema)
+  XmlParameters(Grammar& grammar, const ToolSchema& schema, Strictness strictness)
       : grammar_(grammar),
         schema_(schema),
+        strictness_(strictness),
         json_(grammar, schema.root(),
-              {.any_order = true,
+              {.strictness = strictness,
+               .any_order = true,
                .tag_tokens = true,
                .banned_strings = grammar.containing(inline_ending())}) {
     const Term line = grammar.choice({grammar.text(kParameterClose), grammar.text(kParameterOpen),
@@ -38,22 +40,35 @@ class XmlParameters {
   }
 
   Term all() {
+    const JsonTerms::Entry entry = [&](Term key, const Schemas& value,
+                                       std::optional<std::string_view> listed) {
+      if (listed)
+        return parameter(is_xml_name(*listed) ? key : Term::nothing, value,
+                         schema_.types_of(*listed));
+      // The parser types a value by its name, which another branch of the schema may declare.
+      return parameter(grammar_.unless(grammar_.both(key, xml_name(grammar_)), declared_names()),
+                       value, schema_.undeclared());
+    };
     std::vector<Term> options;
     for (const SchemaCase& object : json_.cases({&schema_.root()})) {
       if ((object.types() & ValueTypes::object) == 0) continue;
-      std::vector<Member> listed;
-      for (const auto& [name, required] : object.properties()) {
-        const Term key = is_xml_name(name) ? grammar_.text(name) : Term::nothing;
-        listed.push_back({parameter(key, object.property(name), schema_.types_of(name)), required});
+      if (object.listed_values()) {
+        cannot_enforce(strictness_, object.all("enum").empty() ? "const" : "enum",
+                       "for all the arguments at once, with this model");
       }
-      const Term key = grammar_.both(json_.other_names(object, Quoting::raw), xml_name(grammar_));
-      options.push_back(json_.members(
-          listed, parameter(key, object.all("additionalProperties"), schema_.types_of(""))));
+      json_.check_exclusions(object, ValueTypes::object);
+      options.push_back(json_.entries(object, Quoting::raw, SchemaCase::Place::arguments, entry));
     }
     return grammar_.choice(options);
   }
 
  private:
+  Term declared_names() {
+    std::vector<Term> names;
+    for (const std::string& name : schema_.declared_names()) names.push_back(grammar_.text(name));
+    return grammar_.choice(names);
+  }
+
   // Where the parser could take a closing tag in the middle of a line for the value's end.
   Term inline_ending() {
     const Term tag = grammar_.choice({grammar_.text(kParameterOpen), grammar_.text(kFunctionClose),
@@ -98,15 +113,17 @@ class XmlParameters {
 
   Grammar& grammar_;
   const ToolSchema& schema_;
+  Strictness strictness_;
   JsonTerms json_;
   Term ends_early_;  // bare strings in which the parser would see the end of the value
 };
 
-Term json_arguments(Grammar& grammar, const jinja::Value& schema) {
-  JsonTerms json(grammar, schema, {.any_order = true, .tag_tokens = true});
+Term json_arguments(Grammar& grammar, const jinja::Value& schema, Strictness strictness) {
+  JsonTerms json(grammar, schema,
+                 {.strictness = strictness, .any_order = true, .tag_tokens = true});
   std::vector<Term> options;
   for (const SchemaCase& object : json.cases({&schema})) {
-    options.push_back(json.value(object, ValueTypes::object, 1));
+    options.push_back(json.value(object, ValueTypes::object, 1, SchemaCase::Place::arguments));
   }
   return grammar.choice(options);
 }
@@ -130,8 +147,15 @@ Term CallTerms::head(const Tool& tool) {
   return grammar_.sequence({space_, grammar_.text(kFunctionOpen), grammar_.text(tool.name + ">")});
 }
 
-Term CallTerms::closing() {
-  if (dialect_ == CallDialect::llama) return Term::empty;
+// An XML call's tail has the tag, since only the parser can tell where a loose one ends.
+Term CallTerms::closing() { return dialect_ == CallDialect::json ? closing_tag() : Term::empty; }
+
+Term CallTerms::list_mark(std::string_view marks) {
+  if (dialect_ != CallDialect::json) return Term::nothing;
+  return grammar_.sequence({space_, grammar_.one_of(marks), grammar_.anything()});
+}
+
+Term CallTerms::closing_tag() {
   return grammar_.sequence({grammar_.optional(grammar_.text("\n")), grammar_.text(kCallClose)});
 }
 
@@ -139,19 +163,20 @@ Term CallTerms::json_tail(Term arguments) {
   const Term key =
       grammar_.text(dialect_ == CallDialect::llama ? "\"parameters\":" : "\"arguments\":");
   return grammar_.sequence(
-      {grammar_.text(","), space_, key, space_, arguments, space_, grammar_.text("}"), closing()});
+      {grammar_.text(","), space_, key, space_, arguments, space_, grammar_.text("}")});
 }
 
-Term CallTerms::strict_tail(const Tool& tool) {
+Term CallTerms::schema_tail(const Tool& tool) {
+  const Strictness strictness = tool.strict ? Strictness::strict : Strictness::lenient;
   ToolSchema schema(tool.definition);
   if (!schema.root().is(jinja::Kind::mapping)) {  // a tool without parameters
     schema = ToolSchema(R"({"function": {"parameters": {"properties": {}}}})");
   }
-  const Term tail =
-      dialect_ == CallDialect::xml
-          ? grammar_.sequence({grammar_.text("\n"), XmlParameters(grammar_, schema).all(),
-                               grammar_.text(kFunctionClose), closing()})
-          : json_tail(json_arguments(grammar_, schema.root()));
+  const Term tail = dialect_ == CallDialect::xml
+                        ? grammar_.sequence({grammar_.text("\n"),
+                                             XmlParameters(grammar_, schema, strictness).all(),
+                                             grammar_.text(kFunctionClose), closing_tag()})
+                        : json_tail(json_arguments(grammar_, schema.root(), strictness));
   if (tail == Term::nothing) throw RequestError("", "no arguments that can be written meet it");
   return tail;
 }
@@ -159,7 +184,8 @@ Term CallTerms::strict_tail(const Tool& tool) {
 Term CallTerms::loose_tail() {
   if (loose_tail_) return *loose_tail_;
   if (dialect_ != CallDialect::xml) {
-    return *(loose_tail_ = json_tail(json_arguments(grammar_, jinja::Value())));
+    return *(loose_tail_ =
+                 json_tail(json_arguments(grammar_, jinja::Value(), Strictness::lenient)));
   }
   // A value may hold any markup, so only the parser can tell where it ends. What is left to demand
   // is that the turn ends where the parser would find the call whole, with the slips that it mends.
@@ -171,7 +197,7 @@ Term CallTerms::loose_tail() {
   const Term parameters = grammar_.sequence({grammar_.text(kParameterOpen), xml_name(grammar_),
                                              grammar_.text(">"), grammar_.anything(), ending, space,
                                              grammar_.optional(grammar_.text(kCallClose)), space});
-  const Term none = grammar_.sequence({function_close, closing()});
+  const Term none = grammar_.sequence({function_close, closing_tag()});
   return *(loose_tail_ = grammar_.sequence({space_, grammar_.choice({parameters, none})}));
 }
 

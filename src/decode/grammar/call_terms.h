@@ -13,18 +13,26 @@ class CallTerms {
  public:
   CallTerms(Grammar& grammar, const ReplySyntax& syntax);
 
-  // A call is its opening tag, a head that ends with the tool's name, and a tail.
+  // A call is its opening tag, a head that ends with the tool's name, a tail and a closing.
   Term opening() const { return opening_; }
   // `nothing` for a name that the dialect cannot write.
   Term head(const Tool& tool);
-  // With arguments that meet the tool's schema. Throws RequestError if that cannot be used.
-  Term strict_tail(const Tool& tool);
+  // With arguments that meet the tool's schema, strictly if the tool is strict. Throws
+  // RequestError if the schema cannot be used.
+  Term schema_tail(const Tool& tool);
   // With any arguments.
   Term loose_tail();
+  Term closing();
+
+  // In the JSON dialect one opening tag may hold a list of calls. These match what shows that it
+  // does, after the tag or after a tail, and then anything. In other dialects they are `nothing`.
+  Term list_opening() { return list_mark("["); }
+  Term after_list_item() { return list_mark(",]"); }
 
  private:
   Term json_tail(Term arguments);
-  Term closing();
+  Term closing_tag();
+  Term list_mark(std::string_view marks);
 
   Grammar& grammar_;
   CallDialect dialect_;

@@ -160,6 +160,25 @@ Term Grammar::unused_members(Term list, uint64_t used) {
       length, first);
 }
 
+Term Grammar::multiples(const Multiples& set) {
+  multiples_.push_back(set);
+  std::vector<Term> options;
+  for (uint8_t digit = 0; digit <= 9; ++digit) {
+    const Term rest = rest_of_number(static_cast<Term>(multiples_.size() - 1), {digit});
+    options.push_back(link(range('0' + digit, '0' + digit), rest));
+  }
+  edges_.set('.').set('.' + 1);
+  return choice(options);
+}
+
+Term Grammar::rest_of_number(Term set, NumberPrefix prefix) {
+  const std::optional<uint32_t> length = multiples_[static_cast<size_t>(set)].distance(prefix);
+  if (!length) return Term::nothing;
+  return add({Kind::number, set, static_cast<Term>(prefix.tail),
+              static_cast<uint32_t>(prefix.digits), static_cast<uint32_t>(prefix.digits >> 32)},
+             *length, (ByteSet(0x3ff) << '0').set('.'));
+}
+
 Term Grammar::after(Term term, std::string_view bytes) {
   for (size_t i = 0; i < bytes.size() && term != Term::nothing; ++i) {
     term = after(term, static_cast<uint8_t>(bytes[i]));
@@ -211,6 +230,11 @@ Term Grammar::derivative(Shape shape, uint8_t byte) {
         options.push_back(pair(head, unused_members(shape.left, used | uint64_t{1} << i)));
       }
       return choice(options);
+    }
+    case Kind::number: {
+      const std::optional<NumberPrefix> next = multiples_[static_cast<size_t>(shape.left)].after(
+          {uint64_t{shape.high} << 32 | shape.low, static_cast<uint32_t>(shape.right)}, byte);
+      return next ? rest_of_number(shape.left, *next) : Term::nothing;
     }
     case Kind::both:
     case Kind::unless: {

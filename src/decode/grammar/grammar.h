@@ -10,6 +10,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "decode/grammar/multiples.h"
 #include "decode/grammar/time_limit.h"
 #include "memory/admission.h"
 
@@ -44,6 +45,8 @@ class Grammar {
   Term optional(Term term) { return choice({term, Term::empty}); }
   // Each at most once.
   Term any_order(std::vector<Member> members);
+  // In decimal digits, with no sign and no exponent.
+  Term multiples(const Multiples& set);
   Term both(Term first, Term second) { return filter(Kind::both, first, second); }
   Term unless(Term term, Term excluded) { return filter(Kind::unless, term, excluded); }
   Term anything() const { return anything_; }
@@ -65,11 +68,22 @@ class Grammar {
 
  private:
   using ByteSet = std::bitset<256>;
-  enum class Kind : uint8_t { constant, range, pair, choice, repeat, any_order, both, unless };
+  enum class Kind : uint8_t {
+    constant,
+    range,
+    pair,
+    choice,
+    repeat,
+    any_order,
+    number,
+    both,
+    unless
+  };
 
   // range: bytes `low` to `high`. pair: `left`, then `right`. choice: `left` or `right`, in a chain
   // through `right` that is sorted. repeat: `left`, `low` to `high` times. any_order: `left` is an
-  // index into lists_, and the bits of `low` and `high` are the members already used.
+  // index into lists_, and the bits of `low` and `high` are the members already used. number:
+  // `left` is an index into multiples_, and the others hold a NumberPrefix.
   struct Shape {
     Kind kind = Kind::constant;
     Term left{};
@@ -107,6 +121,7 @@ class Grammar {
   Term link(Term left, Term right);
   Term pair(Term left, Term right);
   Term unused_members(Term list, uint64_t used);
+  Term rest_of_number(Term set, NumberPrefix prefix);
   Term derive(Term term, uint8_t byte);
   Term derivative(Shape shape, uint8_t byte);
 
@@ -122,6 +137,7 @@ class Grammar {
   std::vector<Term> table_;  // open addressing over nodes_; `nothing` marks a free slot
   std::vector<Step> steps_;  // recent derivatives
   std::vector<std::vector<Member>> lists_;
+  std::vector<Multiples> multiples_;
   std::unordered_set<Shape, ShapeHash> matchless_;  // filters that were searched in vain
   ByteSet edges_;
   Term anything_;

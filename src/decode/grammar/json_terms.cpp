@@ -1,15 +1,15 @@
 #include "decode/grammar/json_terms.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/format.h"
 #include "chat/jinja/json.h"
 #include "chat/reply_text.h"
-#include "chat/tool_schema.h"
+#include "decode/grammar/formats.h"
 
 namespace tokspur {
 namespace {
-
-constexpr size_t kLongestPattern = 4096;
 
 // Surrogates come only in pairs.
 Term json_escape(Grammar& grammar) {
@@ -23,11 +23,11 @@ Term json_escape(Grammar& grammar) {
 
 JsonTerms::JsonTerms(Grammar& grammar, const jinja::Value& root, JsonRules rules)
     : grammar_(grammar),
-      reader_(root, grammar.time_limit()),
+      reader_(grammar, root, rules.strictness),
       rules_(rules),
       raw_character_(character_term(grammar, {{0, kLastCodePoint}}, Quoting::raw)),
-      json_character_(grammar.choice(
-          {character_term(grammar, {{0, kLastCodePoint}}, Quoting::json), json_escape(grammar)})) {}
+      shortest_json_character_(character_term(grammar, {{0, kLastCodePoint}}, Quoting::json)),
+      json_character_(grammar.choice({shortest_json_character_, json_escape(grammar)})) {}
 
 Term JsonTerms::value(const Schemas& schemas, int depth) {
   if (const auto found = known_.find({schemas, depth}); found != known_.end()) return found->second;
@@ -38,72 +38,148 @@ Term JsonTerms::value(const Schemas& schemas, int depth) {
   return known_[{schemas, depth}] = grammar_.choice(options);
 }
 
-Term JsonTerms::value(const SchemaCase& schema, unsigned types, int depth) {
+Term JsonTerms::value(const SchemaCase& schema, unsigned types, int depth,
+                      SchemaCase::Place place) {
   types &= schema.types();
   const auto has = [&](unsigned type) { return (types & type) != 0; };
   std::vector<Term> options;
   if (has(ValueTypes::string)) options.push_back(quoted(characters(schema, Quoting::json)));
   if (const std::optional<Schemas> values = schema.listed_values()) {
-    options.push_back(listed_values(schema, *values, types & ~ValueTypes::string));
+    for (const jinja::Value* listed : *values) {
+      if (!has(type_of_value(*listed) & ~ValueTypes::string)) continue;
+      if (meets_limits(*listed, schema)) options.push_back(literal(*listed));
+    }
     return grammar_.choice(options);
   }
-  if (has(ValueTypes::null)) options.push_back(grammar_.text("null"));
-  if (has(ValueTypes::boolean)) {
-    options.insert(options.end(), {grammar_.text("true"), grammar_.text("false")});
+  const Schemas excluded = schema.excluded_values();
+  for (const jinja::Value& word :
+       {jinja::Value::none(), jinja::Value::boolean(true), jinja::Value::boolean(false)}) {
+    const auto is_word = [&](const jinja::Value* other) { return is_same_json(word, *other); };
+    if (has(type_of_value(word)) && std::none_of(excluded.begin(), excluded.end(), is_word)) {
+      options.push_back(literal(word));
+    }
   }
-  if (has(ValueTypes::integer)) {
-    const auto term = has(ValueTypes::fraction) ? number_term : integer_term;
-    options.push_back(term(grammar_, schema.number_range()));
-  }
-  if (has(ValueTypes::array) && depth < kDeepest) options.push_back(array(schema, depth));
-  if (has(ValueTypes::object) && depth < kDeepest) options.push_back(object(schema, depth));
+  if (has(ValueTypes::integer | ValueTypes::fraction)) options.push_back(number(schema, types));
+  check_exclusions(schema, types & (ValueTypes::array | ValueTypes::object));
+  if (depth == kDeepest) return grammar_.choice(options);
+  if (has(ValueTypes::array)) options.push_back(array(schema, depth));
+  if (has(ValueTypes::object)) options.push_back(object(schema, depth, place));
   return grammar_.choice(options);
 }
 
-Term JsonTerms::listed_values(const SchemaCase& schema, const Schemas& values, unsigned types) {
-  const NumberRange range = schema.number_range();
-  std::vector<Term> options;
-  for (const jinja::Value* listed : values) {
-    const unsigned type = type_of_value(*listed) & types;
-    const bool is_number = (type & (ValueTypes::integer | ValueTypes::fraction)) != 0;
-    if (type == 0 || (is_number && !range.contains(listed->number()))) continue;
-    jinja::Text json;
-    jinja::append_json(json, *listed);
-    options.push_back(grammar_.text(json.view()));
+void JsonTerms::check_exclusions(const SchemaCase& schema, unsigned type) const {
+  for (const jinja::Value* excluded : schema.excluded_values()) {
+    if ((type_of_value(*excluded) & type) == 0) continue;
+    cannot_enforce(rules_.strictness, "const",
+                   R"(for an array or an object under "not", "oneOf" or "if", nor can "enum")");
   }
-  return grammar_.unless(grammar_.choice(options), rules_.banned_strings);
 }
 
-Term JsonTerms::characters(const SchemaCase& schema, Quoting quoting) {
-  const Term character = quoting == Quoting::raw ? raw_character_ : json_character_;
+Term JsonTerms::number(const SchemaCase& schema, unsigned types) {
+  const bool is_whole = (types & ValueTypes::fraction) == 0;
+  Schemas excluded = schema.excluded_values();
+  std::erase_if(excluded, [](const jinja::Value* value) { return !is_json_number(value); });
+  NumberRange range = schema.number_range();
+  // A number with bounds has no exponent, and so few spellings.
+  if (!excluded.empty()) range.raise_low({.value = -HUGE_VAL});
+
+  std::optional<Term> multiples;
+  if (std::vector<double> divisors = schema.divisors(); !divisors.empty()) {
+    if (is_whole) divisors.push_back(1);
+    multiples = multiples_term(grammar_, range, divisors);
+    if (!multiples) {
+      cannot_enforce(rules_.strictness, "multipleOf",
+                     "unless it is above zero, with at most 9 decimals and 15 digits");
+    }
+  }
+  Term term = multiples ? *multiples : (is_whole ? integer_term : number_term)(grammar_, range);
+  if ((types & ValueTypes::integer) == 0) {
+    // Few enough digits that it stays a fraction as a double.
+    term =
+        grammar_.both(*pattern_term(grammar_, R"(^-?\d{1,9}\.\d{0,5}[1-9]$)", Quoting::raw), term);
+  }
+  std::vector<Term> spellings;
+  for (const jinja::Value* value : excluded) {
+    const NumberBound only = {value->number(), value->is(jinja::Kind::integer)
+                                                   ? std::optional(value->whole())
+                                                   : std::nullopt};
+    spellings.push_back(number_term(grammar_, {only, only}));
+  }
+  return grammar_.unless(term, grammar_.choice(spellings));
+}
+
+// Nothing for a pattern that is passed over.
+std::optional<Term> JsonTerms::matching(std::string_view pattern, Quoting quoting,
+                                        std::string_view keyword) {
+  const std::optional<Term> term = pattern_term(grammar_, pattern, quoting);
+  if (term && *term != Term::nothing) return term;
+  cannot_enforce(rules_.strictness, keyword,
+                 formatted("for {}, which is malformed, too long, or uses look-behind, "
+                           "back-references, flags, \\b or \\p",
+                           jinja::json_quoted(pattern.substr(0, 80))));
+  return std::nullopt;
+}
+
+// Validators disagree on whether $ and . stop at a line break, and on \d, \s and \w beyond ASCII.
+// So none of those characters is what keeps a string from matching.
+Term JsonTerms::mismatching(Term strings, std::string_view pattern, Quoting quoting) {
+  const std::optional<Term> matches = matching(pattern, quoting, "pattern");
+  if (!matches) return strings;
+  const bool has_classes = pattern_finds(grammar_, R"(\\[dswDSW])", pattern).value_or(false);
+  const CodeRanges agreed =
+      has_classes ? CodeRanges{{' ', '~'}} : CodeRanges{{' ', 0x2027}, {0x202a, kLastCodePoint}};
+  const Term plain = grammar_.repeat(character_term(grammar_, agreed, quoting));
+  return grammar_.both(strings, grammar_.unless(plain, *matches));
+}
+
+Term JsonTerms::characters(const SchemaCase& schema, Quoting quoting, Spelling spelling) {
+  const Term excluded = listed_strings(schema.excluded_values(), grammar_.anything(), quoting);
+  if (excluded != Term::nothing) spelling = Spelling::shortest;
+  const Term in_json = spelling == Spelling::any ? json_character_ : shortest_json_character_;
+  const Term character = quoting == Quoting::raw ? raw_character_ : in_json;
   const Term free = grammar_.repeat(character);
   Term term = grammar_.repeat(character, schema.least("minLength"), schema.most("maxLength"));
-  const auto narrow = [&](std::string_view pattern) {
-    if (pattern.empty() || pattern.size() > kLongestPattern) return;
-    if (const std::optional<Term> matches = pattern_term(grammar_, pattern, quoting)) {
-      term = term == free ? *matches : grammar_.both(*matches, term);
-    }
+  const auto narrowed = [&](std::optional<Term> matches) {
+    if (!matches) return term;
+    return term == free ? *matches : grammar_.both(*matches, term);
   };
   for (const jinja::Value* pattern : schema.all("pattern", jinja::Kind::string)) {
-    narrow(pattern->view());
+    if (!pattern->view().empty()) term = narrowed(matching(pattern->view(), quoting, "pattern"));
   }
-  if (const std::optional<Schemas> values = schema.listed_values()) {
-    std::vector<Term> options;
-    for (const jinja::Value* listed : *values) {
-      if (!listed->is(jinja::Kind::string)) continue;
-      const Term option = spelled(listed->view(), quoting);
-      if (term == free || grammar_.both(option, term) != Term::nothing) options.push_back(option);
-    }
-    return grammar_.choice(options);
+  for (const jinja::Value* pattern : schema.refuted("pattern")) {
+    term = mismatching(term, pattern->view(), quoting);
   }
-  // A format's pattern may be narrower than the format, so it gives way to the other keywords.
+  const std::optional<Schemas> values = schema.listed_values();
+  term = values ? listed_strings(*values, term == free ? grammar_.anything() : term, quoting)
+                : grammar_.unless(term, excluded);
   for (const jinja::Value* format : schema.all("format", jinja::Kind::string)) {
-    const Term without = term;
-    narrow(format_pattern(format->view()));
-    if (term == Term::nothing) term = without;
+    if (term == Term::nothing) break;
+    const std::string pattern = format_pattern(format->view());
+    const Term valid =
+        pattern.empty() ? Term::nothing : narrowed(pattern_term(grammar_, pattern, quoting));
+    if (valid != Term::nothing) {
+      term = valid;
+      continue;
+    }
+    cannot_enforce(rules_.strictness, "format",
+                   formatted("for {}{}", jinja::json_quoted(format->view()),
+                             pattern.empty() ? "" : " together with the string's other keywords"));
   }
-  if (term != free || !rules_.tag_tokens) return term;
+  if (term != free || !rules_.tag_tokens || spelling == Spelling::shortest) return term;
   return grammar_.repeat(grammar_.choice({character, grammar_.text({&kTokenMark, 1})}));
+}
+
+// The strings among the values that `allowed` matches.
+Term JsonTerms::listed_strings(const Schemas& values, Term allowed, Quoting quoting) {
+  std::vector<Term> options;
+  for (const jinja::Value* listed : values) {
+    if (!listed->is(jinja::Kind::string)) continue;
+    const Term option = spelled(listed->view(), quoting);
+    if (allowed == grammar_.anything() || grammar_.both(option, allowed) != Term::nothing) {
+      options.push_back(option);
+    }
+  }
+  return grammar_.choice(options);
 }
 
 Term JsonTerms::spelled(std::string_view text, Quoting quoting) {
@@ -116,85 +192,6 @@ Term JsonTerms::spelled(std::string_view text, Quoting quoting) {
 Term JsonTerms::quoted(Term characters) {
   const Term quote = grammar_.text("\"");
   return grammar_.sequence({quote, grammar_.unless(characters, rules_.banned_strings), quote});
-}
-
-// Enough for compact, spaced and indented JSON, and too little to get lost in.
-Term JsonTerms::gap(int depth) {
-  const Term indent = grammar_.choice({grammar_.repeat(grammar_.text(" "), 0, 4 * depth),
-                                       grammar_.repeat(grammar_.text("\t"), 0, depth)});
-  return grammar_.choice(
-      {Term::empty, grammar_.text(" "), grammar_.sequence({grammar_.text("\n"), indent})});
-}
-
-// Each of the entries starts with a comma, which the first then loses.
-Term JsonTerms::enclosed(std::string_view brackets, Term entries, int depth) {
-  const Term filled = grammar_.sequence({grammar_.after(entries, ","), gap(depth)});
-  return grammar_.sequence({grammar_.text(brackets.substr(0, 1)),
-                            grammar_.may_end(entries) ? grammar_.optional(filled) : filled,
-                            grammar_.text(brackets.substr(1))});
-}
-
-Term JsonTerms::array(const SchemaCase& schema, int depth) {
-  constexpr size_t kLongestPrefix = 64;
-  const uint32_t least = schema.least("minItems");
-  uint32_t most = schema.most("maxItems");
-  if (schema.prefix_items() > kLongestPrefix) most = std::min<uint32_t>(most, kLongestPrefix);
-  if (least > most) return Term::nothing;
-  const auto entry = [&](uint32_t index) {
-    return grammar_.sequence(
-        {grammar_.text(","), gap(depth + 1), value(schema.item(index), depth + 1)});
-  };
-  const auto prefix = static_cast<uint32_t>(std::min<size_t>(schema.prefix_items(), most));
-  Term entries = grammar_.repeat(entry(prefix), least - std::min(least, prefix),
-                                 most == kUnbounded ? most : most - prefix);
-  for (uint32_t index = prefix; index-- > 0;) {
-    entries = grammar_.sequence({entry(index), entries});
-    if (index >= least) entries = grammar_.optional(entries);
-  }
-  return enclosed("[]", entries, depth);
-}
-
-Term JsonTerms::object(const SchemaCase& schema, int depth) {
-  const Term lead = grammar_.sequence({grammar_.text(","), gap(depth + 1)});
-  const Term colon = grammar_.choice({grammar_.text(":"), grammar_.text(": ")});
-  const auto entry = [&](Term name, const Schemas& schemas) {
-    if (name == Term::nothing) return name;
-    return grammar_.sequence({lead, quoted(name), colon, value(schemas, depth + 1)});
-  };
-  std::vector<Member> listed;
-  for (const auto& [name, required] : schema.properties()) {
-    listed.push_back({entry(spelled(name, Quoting::json), schema.property(name)), required});
-  }
-  const Term other = entry(other_names(schema, Quoting::json), schema.all("additionalProperties"));
-  return enclosed("{}", members(listed, other), depth);
-}
-
-Term JsonTerms::other_names(const SchemaCase& schema, Quoting quoting) {
-  if (!schema.invites_other_properties() || cases(schema.all("additionalProperties")).empty()) {
-    return Term::nothing;
-  }
-  std::vector<Term> options;
-  for (const SchemaCase& names : cases(schema.all("propertyNames"))) {
-    if ((names.types() & ValueTypes::string) != 0) options.push_back(characters(names, quoting));
-  }
-  std::vector<Term> taken;
-  for (const auto& property : schema.properties()) taken.push_back(spelled(property.name, quoting));
-  if (taken.empty()) return grammar_.choice(options);
-  // With one spelling for each character, a listed name cannot come back in disguise.
-  const Term plain = grammar_.repeat(character_term(grammar_, {{0, kLastCodePoint}}, quoting));
-  return grammar_.unless(grammar_.both(grammar_.choice(options), plain), grammar_.choice(taken));
-}
-
-Term JsonTerms::members(const std::vector<Member>& listed, Term other) {
-  Term term = grammar_.repeat(other);
-  if (rules_.any_order && !listed.empty() && listed.size() <= Grammar::kMostInAnyOrder) {
-    return grammar_.sequence({grammar_.any_order(listed), term});
-  }
-  for (size_t i = listed.size(); i-- > 0;) {
-    const Term member = listed[i].term;
-    term = grammar_.sequence({listed[i].required ? member : grammar_.optional(member), term});
-  }
-  return term;
 }
 
 }  // namespace tokspur

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "base/format.h"
 
@@ -77,20 +78,34 @@ Term magnitude_term(Grammar& grammar, const DigitBound& low, const DigitBound& h
   return rest[kAtLow | kAtHigh | kLeading];
 }
 
-Term bounded_term(Grammar& grammar, const NumberRange& range, size_t decimals) {
+// `between` gives the term for the magnitudes from one DigitBound to another.
+template <class Between>
+Term signed_term(Grammar& grammar, const NumberRange& range, size_t decimals, Between between) {
   const NumberBound low = range.low.value_or(NumberBound{.value = -HUGE_VAL});
   const NumberBound high = range.high.value_or(NumberBound{.value = HUGE_VAL});
-  const auto between = [&](const NumberBound& near, const NumberBound& far) {
-    return magnitude_term(grammar, digits_of(near, decimals, BoundSide::low),
-                          digits_of(far, decimals, BoundSide::high));
+  const auto magnitudes = [&](const NumberBound& near, const NumberBound& far) {
+    return between(digits_of(near, decimals, BoundSide::low),
+                   digits_of(far, decimals, BoundSide::high));
   };
   std::vector<Term> options;
-  if (high.value >= 0) options.push_back(between(low.value >= 0 ? low : NumberBound{}, high));
+  if (high.value >= 0) options.push_back(magnitudes(low.value >= 0 ? low : NumberBound{}, high));
   if (low.value < 0) {
     const NumberBound near = high.value < 0 ? high : NumberBound{.exclusive = true};
-    options.push_back(grammar.sequence({grammar.text("-"), between(near, low)}));
+    options.push_back(grammar.sequence({grammar.text("-"), magnitudes(near, low)}));
   }
   return grammar.choice(options);
+}
+
+Term bounded_term(Grammar& grammar, const NumberRange& range, size_t decimals) {
+  return signed_term(grammar, range, decimals, [&](const DigitBound& low, const DigitBound& high) {
+    return magnitude_term(grammar, low, high);
+  });
+}
+
+// Any that is larger than Multiples can count gives Multiples::kLargest + 1.
+uint64_t units_of(const DigitBound& bound) {
+  return std::min<uint64_t>(std::strtoull(bound.digits.c_str(), nullptr, 10),
+                            Multiples::kLargest + 1);
 }
 
 Term natural_term(Grammar& grammar, uint32_t digits) {
@@ -133,6 +148,32 @@ Term number_term(Grammar& grammar, const NumberRange& range) {
       {natural_term(grammar, kWholeDigits), grammar.sequence({natural_term(grammar, 12), fraction}),
        grammar.sequence({digit, grammar.optional(fraction), exponent})});
   return grammar.sequence({grammar.optional(grammar.text("-")), magnitude});
+}
+
+std::optional<Term> multiples_term(Grammar& grammar, const NumberRange& range,
+                                   const std::vector<double>& divisors) {
+  Multiples set;
+  for (const double divisor : divisors) {
+    if (divisor < 1e-9 || divisor >= 1e15) return std::nullopt;
+    const std::string text = plain_decimal(divisor);
+    set.decimals = std::max<uint32_t>(set.decimals, text.find_last_not_of('0') - text.find('.'));
+  }
+  if (set.decimals > kBoundedDecimals) return std::nullopt;
+  for (const double divisor : divisors) {
+    const uint64_t units = units_of(digits_of({divisor}, set.decimals, BoundSide::low));
+    if (units / std::gcd(units, set.step) > Multiples::kLargest / set.step) return std::nullopt;
+    set.step = std::lcm(set.step, units);
+  }
+  for (; set.decimals > 0 && set.step % 10 == 0; --set.decimals) set.step /= 10;
+  // Clients read a fraction as a double, which keeps 15 digits.
+  const uint64_t largest = set.decimals > 0 ? power_of_ten(15) : Multiples::kLargest;
+  const auto between = [&](const DigitBound& low, const DigitBound& high) {
+    if (high.exclusive && units_of(high) == 0) return Term::nothing;
+    set.low = units_of(low) + uint64_t{low.exclusive};
+    set.high = std::min(units_of(high) - uint64_t{high.exclusive}, largest);
+    return grammar.multiples(set);
+  };
+  return signed_term(grammar, range, set.decimals, between);
 }
 
 }  // namespace tokspur

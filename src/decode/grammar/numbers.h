@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "decode/grammar/grammar.h"
 
@@ -25,5 +26,10 @@ struct NumberRange {
 Term integer_term(Grammar& grammar, const NumberRange& range);
 // Integers included.
 Term number_term(Grammar& grammar, const NumberRange& range);
+
+// The common multiples of the divisors, which are exact as they are written in decimals: 0.3 is a
+// multiple of 0.1. Nothing if one is not above zero, or has more than 9 decimals or 15 digits.
+std::optional<Term> multiples_term(Grammar& grammar, const NumberRange& range,
+                                   const std::vector<double>& divisors);
 
 }  // namespace tokspur

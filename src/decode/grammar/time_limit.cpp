@@ -13,6 +13,7 @@ void TimeLimit::check() {
     const double used = thread_seconds();
     if (!start_) start_ = used;
     if (used - *start_ > seconds_) {
+      has_run_out_ = true;
       steps_ = kStepsBetweenChecks;
       throw RequestError("",
                          formatted("the schema takes over {} s to enforce: simplify it", seconds_));

@@ -24,6 +24,7 @@ class TimeLimit {
     steps_ += steps;
     if (steps_ >= kStepsBetweenChecks) check();
   }
+  bool has_run_out() const { return has_run_out_; }
   // Gives the whole time anew, from the next check on. That may be on another thread.
   void restart() { *this = TimeLimit(seconds_); }
 
@@ -32,6 +33,7 @@ class TimeLimit {
 
   double seconds_;
   uint64_t steps_ = 0;
+  bool has_run_out_ = false;
   std::optional<double> start_;  // by the thread's clock
   std::chrono::steady_clock::time_point next_reading_;
 };
