@@ -418,7 +418,7 @@ TEST(Grammar, IsGrantedItsMemoryBeforeItGrows) {
     };
     const uint64_t held = held_bytes();
     const uint64_t allocated = heap_bytes();
-    Grammar grammar([&](uint64_t bytes) { return ledger.grant(Use::requests, bytes); });
+    Grammar grammar([&](uint64_t bytes, uint64_t) { return ledger.grant(Use::requests, bytes); });
     Term state = grammar.repeat(grammar.text("a"), 0, 1 << 20);
     const auto match = [&] {
       for (int i = 0; i < 1 << 20; ++i) state = grammar.after(state, 'a');
