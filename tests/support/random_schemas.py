@@ -97,7 +97,7 @@ def _object(pick, depth):
 
 def _value(pick, depth):
     makers = [
-        lambda: _string(pick),
+        *[lambda: _string(pick)] * 4,
         lambda: _number(pick),
         lambda: {"enum": pick.sample(LITERALS, 3)},
         lambda: {"const": pick.choice(LITERALS)},
