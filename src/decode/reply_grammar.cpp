@@ -15,6 +15,7 @@ namespace tokspur {
 namespace {
 
 constexpr size_t kLargestSchemaBytes = size_t{1} << 20;
+constexpr size_t kTermsForTheRest = size_t{1} << 20;  // half of what a grammar may have
 
 void check_schema_size(std::string_view json) {
   if (json.size() <= kLargestSchemaBytes) return;
@@ -23,13 +24,16 @@ void check_schema_size(std::string_view json) {
 
 // A schema that is not strict is still held to every keyword, where that can be done.
 Term output_term(Grammar& grammar, const jinja::Value& schema, bool is_strict) {
+  Term term = Term::nothing;
+  grammar.hold_back(is_strict ? 0 : kTermsForTheRest);
   try {
-    const Term term = JsonTerms(grammar, schema, {Strictness::strict}).value({&schema}, 0);
-    if (is_strict || term != Term::nothing) return term;
+    term = JsonTerms(grammar, schema, {Strictness::strict}).value({&schema}, 0);
   } catch (const RequestError&) {
     if (is_strict) throw;
     grammar.time_limit().restart();
   }
+  grammar.hold_back(0);
+  if (is_strict || term != Term::nothing) return term;
   return JsonTerms(grammar, schema, {Strictness::lenient}).value({&schema}, 0);
 }
 
@@ -56,20 +60,23 @@ Term strict_tail(CallTerms& calls, const Tool& tool) try {
                                         tool.name, error.what()));
 }
 
-// A call that the model did not choose to make gets its schema too, where that can be used. Once
-// such schemas have used up the time, the others are not tried.
+// A call that the model did not choose to make gets its schema too, where that can be used. Such
+// schemas leave time and terms for the rest, so that they never fail the request.
 void add_required_tails(ReplyGrammar& terms, CallTerms& calls,
                         const std::vector<const Tool*>& tools) {
   TimeLimit& time_limit = terms.grammar.time_limit();
+  terms.grammar.hold_back(kTermsForTheRest);
   for (const Tool* tool : tools) {
     if (tool->strict) continue;
     try {
       check_schema_size(tool->definition);
       terms.tails.emplace(tool->name, calls.schema_tail(*tool));
     } catch (const RequestError&) {
-      if (time_limit.has_run_out()) return time_limit.restart();
+      if (time_limit.has_run_out()) break;
     }
   }
+  terms.grammar.hold_back(0);
+  time_limit.restart();
 }
 
 }  // namespace

@@ -406,6 +406,14 @@ TEST(Grammar, ASchemaThatAsksForEndlessWorkRunsOutOfTime) {
   }
 }
 
+TEST(Grammar, TermsThatWereHeldBackRemainOnceItIsFull) {
+  Grammar grammar;
+  grammar.hold_back((1 << 21) - 100);
+  EXPECT_THROW(grammar.text(std::string(200, 'a')), RequestError);
+  grammar.hold_back(0);
+  EXPECT_TRUE(matches(grammar, grammar.text("b"), "b"));
+}
+
 TEST(Grammar, IsGrantedItsMemoryBeforeItGrows) {
   constexpr uint64_t kCeiling = 32 << 20;
   Ledger ledger(kCeiling);

@@ -54,7 +54,7 @@ Term Grammar::add(const Shape& shape, uint64_t distance, const ByteSet& first) {
   time_limit_.tick();
   Term& slot = slot_of(shape);
   if (slot != Term::nothing) return slot;
-  if (nodes_.size() == kMostTerms) {
+  if (nodes_.size() + held_back_ >= kMostTerms) {
     throw RequestError("", "the schema is too intricate to enforce: simplify it");
   }
   const bool grows = 2 * nodes_.size() == table_.size();

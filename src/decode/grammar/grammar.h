@@ -34,6 +34,8 @@ class Grammar {
 
   explicit Grammar(Admission admit = nullptr, double seconds = TimeLimit::kUsualSeconds);
 
+  // While some are held back, the grammar is full that many terms sooner.
+  void hold_back(size_t terms) { held_back_ = terms; }
   TimeLimit& time_limit() { return time_limit_; }
 
   Term range(uint8_t first, uint8_t last);
@@ -133,6 +135,7 @@ class Grammar {
 
   TimeLimit time_limit_;
   GrowingGrant grant_;
+  size_t held_back_ = 0;
   std::vector<Node> nodes_;
   std::vector<Term> table_;  // open addressing over nodes_; `nothing` marks a free slot
   std::vector<Step> steps_;  // recent derivatives

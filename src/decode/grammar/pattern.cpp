@@ -98,6 +98,7 @@ class PatternReader {
   PatternPiece either(PatternPieces options) {
     if (is_plain(options)) {
       std::vector<Term> terms;
+      terms.reserve(options.size());
       for (const PatternPiece& option : options) terms.push_back(option.term);
       return {grammar_.choice(terms)};
     }
