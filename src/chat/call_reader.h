@@ -22,15 +22,16 @@ inline constexpr std::string_view kParameterClose = "</parameter>";
 struct CallContext {
   const ReplyText& text;
   std::span<const Tool> tools;
-  // Outside the reasoning, a call with its opening tag is delivered whatever tool it names: the
-  // client's error tells the model more than silence. Any other must name a declared tool.
+  // A call whose opening tag leaves no doubt is delivered whatever tool it names: the client's
+  // error tells the model more than silence. Any other is tentative, and must name a declared tool.
   bool is_explicit = false;
-  // In the reasoning nothing holds arguments to a schema, so a strict tool is not called there.
-  bool is_draft = false;
+  bool in_reasoning = false;
 
+  // A strict tool is called only where its schema is enforced. That is not so in the reasoning, nor
+  // in text that turns out to be a call only when the turn has ended.
   bool may_call(std::string_view name) const {
     const Tool* tool = find_tool(name);
-    return is_explicit || (tool != nullptr && !(is_draft && tool->strict));
+    return tool == nullptr ? is_explicit : !(tool->strict && (in_reasoning || text.complete));
   }
 
   const Tool* find_tool(std::string_view name) const {
@@ -51,7 +52,11 @@ class CallReader {
   // Reads as far as the text allows. Never unfinished once the turn has ended.
   virtual Status read() = 0;
 
+  // Whether the call has perhaps ended already, which only the rest of the turn will show.
+  virtual bool may_have_ended() const { return false; }
+
   size_t position() const { return at_; }
+  bool has_arguments() const { return !arguments_.empty(); }
   const std::string& name() const { return name_; }
   size_t name_end() const { return name_end_; }
   // What has been written since the last time. Nothing is written until the text is known to be

@@ -106,7 +106,8 @@ class JsonCallReader final : public CallReader {
       name_end_ = at_;
       if (name_.empty() || !context_.may_call(name_)) return false;
       // Arguments that came before the name were not held to a strict tool's schema.
-      return context_.is_explicit || !object_ || !context_.find_tool(name_)->strict;
+      const Tool* tool = context_.find_tool(name_);
+      return !object_ || tool == nullptr || !tool->strict;
     }
     object_ = value_.json();
     if (value->is(jinja::Kind::string)) {  // as in OpenAI's API, which models have seen much of

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/call_reader.h"
+#include "chat/quotations.h"
 #include "chat/reply_text.h"
 #include "text/utf8.h"
 
@@ -28,6 +29,10 @@ std::string fresh_call_id() {
 // Reasoning and answer text are both prose. Prose before `sent_` has gone out as events, prose from
 // there to `at_` is held back in case it is the white space before a tag, and the text from `at_`
 // on is yet to be understood.
+//
+// A call is explicit if its opening tag stands in the answer where a template would write it. It is
+// sent as it comes. Any other call is tentative: it is held back, and is a call only if the turn
+// ends with it.
 class ReplyParser::Machine {
  public:
   Machine(const ReplySyntax& syntax, std::span<const Tool> tools)
@@ -54,13 +59,19 @@ class ReplyParser::Machine {
     text_.bytes += characters_.finish();
     text_.complete = end == ReplyEnd::end_of_turn;
     advance();
-    if (reasoning_ && state_ == State::after_call) {  // cut off, so the drafts do not count
+    if (text_.complete && held_) {  // the code block was never closed
+      quotations_ = held_->quotations;
+      at_ = line_start_ = held_->at;
+      held_.reset();
+      advance();
+    }
+    while (!tentative_calls_.empty() && state_ == State::after_call) {  // cut off
       return_to_prose(at_);
       advance();
     }
     if (call_started_) {
       add_event(Event::call_abandoned, "");
-    } else if (open_call()) {  // cut off before its arguments: its markup is no answer
+    } else if (in_explicit_call()) {  // cut off before its arguments: its markup is no answer
       send_prose(prose_end_);
     } else if (state_ != State::after_call) {
       const size_t size = text_.bytes.size();
@@ -71,9 +82,7 @@ class ReplyParser::Machine {
 
   ReplyPhase phase() const {
     if (reasoning_) return ReplyPhase::reasoning;
-    if (call_started_ || (framed_ && (state_ == State::call || state_ == State::call_opening))) {
-      return ReplyPhase::call;
-    }
+    if (in_explicit_call()) return ReplyPhase::call;
     const bool in_text = state_ == State::prose && has_text_ && at_ == text_.bytes.size();
     return in_text ? ReplyPhase::text : ReplyPhase::undecided;
   }
@@ -81,9 +90,13 @@ class ReplyParser::Machine {
   std::optional<OpenCall> open_call() const {
     if (reasoning_ || (state_ != State::call && state_ != State::call_opening)) return std::nullopt;
     const std::string_view bytes = text_.bytes;
-    if (framed_) return OpenCall{call_start_, "", bytes.substr(call_start_)};
+    if (reader_ && reader_->may_have_ended()) return std::nullopt;
+    if (!tentative_ && !in_list_) return OpenCall{call_start_, "", bytes.substr(call_start_)};
     const Tool* tool = reader_ ? CallContext{text_, tools_}.find_tool(reader_->name()) : nullptr;
-    if (tool == nullptr || !(call_started_ || tool->strict)) return std::nullopt;
+    if (tool == nullptr) return std::nullopt;
+    // What may be a quotation is left as the model writes it, unless a strict tool is at stake.
+    const bool opens_answer = !has_text_ && prose_end_ <= sent_ && reader_->has_arguments();
+    if (tentative_ && !tool->strict && !opens_answer) return std::nullopt;
     return OpenCall{call_start_, tool->name, bytes.substr(reader_->name_end())};
   }
 
@@ -97,6 +110,16 @@ class ReplyParser::Machine {
     call,
     after_call,
   };
+
+  // Where a call may have begun in a code block. Nothing after it is sent while the block is open.
+  struct Held {
+    size_t at = 0;
+    Quotations quotations;
+  };
+
+  bool in_explicit_call() const {
+    return !tentative_ && (state_ == State::call || state_ == State::call_opening);
+  }
 
   const std::string* tag_of(Token token) const {
     if (token == syntax_.think_open) return &think_open_;
@@ -125,7 +148,7 @@ class ReplyParser::Machine {
       case State::call:
         return read_call();
       case State::after_call:
-        return reasoning_ ? read_after_draft() : read_after_call();
+        return tentative_ ? read_after_tentative_call() : read_after_call();
     }
     return false;
   }
@@ -147,14 +170,15 @@ class ReplyParser::Machine {
   // Templates write the newlines round a think block themselves.
   bool skip_newlines() {
     sent_ = at_ = std::min(text_.bytes.find_first_not_of('\n', at_), text_.bytes.size());
-    prose_start_ = at_;
-    in_fence_ = false;
+    line_start_ = prose_start_ = at_;
+    quotations_ = {};
     return at_ < text_.bytes.size() && go_to(State::prose, at_);
   }
 
   bool read_prose() {
     for (; at_ < text_.bytes.size(); ++at_) {
-      if (std::string_view("<{`\xff").find(text_.bytes[at_]) == std::string_view::npos) continue;
+      if (text_.bytes[at_] == '\n') end_line();
+      if (std::string_view("<{\xff").find(text_.bytes[at_]) == std::string_view::npos) continue;
       if (const Lookahead close = ahead().word(think_close_); reasoning_ && !close.no()) {
         if (close.maybe()) break;
         send_prose(without_trailing("\n", at_));
@@ -162,36 +186,67 @@ class ReplyParser::Machine {
         return go_to(State::after_think_tag, close.position());
       }
       if (tools_.empty()) continue;
-      if (const Lookahead opening = call_opening(); !opening.no()) {
-        if (opening.maybe()) break;
-        return begin_call(opening);
-      }
-      if (const Lookahead fence = ahead().word("```"); starts_line() && !fence.no()) {
-        if (fence.maybe()) break;
-        in_fence_ = !in_fence_;
-      }
+      const Lookahead opening = call_opening();
+      if (opening.maybe()) break;
+      if (opening.yes() && begin_call_unless_quoted(opening)) return true;
     }
-    send_prose(reasoning_ || !tools_.empty() ? without_trailing(kReplySpace, at_) : at_);
+    const size_t end = held_ ? held_->at : at_;
+    send_prose(reasoning_ || !tools_.empty() ? without_trailing(kReplySpace, end) : end);
     return false;
   }
 
-  bool starts_line() const { return at_ == prose_start_ || text_.bytes[at_ - 1] == '\n'; }
+  std::string_view line_so_far() const {
+    return std::string_view(text_.bytes).substr(line_start_, at_ - line_start_);
+  }
+
+  void end_line() {
+    quotations_.add_line(line_so_far());
+    line_start_ = at_ + 1;
+    if (!quotations_.in_block()) held_.reset();
+  }
+
+  bool comes_after(std::string_view word, size_t at) const {
+    const std::string_view before = std::string_view(text_.bytes).substr(0, at);
+    return before.substr(0, before.find_last_not_of(kReplySpace) + 1).ends_with(word);
+  }
 
   // The opening tag, or an empty match where a call without one could start. That is not in a
   // code block, nor after a quoted opening tag.
   Lookahead call_opening() const {
     const Lookahead tag = ahead().word(text_.call_open);
-    if (!tag.no() || in_fence_ || !starts_line()) return tag;
-    const std::string_view before = std::string_view(text_.bytes).substr(0, at_);
-    if (before.substr(0, before.find_last_not_of(kReplySpace) + 1).ends_with(kCallOpen)) return tag;
+    if (!tag.no() || at_ != line_start_ || quotations_.in_block() || comes_after(kCallOpen, at_)) {
+      return tag;
+    }
     const Lookahead bare = ahead().word(syntax_.dialect == CallDialect::xml ? kFunctionOpen : "{");
     return bare.yes() ? ahead() : bare;
   }
 
-  bool begin_call(const Lookahead& opening) {
+  bool begin_call_unless_quoted(const Lookahead& opening) {
+    if (opening.position() == at_) return begin_call(opening, true);
+    switch (quotations_.meet_tag(line_so_far())) {
+      case TagContext::own_line:
+        // With no token for the tag, a quotation of it looks the same, and a colon may bring one
+        // in.
+        return begin_call(opening, reasoning_ || (!syntax_.call_open && comes_after(":", at_)));
+      case TagContext::doubtful:
+        return begin_call(opening, true);
+      case TagContext::open_block:
+        if (reasoning_) return false;
+        if (text_.complete && !held_) return begin_call(opening, true);
+        if (!held_) held_ = {at_, quotations_};
+        return false;
+      case TagContext::quoted:
+        break;
+    }
+    return false;
+  }
+
+  bool begin_call(const Lookahead& opening, bool tentative) {
     call_start_ = at_;
     framed_ = opening.position() > at_;
-    if (drafts_.empty()) prose_end_ = end_of_prose_before(at_);
+    in_list_ = false;
+    tentative_ = tentative;
+    if (tentative_calls_.empty()) prose_end_ = end_of_prose_before(at_);
     return go_to(State::call_opening, opening.position());
   }
 
@@ -204,32 +259,37 @@ class ReplyParser::Machine {
     return follows_text ? call - size_t{text_.bytes[call - 1] == '\n'} : trimmed;
   }
 
-  // Models mix the dialects up, so an opening tag may have either after it.
+  // Models mix the dialects up, so an opening tag may have either after it, or a list of calls.
   bool open_call_reader() {
     const Lookahead body = ahead().space();
+    if (const Lookahead list = body.word("["); list.yes() && !in_list_) {
+      in_list_ = true;
+      return go_to(State::call_opening, list.position());
+    }
     const Lookahead xml = body.word(kFunctionOpen);
     const Lookahead either = xml | body.word("{");
     if (either.maybe()) return false;
     if (either.no()) return return_to_prose(at_);
-    const CallContext context{text_, tools_, framed_ && !reasoning_, reasoning_};
+    const CallContext context{text_, tools_, !tentative_, reasoning_};
     reader_ = (xml.yes() ? read_xml_call : read_json_call)(context, body.position());
     return go_to(State::call, body.position());
   }
 
   bool read_call() {
     const CallReader::Status status = reader_->read();
-    // A draft that is still open when the think block closes was no call.
+    // A call that is still open when the think block closes was none.
     for (const size_t end = reader_->position(); reasoning_ && at_ < end; ++at_) {
       const Lookahead close = ahead().word(think_close_);
       if (close.yes()) return return_to_prose(at_);
       if (close.maybe()) break;
     }
-    if (!reasoning_) send_call(reader_->name(), reader_->take_arguments());
+    if (!tentative_) send_call(reader_->name(), reader_->take_arguments());
     if (status == CallReader::Status::unfinished) return false;
     const size_t end = reader_->position();
-    if (status == CallReader::Status::failed) return return_to_prose(end);
-    if (reasoning_) {
-      drafts_.push_back({.name = reader_->name(), .arguments = reader_->take_arguments()});
+    if (status == CallReader::Status::failed)
+      return return_to_prose(tentative_ ? call_start_ : end);
+    if (tentative_) {
+      tentative_calls_.push_back({.name = reader_->name(), .arguments = reader_->take_arguments()});
     } else {
       end_call();
     }
@@ -241,8 +301,12 @@ class ReplyParser::Machine {
   bool return_to_prose(size_t at) {
     if (std::exchange(call_started_, false)) add_event(Event::call_abandoned, "");
     reader_.reset();
-    drafts_.clear();
-    return go_to(State::prose, std::max(at, call_start_ + 1));
+    tentative_calls_.clear();
+    at = std::max(at, call_start_ + 1);
+    const size_t newline =
+        std::string_view(text_.bytes).substr(0, at).substr(call_start_).rfind('\n');
+    if (newline != std::string_view::npos) line_start_ = call_start_ + newline + 1;
+    return go_to(State::prose, at);
   }
 
   // Passes the closing tag, and what models put with it or in its place. False if it must wait.
@@ -251,37 +315,59 @@ class ReplyParser::Machine {
       const Lookahead next = ahead().space();
       Lookahead closing = next.word(kCallClose) | next.word("}").space().word(kCallClose);
       if (syntax_.dialect == CallDialect::llama) closing = closing | next.word(";");
+      if (in_list_) closing = closing | next.word("]") | next.word(",");
       if (!closing.yes()) return closing.no();
       at_ = closing.position();
     }
   }
 
+  bool begin_next_in_list() {
+    const Lookahead item = ahead().space();
+    if (!in_list_ || !comes_after(",", at_) || !item.word("{").yes()) return false;
+    call_start_ = item.position();
+    if (!tentative_) sent_ = prose_end_ = call_start_;
+    return go_to(State::call_opening, call_start_);
+  }
+
   bool read_after_call() {
     if (!skip_call_closing() || ahead().space().end_of_turn().yes()) return false;
-    prose_start_ = ahead().space().position();
+    if (begin_next_in_list()) return true;
+    line_start_ = prose_start_ = ahead().space().position();
+    quotations_ = {};
     sent_ = has_text_ ? at_ : prose_start_;
     return go_to(State::prose, prose_start_);
   }
 
-  // Calls in the reasoning count only if nothing follows them.
-  bool read_after_draft() {
+  bool read_after_tentative_call() {
     if (!skip_call_closing()) return false;
+    if (begin_next_in_list()) return true;
+    // With neither tag, what a colon brings in is shown and not called.
+    const bool untagged = !framed_ && !comes_after(kCallClose, at_);
+    if (untagged && comes_after(":", call_start_)) return return_to_prose(at_);
     const Lookahead next = ahead().space();
-    const Lookahead end = next.end_of_turn() | next.word(think_close_).space().end_of_turn();
+    Lookahead end = next.end_of_turn();
+    if (reasoning_) end = end | next.word(think_close_).space().end_of_turn();
     if (end.maybe()) return false;
-    if (end.yes()) {
-      send_prose(prose_end_);
-      reasoning_ = false;
-      for (const ToolCall& draft : drafts_) {
-        send_call(draft.name, draft.arguments);
-        end_call();
-      }
-      return go_to(State::after_call, end.position());
-    }
+    if (end.yes()) return send_tentative_calls(end.position());
+
+    const Lookahead tag = next.word(text_.call_open);
+    const Lookahead bare = next.word(syntax_.dialect == CallDialect::xml ? kFunctionOpen : "{");
+    if ((tag | bare).maybe()) return false;
+    // A model that tags its next call would have tagged this JSON too, had it meant a call.
+    const bool shown = untagged && tag.yes() && syntax_.dialect == CallDialect::json;
+    if ((tag | bare).no() || shown) return return_to_prose(at_);
     at_ = next.position();
-    const Lookahead opening = call_opening();
-    if (opening.maybe()) return false;
-    return opening.yes() ? begin_call(opening) : return_to_prose(at_);
+    return begin_call(tag | ahead(), true);
+  }
+
+  bool send_tentative_calls(size_t end) {
+    send_prose(prose_end_);
+    reasoning_ = tentative_ = false;
+    for (const ToolCall& call : std::exchange(tentative_calls_, {})) {
+      send_call(call.name, call.arguments);
+      end_call();
+    }
+    return go_to(State::after_call, end);
   }
 
   // `end`, moved back over any of the characters, but not into what has been sent.
@@ -332,15 +418,19 @@ class ReplyParser::Machine {
   size_t prose_start_ = 0;
   bool reasoning_;
   bool has_text_ = false;  // some of the answer has been sent
-  bool in_fence_ = false;
+  size_t line_start_ = 0;
+  Quotations quotations_;
+  std::optional<Held> held_;
 
   size_t calls_ = 0;  // started so far
   size_t call_start_ = 0;
-  size_t prose_end_ = 0;  // before the call, or before the first of the drafts
+  size_t prose_end_ = 0;  // before the call, or before the first of the tentative ones
   bool framed_ = false;   // the call has its opening tag
+  bool in_list_ = false;  // that tag holds a JSON list of calls
+  bool tentative_ = false;
   bool call_started_ = false;
   std::unique_ptr<CallReader> reader_;
-  std::vector<ToolCall> drafts_;  // whole calls in the reasoning, with nothing after them yet
+  std::vector<ToolCall> tentative_calls_;  // whole, and with nothing after them yet
 };
 
 bool is_reply_text(const Tokenizer& tokenizer, Token token) {

@@ -18,7 +18,7 @@ enum class ReplyPhase : uint8_t {
   undecided,  // between parts: nothing but white space or the start of a tag so far
   reasoning,  // calls drafted there included
   text,
-  call,  // a call has opened outside the reasoning
+  call,  // a call has opened that is sure to be one
 };
 
 enum class ReplyEnd : uint8_t {
@@ -29,8 +29,8 @@ enum class ReplyEnd : uint8_t {
 // A call outside the reasoning that has not ended. The views last until the next token.
 struct OpenCall {
   size_t start = 0;  // tells it from the reply's other calls
-  // Empty if it has its opening tag, where `text` then starts. Without the tag it is known for a
-  // call only after its tool's name, and `text` is what has followed that.
+  // Empty if its own opening tag shows it to be a call, and `text` then starts at that tag.
+  // Otherwise `text` is what has followed the tool's name.
   std::string_view tool;
   std::string_view text;
 };

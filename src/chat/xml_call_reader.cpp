@@ -10,6 +10,9 @@
 namespace tokspur {
 namespace {
 
+// Values are not escaped, so one may hold the very tags that end it. An ending that is in doubt is
+// therefore provisional, and the text after it is read on as if the value had ended there. A
+// closing tag that then closes nothing shows that it had not. If the turn ends first, it had.
 class XmlCallReader final : public CallReader {
  public:
   using CallReader::CallReader;
@@ -20,7 +23,24 @@ class XmlCallReader final : public CallReader {
     return *status;
   }
 
+  bool may_have_ended() const override { return provisional_.has_value(); }
+
  private:
+  // What follows a place where a value could end.
+  enum class Sequel : uint8_t {
+    none,     // the value cannot end here
+    unknown,  // so far
+    parameter,
+    repeated_parameter,
+    last,   // the call's closing tags, and the next call or the end of the turn
+    prose,  // the call's closing tags, and something else
+  };
+  struct Provisional {
+    size_t at = 0;
+    bool in_markup = false;       // it may close a tag that the value itself has opened
+    bool in_later_value = false;  // at `at_`, if the value has ended
+  };
+
   // Each step gives nothing if it has moved on to another.
   using Step = std::optional<Status> (XmlCallReader::*)();
 
@@ -32,6 +52,7 @@ class XmlCallReader final : public CallReader {
     const Tool* tool = context_.find_tool(name_);
     if (!context_.may_call(name_)) return Status::failed;
     name_end_ = named.position();
+    is_strict_ = tool != nullptr && tool->strict;
     if (tool != nullptr) schema_ = ToolSchema(tool->definition);
     return go_to(named, &XmlCallReader::read_tag);
   }
@@ -63,6 +84,7 @@ class XmlCallReader final : public CallReader {
     if (!start.yes()) return Status::unfinished;
     value_start_ = written_ = start.position();
     in_string_ = false;
+    open_tags_ = 0;
     return go_to(start, &XmlCallReader::read_value);
   }
 
@@ -70,35 +92,87 @@ class XmlCallReader final : public CallReader {
     const std::string& bytes = text().bytes;
     for (; (at_ = std::min(bytes.find('<', at_), bytes.size())) < bytes.size(); ++at_) {
       const Lookahead closing = ahead().word(kParameterClose);
-      const Lookahead end = closing.no() ? end_without_closing() : what_follows_a_value(closing);
-      if (end.maybe()) break;
-      if (end.no()) continue;
-      finish_value();
-      return go_to(closing | ahead(), &XmlCallReader::read_tag);
+      const Lookahead function = ahead().word(kFunctionOpen).name();
+      const Lookahead first_value = function.space().word(kParameterOpen).name();
+      const Lookahead opening = function | ahead().word(kParameterOpen).name();
+      const Lookahead any_closing = closing | ahead().word(kFunctionClose);
+      const Sequel sequel = closing.no() ? sequel_without_closing() : sequel_after(closing);
+      if (sequel == Sequel::unknown || first_value.maybe() || (opening | any_closing).maybe())
+        break;
+      if (sequel != Sequel::none && ends_here(sequel, closing.yes())) return end_value();
+      if (provisional_) {
+        const Lookahead closed_twice = closing.space().word(kParameterClose);
+        if (closed_twice.maybe()) break;
+        if (first_value.yes() || closed_twice.yes())
+          provisional_->in_later_value = first_value.yes();
+      }
+      open_tags_ += size_t{opening.yes()};
+      open_tags_ -= size_t{any_closing.yes() && open_tags_ > 0};
+    }
+    // A tentative call that holds half of another is a quoted fragment, with a real call after it.
+    if (text().complete && provisional_ && (context_.is_explicit || !provisional_->in_markup)) {
+      at_ = provisional_->at;
+      return end_value();
     }
     stream_value();
     return out_of_text();
   }
 
-  Lookahead what_follows_a_value(const Lookahead& closing) const {
+  // Whether the value surely ends at `at_`. If it only may, that is noted.
+  bool ends_here(Sequel sequel, bool has_closing) {
+    if (is_strict_) return true;
+    const bool value_follows = sequel == Sequel::parameter || sequel == Sequel::repeated_parameter;
+    if (provisional_ && (provisional_->in_later_value || !has_closing)) {
+      provisional_->in_later_value = value_follows;
+      return false;
+    }
+    provisional_.reset();
+    if (sequel == Sequel::repeated_parameter) return false;
+    // Prose after a tentative call makes it a quotation, which loses nothing.
+    const bool in_doubt = sequel == Sequel::prose ? context_.is_explicit
+                                                  : sequel == Sequel::parameter && !has_closing;
+    if (open_tags_ == 0 && !in_doubt) return true;
+    provisional_ = {at_, open_tags_ > 0, value_follows};
+    return false;
+  }
+
+  std::optional<Status> end_value() {
+    provisional_.reset();
+    finish_value();
+    return go_to(ahead().word(kParameterClose) | ahead(), &XmlCallReader::read_tag);
+  }
+
+  static Sequel sequel_if(const Lookahead& match, Sequel sequel) {
+    return match.maybe() ? Sequel::unknown : (match.yes() ? sequel : Sequel::none);
+  }
+
+  Sequel sequel_after(const Lookahead& closing) const {
     const Lookahead next = closing.space();
+    const Lookahead tag = next.word(kParameterOpen);
+    if (const Lookahead named = tag.name(); !named.no()) {
+      const bool repeated = named.yes() && keys_.contains(name_between(tag, named));
+      return sequel_if(named, repeated ? Sequel::repeated_parameter : Sequel::parameter);
+    }
     // In a quoted "</parameter></function>", something else follows on the line.
     const Lookahead function = next.word(kFunctionClose);
-    return next.word(kParameterOpen).name() | function.word("\n") | function.word("\r\n") |
-           function.space().word(kCallClose) | end_of_call(function) | end_of_call(next);
+    const Lookahead closed =
+        function.word("\n") | function.word("\r\n") | function.space().word(kCallClose);
+    const Lookahead last = end_of_call(function) | end_of_call(next);
+    // A strict call must end at once, since its grammar lets nothing follow while it is open.
+    if (is_strict_) return sequel_if(closed | last, Sequel::last);
+    return last.no() ? sequel_if(closed, Sequel::prose) : sequel_if(last, Sequel::last);
   }
 
   // With no closing tag, a value ends only at a line that could hardly be part of it.
-  Lookahead end_without_closing() const {
-    if (text().bytes[at_ - 1] != '\n') return ahead().word(kParameterClose);
+  Sequel sequel_without_closing() const {
+    if (text().bytes[at_ - 1] != '\n') return Sequel::none;
     const Lookahead tag = ahead().word(kParameterOpen);
     if (const Lookahead named = tag.name(); named.yes()) {
       const std::string key = name_between(tag, named);
-      if (!keys_.contains(key) && schema_.declared(key)) return named.word("\n");
-    } else if (named.maybe()) {
-      return named;
+      if (keys_.contains(key) || !schema_.declared(key)) return Sequel::none;
+      return sequel_if(named.word("\n"), Sequel::parameter);
     }
-    return end_of_call(ahead().word(kFunctionClose));
+    return sequel_if(tag.name() | end_of_call(ahead().word(kFunctionClose)), Sequel::last);
   }
 
   // The end of the turn or the next call, perhaps after this one's closing tag.
@@ -109,7 +183,8 @@ class XmlCallReader final : public CallReader {
 
   // One newline before the closing tag is not part of the value.
   size_t value_end() const {
-    return at_ - size_t{at_ > value_start_ && text().bytes[at_ - 1] == '\n'};
+    const size_t end = provisional_ ? provisional_->at : at_;
+    return end - size_t{end > value_start_ && text().bytes[end - 1] == '\n'};
   }
 
   void stream_value() {
@@ -149,12 +224,15 @@ class XmlCallReader final : public CallReader {
 
   Step step_ = &XmlCallReader::read_name;
   ToolSchema schema_;
+  bool is_strict_ = false;  // its grammar keeps closing tags out of the values
   std::set<std::string> keys_;
   // Of the value being read.
   ValueTypes types_;
   size_t value_start_ = 0;
   size_t written_ = 0;
   bool in_string_ = false;
+  size_t open_tags_ = 0;  // of functions and parameters that it quotes
+  std::optional<Provisional> provisional_;
 };
 
 }  // namespace

@@ -1,189 +1,9 @@
-#include "chat/reply_parser.h"
-
-#include <gtest/gtest.h>
-
 #include <random>
-#include <set>
-#include <string>
-#include <vector>
 
-#include "chat/jinja/json.h"
-#include "text/utf8.h"
+#include "chat/parsing.h"
 
 namespace tokspur {
 namespace {
-
-using Lines = std::vector<std::string>;
-using EventKind = ReplyEvent::Kind;
-
-constexpr Token kOrdinary = 0;
-const std::string kTagTokens[] = {"<think>", "</think>", "<tool_call>", "<|python_tag|>"};
-
-const std::vector<Tool> kTools = {
-    make_tool("ls", "",
-              R"({"properties": {"dir": {"type": "string"}, "all": {"type": "boolean"}}})"),
-    make_tool("now", "", ""), make_tool("put", "", R"({"properties": {
-      "s": {"type": "string"}, "i": {"type": "integer"}, "n": {"type": "number"},
-      "b": {"type": "boolean"}, "maybe": {"type": ["string", "null"]},
-      "one": {"oneOf": [{"type": "object"}, {"type": "string"}]},
-      "any": {"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]},
-      "ref": {"$ref": "#/$defs/a~1b"}, "all": {"allOf": [{"$ref": "#/$defs/Word"}]},
-      "list": {"type": "array"}, "level": {"enum": ["1", "2"]}, "fixed": {"const": 7},
-      "loop": {"$ref": "#/$defs/Loop"}, "free": {},
-      "listed": {"$ref": "#/properties/one/oneOf/1"}, "spaced": {"$ref": "#/$defs/A%20word"}},
-      "additionalProperties": {"type": "string"},
-      "$defs": {"a/b": {"type": "object"}, "Word": {"type": "string"},
-                "A word": {"type": "string"},
-                "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"$ref": "#/$defs/Loop"}]}}})")};
-
-struct Setting {
-  CallDialect dialect = CallDialect::xml;
-  ReplyStart start = ReplyStart::text;
-  ReplyEnd end = ReplyEnd::end_of_turn;
-  bool has_tools = true;
-  bool has_tag_tokens = false;
-};
-
-constexpr Setting kThinking{.start = ReplyStart::in_reasoning};
-constexpr Setting kJson{.dialect = CallDialect::json};
-constexpr Setting kLlama{.dialect = CallDialect::llama};
-
-// Checks the order and form of events, and sums them into a line for each run of one kind.
-class Session {
- public:
-  explicit Session(const Setting& setting)
-      : setting_(setting),
-        parser_(syntax_of(setting), setting.has_tools ? kTools : std::vector<Tool>()) {}
-
-  void push(std::string_view bytes, Token token = kOrdinary) { record(parser_.push(token, bytes)); }
-
-  // Where the vocabulary has them, tags come as their own tokens, which no cut divides.
-  template <class CutsBefore>
-  void push_all(std::string_view text, const CutsBefore& cuts_before) {
-    size_t start = 0;
-    for (size_t at = 0; at < text.size();) {
-      const Token tag = tag_at(text.substr(at));
-      if (tag != kOrdinary || cuts_before(at)) {
-        push(text.substr(start, at - start));
-        start = at;
-      }
-      at += tag == kOrdinary ? 1 : kTagTokens[tag - 1].size();
-      if (tag != kOrdinary)
-        push(text.substr(std::exchange(start, at), kTagTokens[tag - 1].size()), tag);
-    }
-    push(text.substr(start));
-  }
-
-  Lines finish() {
-    record(parser_.finish(setting_.end));
-    EXPECT_FALSE(in_call_);
-    return lines_;
-  }
-
-  const Lines& lines() const { return lines_; }
-  const ReplyParser& parser() const { return parser_; }
-
- private:
-  static ReplySyntax syntax_of(const Setting& setting) {
-    if (!setting.has_tag_tokens) return {setting.dialect, setting.start};
-    return {setting.dialect, setting.start, 1, 2, setting.dialect == CallDialect::llama ? 4 : 3};
-  }
-
-  Token tag_at(std::string_view text) const {
-    for (Token token = 1; setting_.has_tag_tokens && text[0] == '<' && token <= 4; ++token) {
-      if (text.starts_with(kTagTokens[token - 1])) return token;
-    }
-    return kOrdinary;
-  }
-
-  void record(const ReplyEvents& events) {
-    for (const ReplyEvent& event : events) {
-      ASSERT_TRUE(is_valid_utf8(event.text));
-      if (event.kind == EventKind::reasoning || event.kind == EventKind::text) {
-        const std::string label = event.kind == EventKind::text ? "text: " : "think: ";
-        ASSERT_FALSE(in_call_ || event.text.empty());
-        if (lines_.empty() || !lines_.back().starts_with(label)) lines_.push_back(label);
-        lines_.back() += event.text;
-      } else {
-        record_call(event);
-      }
-    }
-  }
-
-  void record_call(const ReplyEvent& event) {
-    ASSERT_EQ(in_call_, event.kind != EventKind::call_start);
-    if (event.kind == EventKind::call_start) {
-      static std::set<std::string> ids;
-      ASSERT_TRUE(ids.insert(event.id).second);
-      lines_.push_back("call " + event.text + " ");
-      arguments_.clear();
-      ++calls_;
-    } else if (event.kind == EventKind::call_arguments) {
-      lines_.back() += event.text;
-      arguments_ += event.text;
-    } else {
-      ASSERT_TRUE(arguments_.find('{') != std::string::npos);
-      ASSERT_EQ(jinja::try_parse_json(arguments_).has_value(), event.kind == EventKind::call_end);
-      if (event.kind == EventKind::call_abandoned) lines_.back().insert(0, "abandoned ");
-    }
-    ASSERT_EQ(event.call, calls_ - 1);
-    in_call_ = event.kind == EventKind::call_start || event.kind == EventKind::call_arguments;
-  }
-
-  Setting setting_;
-  ReplyParser parser_;
-  Lines lines_;
-  std::string arguments_;
-  size_t calls_ = 0;
-  bool in_call_ = false;
-};
-
-template <class CutsBefore>
-Lines parse_cut(std::string_view text, const Setting& setting, const CutsBefore& cuts_before) {
-  Session session(setting);
-  session.push_all(text, cuts_before);
-  return session.finish();
-}
-
-Lines parse_whole(std::string_view text, const Setting& setting) {
-  return parse_cut(text, setting, [](size_t) { return false; });
-}
-
-// Whole, byte by byte and cut at every position, with and without tokens for the tags.
-Lines parse(const std::string& text, Setting setting = {}) {
-  Lines whole = parse_whole(text, setting);
-  for (const bool has_tag_tokens : {false, true}) {
-    setting.has_tag_tokens = has_tag_tokens;
-    EXPECT_EQ(parse_cut(text, setting, [](size_t) { return true; }), whole) << text;
-    for (size_t cut = 0; cut < text.size() && !testing::Test::HasFailure(); ++cut) {
-      EXPECT_EQ(parse_cut(text, setting, [cut](size_t at) { return at == cut; }), whole) << cut;
-    }
-  }
-  return whole;
-}
-
-std::string parameter(const std::string& key, const std::string& value) {
-  return "<parameter=" + key + ">\n" + value + "\n</parameter>\n";
-}
-
-std::string xml_call(const std::string& name, const std::string& parameters) {
-  return "<tool_call>\n<function=" + name + ">\n" + parameters + "</function>\n</tool_call>";
-}
-
-std::string json_call(const std::string& body) { return "<tool_call>\n" + body + "\n</tool_call>"; }
-
-// The JSON that a value of `put` becomes.
-std::string typed(const std::string& key, const std::string& value) {
-  const Lines lines = parse(xml_call("put", parameter(key, value)));
-  const std::string start = "call put {\"" + key + "\": ";
-  if (lines.size() != 1 || !lines[0].starts_with(start)) return testing::PrintToString(lines);
-  return lines[0].substr(start.size(), lines[0].size() - start.size() - 1);
-}
-
-const std::string kListCall = xml_call("ls", parameter("dir", "src"));
-const std::string kListLine = R"(call ls {"dir": "src"})";
-
-#define EXPECT_LINES(found, ...) EXPECT_EQ(found, (Lines{__VA_ARGS__}))
 
 TEST(ReplyParser, SplitsReasoningFromText) {
   const Setting may_reason{.start = ReplyStart::may_reason};
@@ -340,7 +160,8 @@ TEST(ReplyParser, ACutOffCallIsNeverWhole) {
       parse("<tool_call>\n<function=put>\n<parameter=s>\nint main() {", {.end = ReplyEnd::cut_off}),
       R"(abandoned call put {"s": "int main() {)");
   const std::pair<std::string, std::string> calls_and_ends[] = {
-      {xml_call("put", parameter("s", "a") + parameter("i", "12")), "</function>\n"},
+      {xml_call("put", parameter("s", "a") + parameter("i", "12")), "never"},
+      {xml_call("exact", parameter("s", "a")), "</function>\n"},
       {json_call(R"({"name": "put", "arguments": {"s": "}", "one": {}}})"), "{}}}"}};
   for (const auto& [text, end] : calls_and_ends) {
     for (size_t size = 1; size <= text.size(); ++size) {
@@ -348,7 +169,7 @@ TEST(ReplyParser, ACutOffCallIsNeverWhole) {
       ASSERT_LE(lines.size(), 1U);
       const std::string line = lines.empty() ? "" : lines[0];
       EXPECT_EQ(line.starts_with("text"), size < kCallOpen.size()) << size;
-      EXPECT_EQ(line.starts_with("call"), size >= text.find(end) + end.size()) << size;
+      EXPECT_EQ(line.starts_with("call"), text.substr(0, size).find(end) != text.npos) << size;
     }
   }
 }
@@ -386,6 +207,16 @@ TEST(ReplyParser, ReadsTheJsonDialect) {
                "think: So.", "call put {}");
 }
 
+TEST(ReplyParser, ReadsAListOfCallsInOneTag) {
+  const std::string item = R"({"name": "ls", "arguments": {"dir": "src"}})";
+  EXPECT_LINES(parse("<tool_call>[" + item + "]</tool_call>", kJson), kListLine);
+  const std::string list = "<tool_call>[\n" + item + ",\n" + item + "\n]</tool_call>";
+  EXPECT_LINES(parse("So.\n" + list, kJson), "text: So.", kListLine, kListLine);
+  EXPECT_LINES(parse("So. " + list, kJson), "text: So. ", kListLine, kListLine);
+  EXPECT_LINES(parse(list + "\n{}", kJson), kListLine, kListLine, "text: {}");
+  EXPECT_LINES(parse("<tool_call>[1]</tool_call>", kJson), "text: <tool_call>[1]</tool_call>");
+}
+
 TEST(ReplyParser, ReadsTheLlamaDialect) {
   const std::string call = R"({"name": "ls", "parameters": {"dir": "src"}})";
   EXPECT_LINES(parse(call, kLlama), kListLine);
@@ -412,8 +243,9 @@ TEST(ReplyParser, StreamsAsItGoesAndTellsItsPhase) {
   after("call>", ReplyPhase::call);
   after("\n<function=put>", ReplyPhase::call);
   EXPECT_EQ(after("\n<parameter=s>\nint a", ReplyPhase::call), R"(call put {"s": "int a)");
-  EXPECT_EQ(after("\n</parameter>\n</function>\n</tool_call>", ReplyPhase::undecided),
-            R"(call put {"s": "int a"})");
+  after("\n</parameter>\n</function>\n</tool_call>\n", ReplyPhase::call);
+  EXPECT_EQ(after("<tool_call>\n<function=", ReplyPhase::call), R"(call put {"s": "int a"})");
+  after("now>\n</function>\n</tool_call>", ReplyPhase::undecided);
   EXPECT_EQ(after(R"(<tool_call>{"name": "ls", "arguments": {"dir": "s)", ReplyPhase::call),
             R"(call ls {"dir": "s)");
 }
@@ -446,8 +278,14 @@ TEST(ReplyParser, RandomMarkupGivesWellFormedEventsWhereverItIsCut) {
                         ",",
                         ";",
                         "```",
+                        "~~~",
+                        "[",
+                        "]",
+                        ":",
                         "1",
                         kListCall,
+                        "\n" + kListCall,
+                        "\n" + json_call(R"({"name": "now"})"),
                         "<tool_call>\n<function=put>\n<parameter=maybe>\n",
                         R"({"name": "put")",
                         R"(, "arguments": {)",
