@@ -1,8 +1,10 @@
 #include "chat/abilities.h"
 
+#include <optional>
 #include <set>
 
 #include "chat/jinja/bounds.h"
+#include "chat/message_markup.h"
 #include "chat/request_variables.h"
 #include "chat/turns.h"
 
@@ -20,6 +22,14 @@ bool has_in_order(std::string_view text, std::initializer_list<std::string_view>
   return true;
 }
 
+// Of a call as a template writes it, or of the example in its instructions.
+std::optional<CallDialect> dialect_of(std::string_view text) {
+  if (has_in_order(text, {kCallOpen, "<function=", "<parameter="})) return CallDialect::xml;
+  if (has_in_order(text, {kCallOpen, "{", "\"name\""})) return CallDialect::json;
+  if (has_in_order(text, {"{", "\"name\"", "\"parameters\""})) return CallDialect::llama;
+  return std::nullopt;
+}
+
 class Prober {
  public:
   Prober(const jinja::Template& source, const jinja::Mapping& variables)
@@ -33,7 +43,12 @@ class Prober {
     found.developer = places(Role::developer);
     found.repeated_roles = has_in_order(attempt({question_, sequel_}), {"@question", "@sequel"});
     probe_tools(found);
-    found.efforts = efforts();
+    const Message thought{.role = Role::assistant, .text = "@answer", .reasoning = "@thought"};
+    found.reasoning = has_in_order(attempt({question_, thought}), {"@thought"});
+    if (!is_switch(found.thinking_variable) && is_switch("thinking")) {
+      found.thinking_variable = "thinking";
+    }
+    found.efforts = efforts(found.thinking_variable);
     return found;
   }
 
@@ -68,46 +83,79 @@ class Prober {
                                   {"@answer", "@note", "@sequel"})};
   }
 
-  void probe_tools(Abilities& found) const {
-    // The ids have the nine characters that some templates insist on.
-    const ToolCall first{"callfirst", "probe_first", R"({"key": "@value"})"};
-    const ToolCall second{"callother", "probe_second", "{}"};
-    const Message call{.role = Role::assistant, .calls = {first}};
-    const Message calls{.role = Role::assistant, .calls = {first, second}};
-    const Message result{.role = Role::tool, .text = "@result", .call_id = first.id};
-    const Tool tool = make_tool(first.name, "@purpose", R"({"type": "object", "properties": {
-        "key": {"type": "string", "description": "A key."}}, "required": ["key"]})");
-    jinja::Mapping with_tools = variables_;
-    with_tools.set("tools", jinja::Value::sequence(read_tools({tool})));
+  bool is_switch(std::string_view name) const {
+    const auto with = [&](bool value) {
+      jinja::Mapping variables = variables_;
+      variables.set(name, jinja::Value::boolean(value));
+      return attempt({question_}, variables);
+    };
+    return with(true) != with(false);
+  }
 
-    const std::string used = attempt({question_, call, result}, with_tools);
+  jinja::Mapping with_tools(std::string_view variable) const {
+    const Tool tool = make_tool(first_.name, "@purpose", R"({"type": "object", "properties": {
+        "key": {"type": "string", "description": "A key."}}, "required": ["key"]})");
+    jinja::Mapping variables = variables_;
+    variables.set(variable, jinja::Value::sequence(read_tools({tool})));
+    return variables;
+  }
+
+  void probe_tools(Abilities& found) const {
+    std::string listing;
+    for (const char* variable : {"tools", "xml_tools"}) {
+      listing = attempt({question_}, with_tools(variable));
+      if (!has_in_order(listing, {"@purpose"})) continue;
+      found.tools_variable = variable;
+      break;
+    }
+    const bool lists = !found.tools_variable.empty();
+    const jinja::Mapping variables = with_tools(lists ? found.tools_variable : "tools");
+    const Message call{.role = Role::assistant, .text = "@words", .calls = {first_}};
+    const Message calls{.role = Role::assistant, .calls = {first_, second_}};
+    const Message result{.role = Role::tool, .text = "@result", .call_id = first_.id};
+    const Message bare_call{.role = Role::assistant, .calls = {first_}};
+    const std::string used = attempt({question_, bare_call, result}, variables);
     found.results = has_in_order(used, {"@result"});
-    found.result_ids = has_in_order(used, {first.id, first.id});
+    found.result_ids = has_in_order(used, {first_.id, first_.id});
     found.parallel_calls =
-        has_in_order(attempt({question_, calls, result}, with_tools), {"@value", second.name});
-    found.opening_call = has_in_order(attempt({call, result, question_}, with_tools), {"@value"});
-    if (!has_in_order(used, {"@purpose"}) || !found.results) return;
+        has_in_order(attempt({question_, calls, result}, variables), {"@value", second_.name});
+    found.opening_call =
+        has_in_order(attempt({bare_call, result, question_}, variables), {"@value"});
+    found.text_with_calls =
+        has_in_order(attempt({question_, call, result}, variables), {"@words", "@value"});
 
     // The call itself, without the instructions and their examples.
-    const size_t result_at = used.find("@result");
-    const size_t call_at = used.rfind("@question", result_at);
-    if (call_at == std::string::npos) return;
-    const std::string written = used.substr(call_at, result_at - call_at);
-    if (has_in_order(written, {kCallOpen, "<function=probe_first>", "<parameter=key>", "@value"})) {
-      found.dialect = CallDialect::xml;
-    } else if (has_in_order(written, {kCallOpen, "{", "\"name\"", "\"probe_first\""})) {
-      found.dialect = CallDialect::json;
-    } else if (has_in_order(written, {"{", "\"name\"", "\"probe_first\"", "\"parameters\""})) {
-      found.dialect = CallDialect::llama;
+    const std::string closed = found.results ? used : attempt({question_, bare_call}, variables);
+    const size_t value_at = closed.find("@value");
+    if (value_at == std::string::npos) {
+      // The list itself is JSON with a name and parameters, so only tags tell of instructions.
+      const CallDialect taught = dialect_of(listing).value_or(CallDialect::llama);
+      found.explains_calls = lists && taught != CallDialect::llama;
+      if (found.explains_calls) found.dialect = taught;
+      return;
+    }
+    const size_t call_at = closed.rfind("@question", value_at);
+    const std::optional<CallDialect> written =
+        call_at == std::string::npos
+            ? std::nullopt
+            : dialect_of(closed.substr(call_at, closed.find("@result") - call_at));
+    // Our own description of the tools teaches the JSON dialect.
+    if (written && (lists || written == CallDialect::json)) {
+      found.dialect = *written;
+      found.calls = true;
+      found.explains_calls = lists;
+    } else {
+      found.tools_variable.clear();
+      found.results = false;
     }
   }
 
-  std::vector<std::string> efforts() const {
+  std::vector<std::string> efforts(std::string_view thinking_variable) const {
     std::vector<std::string> accepted;
     std::set<std::string> outcomes;
     for (const std::string_view effort : kEfforts) {
       jinja::Mapping variables = variables_;
-      variables.set("enable_thinking", jinja::Value::boolean(true));
+      variables.set(thinking_variable, jinja::Value::boolean(true));
       variables.set("reasoning_effort", jinja::Value::string(effort));
       const std::string text = attempt({question_}, variables);
       if (!text.empty()) accepted.emplace_back(effort);
@@ -121,12 +169,22 @@ class Prober {
   const jinja::Mapping& variables_;
   const Message question_{.text = "@question"};
   const Message sequel_{.text = "@sequel"};
+  // The ids have the nine characters that some templates insist on.
+  const ToolCall first_{"callfirst", "probe_first", R"({"key": "@value"})"};
+  const ToolCall second_{"callother", "probe_second", "{}"};
 };
 
 }  // namespace
 
-Abilities probe_abilities(const jinja::Template& source, const jinja::Mapping& variables) {
-  return Prober(source, variables).run();
+Abilities probe_abilities(std::string_view text, const jinja::Template& source,
+                          const jinja::Mapping& variables) {
+  Abilities found = Prober(source, variables).run();
+  found.think_blocks = has_in_order(text, {kThinkOpen}) || has_in_order(text, {kThinkClose});
+  // A template that prints whatever role it is given shows no more than that it knows no results.
+  found.results &=
+      has_in_order(text, {"'tool'"}) || has_in_order(text, {"\"tool\""}) || found.calls;
+  found.switch_words = find_switch_words(text);
+  return found;
 }
 
 }  // namespace tokspur

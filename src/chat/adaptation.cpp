@@ -5,18 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "chat/jinja/json.h"
+#include "chat/tool_prompts.h"
 
 namespace tokspur {
 namespace {
-
-constexpr std::string_view kToolsIntroduction =
-    "You can use the tools below. Each line describes one, with a JSON schema for its arguments."
-    "\n<tools>\n";
-constexpr std::string_view kToolsInstruction =
-    "</tools>\n\nTo use a tool, write a block of this form, and one more for each further call:\n"
-    "<tool_call>\n{\"name\": \"TOOL_NAME\", \"arguments\": {\"ARGUMENT_NAME\": \"VALUE\"}}\n"
-    "</tool_call>\nThen end your turn. The results come back in <tool_response> blocks.";
 
 bool is_from_outside(const Turn& turn) {
   return turn.role == Role::user || turn.role == Role::tool;
@@ -90,15 +82,9 @@ Turns split_parallel_calls(Turns turns) {
   return split;
 }
 
-void describe_tools(Turns& turns, const jinja::Values& tools) {
-  Turn description{.role = Role::system};
-  description.text.append(kToolsIntroduction);
-  for (const jinja::Value& tool : tools) {
-    jinja::append_json(description.text, tool);
-    description.text.append("\n");
-  }
-  description.text.append(kToolsInstruction);
-  // The tools go first, since they change less often than the system text.
+// The tools go first, since they change less often than the system text.
+void prepend_instructions(Turns& turns, jinja::Text text) {
+  Turn description{.role = Role::system, .text = std::move(text)};
   if (turns.front().instructs()) {
     absorb(description, turns.front());
     turns.front() = std::move(description);
@@ -107,22 +93,14 @@ void describe_tools(Turns& turns, const jinja::Values& tools) {
   }
 }
 
-// Writes calls into the assistant's text and results into the user's, in the JSON dialect.
-Turns spell_out_calls(Turns turns) {
+// Writes results into the user's text.
+Turns spell_out_results(Turns turns, ToolPromptStyle style) {
   Turns spelled;
   bool after_result = false;
   for (Turn& turn : turns) {
-    for (const Turn::Call& call : std::exchange(turn.calls, {})) {
-      if (!turn.text.empty()) turn.text.append("\n");
-      turn.text.append("<tool_call>\n{\"name\": ");
-      jinja::append_json(turn.text, jinja::Value::string(call.name));
-      turn.text.append(", \"arguments\": ");
-      jinja::append_json(turn.text, call.arguments);
-      turn.text.append("}\n</tool_call>");
-    }
     const bool is_result = turn.role == Role::tool;
     if (is_result) {
-      wrap_text(turn, "<tool_response>\n", "\n</tool_response>");
+      turn.text = result_prompt(turn.text, style);
       turn.role = Role::user;
     }
     if (std::exchange(after_result, is_result) && is_result) {
@@ -196,15 +174,17 @@ Turns merge_repeated_roles(Turns turns) {
 }  // namespace
 
 Turns adapt_turns(Turns turns, const jinja::Values& tools, const Abilities& abilities) {
-  const bool has_calls =
-      std::any_of(turns.begin(), turns.end(), [](const Turn& turn) { return !turn.calls.empty(); });
-  if (!abilities.dialect || !abilities.result_ids || !abilities.parallel_calls) sort_results(turns);
-  if (!abilities.dialect) {
-    if (!tools.empty()) describe_tools(turns, tools);
-    if (!tools.empty() || has_calls || !abilities.results)
-      turns = spell_out_calls(std::move(turns));
-  } else if (!abilities.parallel_calls) {
-    turns = split_parallel_calls(std::move(turns));
+  if (!abilities.calls || !abilities.result_ids || !abilities.parallel_calls) sort_results(turns);
+  if (abilities.calls && !abilities.parallel_calls) turns = split_parallel_calls(std::move(turns));
+  for (Turn& turn : turns) {
+    if (abilities.calls && (abilities.text_with_calls || turn.text.empty())) continue;
+    append_calls(turn.text, std::exchange(turn.calls, {}), abilities.dialect, abilities.style);
+  }
+  if (!abilities.results) turns = spell_out_results(std::move(turns), abilities.style);
+  if (!tools.empty() && !abilities.explains_calls) {
+    prepend_instructions(
+        turns,
+        tools_prompt(abilities.tools_variable.empty() ? tools : jinja::Values(), abilities.style));
   }
   turns = place_instructions(std::move(turns), abilities);
   if (!abilities.repeated_roles) turns = merge_repeated_roles(std::move(turns));

@@ -7,8 +7,8 @@
 
 namespace tokspur {
 
-// `tools` are the request's definitions. They are written into the turns if the template has no
-// dialect of its own.
+// `tools` are the request's definitions. They are written into the turns if the template does not
+// list them.
 Turns adapt_turns(Turns turns, const jinja::Values& tools, const Abilities& abilities);
 
 // Puts an empty user message after the leading system text.

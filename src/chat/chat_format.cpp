@@ -10,6 +10,7 @@
 #include "chat/jinja/bounds.h"
 #include "chat/jinja/python_strings.h"
 #include "chat/jinja/template.h"
+#include "chat/message_markup.h"
 #include "chat/request_variables.h"
 #include "chat/turns.h"
 
@@ -99,7 +100,7 @@ Rendering render_with_user(const jinja::Template& source, const jinja::Mapping& 
 void cut_after_message(Rendering& rendering, size_t message) {
   const std::vector<jinja::Span>& spans = rendering.text.spans();
   const auto last = std::find_if(spans.rbegin(), spans.rend(), [message](const jinja::Span& span) {
-    return span.label == message && span.kind == jinja::Span::Kind::quoted;
+    return span.label == message && span.is_from_request();
   });
   if (last == spans.rend()) {
     throw RequestError("messages", "the model's chat template drops the message to be continued");
@@ -114,7 +115,7 @@ std::vector<size_t> message_offsets(const Rendering& rendering, size_t count) {
   std::vector<bool> quoted(count);
   for (const jinja::Span& span : rendering.text.spans()) {
     if (span.label >= count || quoted[span.label]) continue;
-    quoted[span.label] = span.kind == jinja::Span::Kind::quoted;
+    quoted[span.label] = span.is_from_request();
     if (!quoted[span.label] || offsets[span.label] == kNoTrace) offsets[span.label] = span.begin;
   }
   for (size_t i = count, next = rendering.reply_start; i-- > 0; next = offsets[i]) {
@@ -127,7 +128,7 @@ Prompt encode_rendering(Rendering rendering, const std::vector<Message>& message
                         const Tokenizer& tokenizer) {
   std::vector<ByteRange> plain;
   for (const jinja::Span& span : rendering.text.spans()) {
-    if (span.kind == jinja::Span::Kind::quoted) plain.push_back({span.begin, span.end});
+    if (span.is_from_request()) plain.push_back({span.begin, span.end});
   }
   const std::vector<size_t> offsets = message_offsets(rendering, messages.size());
   std::vector<size_t> marks = offsets;
@@ -159,6 +160,13 @@ ReplyStart start_after(std::string_view generation_prompt) {
                                                          : ReplyStart::text;
 }
 
+// A template with no switch opens the block whatever it is told.
+void close_think_block(Rendering& rendering) {
+  const std::string_view opening = rendering.text.view().substr(rendering.reply_start);
+  if (start_after(opening) != ReplyStart::in_reasoning) return;
+  rendering.text.append(formatted("{}\n{}\n\n", opening.ends_with('\n') ? "" : "\n", kThinkClose));
+}
+
 std::optional<Token> find_added_token(const Tokenizer& tokenizer, std::string_view spelling) {
   const std::optional<Token> token = tokenizer.find(spelling);
   return token && tokenizer.kind(*token) != TokenKind::ordinary ? token : std::nullopt;
@@ -171,10 +179,11 @@ struct ChatFormat::Parts {
       : tokenizer(std::move(vocabulary)),
         source(text),
         variables(constant_variables(tokenizer)),
-        abilities(probe_abilities(source, variables)) {
-    traits.dialect = abilities.dialect.value_or(CallDialect::json);
-    traits.has_tools = abilities.dialect.has_value();
-    traits.has_thinking = text.find(kThinkOpen) != kNoTrace || text.find(kThinkClose) != kNoTrace;
+        abilities(probe_abilities(text, source, variables)) {
+    traits.dialect = abilities.dialect;
+    traits.has_tools = !abilities.tools_variable.empty();
+    traits.explains_calls = abilities.explains_calls;
+    traits.has_thinking = abilities.think_blocks;
     traits.thinks_by_default = traits.has_thinking && !abilities.closes_thinking_by_default;
     traits.efforts = abilities.efforts;
     reply.dialect = traits.dialect;
@@ -182,6 +191,9 @@ struct ChatFormat::Parts {
     reply.think_close = find_added_token(tokenizer, kThinkClose);
     reply.call_open =
         find_added_token(tokenizer, reply.dialect == CallDialect::llama ? kPythonTag : kCallOpen);
+    if (!abilities.explains_calls && !abilities.calls && !reply.call_open) {
+      abilities.style = ToolPromptStyle::list;
+    }
   }
 
   Tokenizer tokenizer;
@@ -204,17 +216,25 @@ Prompt ChatFormat::render(const Conversation& conversation) const {
   try {
     Turns turns = read_turns(conversation.messages);
     const PromptEnding ending = settle_ending(conversation.ending, turns);
+    const Abilities& abilities = parts_->abilities;
+    read_message_markup(turns, abilities);
     const jinja::Values tools = read_tools(conversation.tools);
     jinja::Mapping variables = parts_->variables;
-    set_request_variables(conversation, traits().efforts, variables);
-    if (traits().has_tools && !tools.empty()) variables.set("tools", jinja::Value::sequence(tools));
+    set_request_variables(conversation, abilities, variables);
+    if (traits().has_tools && !tools.empty()) {
+      variables.set(abilities.tools_variable, jinja::Value::sequence(tools));
+    }
 
-    Rendering rendering = render_with_user(
-        parts_->source, variables, adapt_turns(std::move(turns), tools, parts_->abilities), ending);
+    Rendering rendering = render_with_user(parts_->source, variables,
+                                           adapt_turns(std::move(turns), tools, abilities), ending);
     if (ending == PromptEnding::continue_last) {
       cut_after_message(rendering, conversation.messages.size() - 1);
     }
     const size_t reply_start = rendering.reply_start;
+    if (const jinja::Value* thinking = variables.find("enable_thinking");
+        thinking != nullptr && !thinking->truthy()) {
+      close_think_block(rendering);
+    }
     Prompt prompt =
         encode_rendering(std::move(rendering), conversation.messages, parts_->tokenizer);
     prompt.reply = parts_->reply;

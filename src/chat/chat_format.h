@@ -31,7 +31,8 @@ struct Prompt {
 // What a template was found to do.
 struct ChatTraits {
   CallDialect dialect = CallDialect::json;
-  bool has_tools = false;            // if not, they are described to the model in the JSON dialect
+  bool has_tools = false;            // it lists them; if not, we describe them in the JSON dialect
+  bool explains_calls = false;       // it shows how to write one; if not, we do
   bool has_thinking = false;         // it knows of think blocks
   bool thinks_by_default = false;    // with no switch given, the reply may or does hold one
   std::vector<std::string> efforts;  // the names it takes, ascending; none if it ignores effort

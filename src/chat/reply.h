@@ -25,6 +25,8 @@ enum class CallDialect : uint8_t {
   llama,  // {"name": NAME, "parameters": {...}} as the whole reply
 };
 
+std::string_view dialect_name(CallDialect dialect);
+
 enum class ReplyStart : uint8_t {
   text,          // think tags mean nothing
   may_reason,    // the model may open a think block before anything else

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -17,13 +18,15 @@ bool is_effort(std::string_view name) {
 
 const std::string& nearest_effort(std::string_view wanted,
                                   const std::vector<std::string>& accepted) {
-  const auto distance = [wanted](std::string_view other) {
-    return std::abs(std::find(kEfforts.begin(), kEfforts.end(), other) -
-                    std::find(kEfforts.begin(), kEfforts.end(), wanted));
+  const auto distance = [](std::string_view one, std::string_view other) {
+    return std::abs(std::find(kEfforts.begin(), kEfforts.end(), one) -
+                    std::find(kEfforts.begin(), kEfforts.end(), other));
   };
-  return *std::min_element(accepted.begin(), accepted.end(), [&](auto& left, auto& right) {
-    return distance(left) < distance(right);
-  });
+  const auto rank = [&](std::string_view effort) {
+    return std::pair(distance(effort, wanted), -distance(effort, "medium"));
+  };
+  return *std::min_element(accepted.begin(), accepted.end(),
+                           [&](auto& left, auto& right) { return rank(left) < rank(right); });
 }
 
 jinja::Value read_template_arguments(std::string_view json) {
@@ -42,8 +45,8 @@ jinja::Value read_template_arguments(std::string_view json) {
 
 }  // namespace
 
-void set_request_variables(const Conversation& conversation,
-                           const std::vector<std::string>& accepted, jinja::Mapping& variables) {
+void set_request_variables(const Conversation& conversation, const Abilities& abilities,
+                           jinja::Mapping& variables) {
   std::string_view effort = conversation.effort;
   if (!effort.empty() && !is_effort(effort)) {
     throw RequestError("reasoning_effort",
@@ -73,8 +76,13 @@ void set_request_variables(const Conversation& conversation,
     }
     effort = kEfforts.front();
   }
-  if (!effort.empty() && !accepted.empty()) {
-    variables.set("reasoning_effort", jinja::Value::string(nearest_effort(effort, accepted)));
+  if (!effort.empty() && !abilities.efforts.empty()) {
+    variables.set("reasoning_effort",
+                  jinja::Value::string(nearest_effort(effort, abilities.efforts)));
+  }
+  const jinja::Value* thinking = variables.find("enable_thinking");
+  if (thinking != nullptr && variables.find(abilities.thinking_variable) == nullptr) {
+    variables.set(abilities.thinking_variable, *thinking);
   }
 }
 

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <array>
-#include <string>
 #include <string_view>
-#include <vector>
 
+#include "chat/abilities.h"
 #include "chat/conversation.h"
 #include "chat/jinja/value.h"
 
@@ -14,9 +13,9 @@ namespace tokspur {
 inline constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low",   "medium",
                                                              "high",    "xhigh", "max"};
 
-// Sets them in `variables`. An effort becomes the nearest of the `accepted` ones, and the lower of
-// two that are equally near. Throws RequestError.
-void set_request_variables(const Conversation& conversation,
-                           const std::vector<std::string>& accepted, jinja::Mapping& variables);
+// Sets them in `variables`. An effort becomes the nearest of those that the template takes. Of two
+// that are equally near, it becomes the one further from medium. Throws RequestError.
+void set_request_variables(const Conversation& conversation, const Abilities& abilities,
+                           jinja::Mapping& variables);
 
 }  // namespace tokspur

@@ -16,7 +16,8 @@ using jinja::Text;
 using jinja::Value;
 
 Text request_text(std::string_view bytes, Label label) {
-  return {is_valid_utf8(bytes) ? std::string(bytes) : to_valid_utf8(bytes), label};
+  return {is_valid_utf8(bytes) ? std::string(bytes) : to_valid_utf8(bytes), label,
+          jinja::Span::Kind::sealed};
 }
 
 Value read_arguments(std::string_view json, Label label) {

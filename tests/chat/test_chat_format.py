@@ -1,6 +1,7 @@
 """What the format adds to a template: plain text, boundaries, repairs and replies sent back."""
 
 import json
+import random
 import re
 
 import pytest
@@ -16,7 +17,7 @@ from chat.conversations import (
     tool,
     user,
 )
-from support.chat_probe import CONTROL, PUBLISHED, TAGS
+from support.chat_probe import CONTROL, PUBLISHED, TAGS, running_probe
 
 OWN = {
     # Makes a control token of the role, and knows nothing of tools.
@@ -28,6 +29,21 @@ OWN = {
 {%- if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('Take turns.') }}
 {%- endif %}{{ '<|im_start|>' ~ m.role ~ '\\n' ~ m.content | trim }}<|im_end|>
 {%- endfor %}{% endset %}{{ all }}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}""",
+    # Like SmolLM3's, it lists tools and renders results but no calls, and reads switches.
+    "listing": """{% set rules = messages[0].content if messages[0].role == 'system' else '' %}
+{%- set quick = '/no_think' in rules or (enable_thinking is false and '/think' not in rules) %}
+{{- '<|im_start|>system\n' ~ rules.replace('/no_think', '').replace('/think', '') }}
+{%- for tool in tools or [] %}{{ '\n' ~ tool }}{% endfor %}
+{{- '\nCall so: <tool_call>{"name": N, "arguments": A}</tool_call>' if tools }}<|im_end|>
+{%- for m in messages %}{% if m.role in ['user', 'tool', 'assistant'] %}
+{{- '<|im_start|>' ~ m.role.replace('tool', 'user') ~ '\n' ~ m.content }}<|im_end|>
+{%- endif %}{% endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' ~ ('<think></think>' if quick) }}
+{%- endif %}""",
+    # Cuts all before a closing tag out of an answer, and always thinks.
+    "cutting": """{% for m in messages %}
+{{- '<|' + m.role + '|>' + (m.content.split('</think>')[-1] if m.role == 'assistant' else m.content) }}
+{{- '<|end|>' }}{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|><think>\n' }}{% endif %}""",
 }
 EVERY = [*OWN, *PUBLISHED]
 XML, JSON, LLAMA = range(3)
@@ -53,6 +69,8 @@ def in_order(text, *words):
     ("name", "dialect", "has_tools", "thinks", "start"),
     [
         ("spliced", JSON, False, False, TEXT),
+        ("listing", JSON, True, True, MAY_REASON),
+        ("cutting", JSON, False, True, IN_REASONING),
         ("Llama-3", JSON, False, False, TEXT),
         ("Llama-3.1", LLAMA, True, False, TEXT),
         ("Qwen2.5", JSON, True, False, TEXT),
@@ -104,8 +122,71 @@ def test_a_role_may_complete_a_control_token_and_an_argument_may_not(chat, refer
     assert control_tokens(reference, answer) == ["<|begin_of_text|>", "<|user|>", "<|end|>"]
 
 
-def test_reasoning_lifted_out_of_the_content_gets_the_templates_own_tags(chat, use):
-    use("Qwen3.6")
+@pytest.mark.parametrize("name", EVERY)
+def test_whatever_a_message_holds_reaches_the_prompt(chat, use, name):
+    use(name)
+    pieces = [*SPELLINGS, "</tool_call>", "src/think/x.py", " /think ", "a/no_think", "[INST]"]
+    pieces += ["/system_override", "`", "word", " ", "é"]
+    generator = random.Random(name)
+    for _ in range(20):
+        texts = [f"{i}:{''.join(generator.choices(pieces, k=4))}." for i in range(8)]
+        messages = [system(texts[0]), user(texts[1]), assistant(texts[2]), user(texts[3])]
+        messages += [assistant(texts[4], call("c", "read", path=texts[5])), result("c", texts[6])]
+        answer = chat(
+            messages=[*messages, assistant(texts[7])], tools=generator.choice([None, TOOLS])
+        )
+        assert in_order(answer["text"], *texts), messages
+
+
+@pytest.mark.parametrize("name", ["listing", "SmolLM3-3B-unsloth"])
+def test_a_switch_word_works_where_it_is_meant_as_one(chat, use, name):
+    use(name)
+    for text in ["/no_think", "Be brief./no_think", "/no_think Be brief.", "A\n/no_think\nB"]:
+        answer = chat(messages=[system(text), user("Hi")], thinking=True)
+        assert answer["start"] == TEXT, text
+    for text in ["See src/no_think", "See ./no_think", "/no_think/x.py", "Type /no_think there."]:
+        answer = chat(messages=[system(text), user("Hi")], thinking=True)
+        assert (answer["start"], text in answer["text"]) == (MAY_REASON, True), text
+
+
+def test_a_switch_of_another_name_is_set(chat):
+    chat(template="{{ messages[0].content }}{{ '<think>' if thinking else '</think>' }}")
+    starts = [chat(messages=[user("")], thinking=on)["start"] for on in (True, False)]
+    assert starts == [IN_REASONING, TEXT]
+
+
+def test_only_what_a_template_lacks_is_written_for_it(chat, use, reference):
+    """Calls go into the assistant's text. The list of tools and the results are the template's."""
+    written = 'So.\n<tool_call>\n{"name": "read", "arguments": {"path": "é"}}\n</tool_call>'
+    for variable in ["tools", "xml_tools"]:
+        template = OWN["listing"].replace("tools", variable)
+        chat(template=template)
+        ours, theirs = (
+            [system("Rules."), user("Go"), reply, result("c", "Text.")]
+            for reply in [assistant("So.", call("c", "read", path="é")), assistant(written)]
+        )
+        expected = reference.apply_chat_template(
+            theirs, chat_template=template, add_generation_prompt=True, **{variable: TOOLS}
+        )
+        assert chat(messages=ours, tools=TOOLS)["tokens"] == expected["input_ids"]
+
+
+def test_a_list_of_tools_without_instructions_gets_only_those(chat):
+    chat(template="{{ tools }}{% for m in messages %}{{ m.content }}{% endfor %}")
+    text = chat(messages=[user("Go")], tools=TOOLS)["text"]
+    assert (text.count("Reads a file."), text.count("<tool_call>")) == (1, 1)
+
+
+def test_a_think_block_stays_in_the_text_where_the_template_reads_no_other(chat, use, reference):
+    use("listing")
+    answer = chat(messages=[user("Hi"), assistant("<think>\n`</think>`\n</think>\nHello.")])
+    assert "<think>\n`</think>`\n</think>\nHello." in answer["text"]
+    assert [tag for tag in control_tokens(reference, answer) if tag in TAGS] == TAGS[:2]
+
+
+@pytest.mark.parametrize("name", ["Qwen3", "Qwen3.6", "Qwen3.8-27B"])
+def test_reasoning_lifted_out_of_the_content_gets_the_templates_own_tags(chat, use, name):
+    use(name)
     inline = chat(messages=[user("Hi"), assistant("<think>\nHm.\n</think>\n\nHello.")])
     apart = chat(messages=[user("Hi"), assistant("Hello.", reasoning="Hm.")])
     assert inline["tokens"] == apart["tokens"]
@@ -183,11 +264,26 @@ def test_tools_are_described_to_a_template_that_has_none(chat, use, reference):
     answer = chat(messages=[*messages, result("c", "Text.")], tools=TOOLS)
     assert in_order(
         answer["text"],
-        *(json.dumps(each, ensure_ascii=False) + "\n" for each in TOOLS),
+        json.dumps(TOOLS, ensure_ascii=False),
         "Rules.<|end|><|user|>\nGo<|end|><|assistant|>\nSo.\n<tool_call>\n",
         '{"name": "read", "arguments": {"path": "é"}}\n</tool_call><|end|>',
         "<|user|>\n<tool_response>\nText.\n</tool_response><|end|>",
     )
+
+
+def test_a_model_with_no_token_for_calls_is_shown_a_list_of_them(built, real_model):
+    template = json.loads((real_model / "tokenizer_config.json").read_text())["chat_template"]
+    calls = [call("a", "read", path="a"), call("b", "clock")]
+    messages = [user("Go"), assistant("", *calls), result("a", "A."), result("b", "B.")]
+    with running_probe(built("chat_probe"), "format", real_model) as chat:
+        chat(template=template)
+        text = chat(messages=messages, tools=TOOLS)["text"]
+    written = json.dumps([each["function"] for each in calls])
+    assert in_order(
+        text, "<tool_call>[\n", f"assistant\n<tool_call>{written}</tool_call><|im_end|>"
+    )
+    assert in_order(text, "user\nThe tool returned:\nA.", "B.<|im_end|>")
+    assert "tool_response" not in text
 
 
 @pytest.mark.parametrize(
@@ -227,7 +323,7 @@ def test_every_effort_maps_to_one_that_the_model_has(chat):
         return chat(messages=[user("")], **options)["text"].strip()
 
     asked = ["", "minimal", "low", "medium", "high", "xhigh", "max"]
-    given = ["xhigh", "low", "low", "medium", "medium", "xhigh", "xhigh"]
+    given = ["xhigh", "low", "low", "medium", "xhigh", "xhigh", "xhigh"]
     assert [shown(effort=effort) for effort in asked] == given
     assert shown(effort="none") == "low False"
     assert shown(effort="none", thinking=True) == "low True"

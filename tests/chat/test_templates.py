@@ -59,9 +59,14 @@ def check_engine(jinja, tokenizer, template):
 
 
 def numbered(request):
-    """The request with a mark for each message: its text or, if it has calls, their names."""
+    """The request with a mark for each message: its text or, if it has calls, their names. Text
+    beside calls gets a mark of its own."""
     messages = [
-        {**message, "tool_calls": [call(each["id"], f"@{i}.") for each in message["tool_calls"]]}
+        {
+            **message,
+            "content": message["content"] and f"@{i}:",
+            "tool_calls": [call(each["id"], f"@{i}.") for each in message["tool_calls"]],
+        }
         if "tool_calls" in message
         else {**message, "content": f"@{i}."}
         for i, message in enumerate(request["messages"])
@@ -71,6 +76,7 @@ def numbered(request):
 
 def shows_everything(text, request):
     marks = [f"@{i}." for i in range(len(request["messages"]))]
+    marks += [message["content"] or "" for message in request["messages"]]
     marks += [tool["function"]["name"] for tool in request["tools"] or []]
     return isinstance(text, str) and all(mark in text for mark in marks)
 

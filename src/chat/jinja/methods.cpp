@@ -87,8 +87,9 @@ Value string_remove_affix(const Value& self, const Parameters& given) {
 template <Side From>
 Value string_find(const Value& self, const Parameters& given) {
   const Value part = searched_part(self, given);
-  const size_t at = From == Side::left ? find_text(part.view(), given[0].view())
-                                       : find_last_text(part.view(), given[0].view());
+  const size_t at = From == Side::left
+                        ? find_text(part.text(), given[0].view())
+                        : find_last_text(part.text(), given[0].view(), part.text().size());
   if (at == kNotFound) return Value::integer(-1);
   size_t index = count_characters(part.view().substr(0, at));
   if (given.is_set(1)) index += length_of(slice_of(self, Value::none(), given[1], Value::none()));
@@ -107,7 +108,7 @@ Value string_count(const Value& self, const Parameters& given) {
   const std::string_view wanted = given[0].view();
   if (wanted.empty()) return Value::integer(static_cast<int64_t>(length_of(part)) + 1);
   int64_t count = 0;
-  for (size_t at = 0; (at = find_text(part.view(), wanted, at)) != kNotFound; ++count) {
+  for (size_t at = 0; (at = find_text(part.text(), wanted, at)) != kNotFound; ++count) {
     at += wanted.size();
   }
   return Value::integer(count);

@@ -122,7 +122,7 @@ Value multiplied(const Value& left, const Value& right) {
 }
 
 bool contains(const Value& container, const Value& item) {
-  if (container.is(Kind::string)) return find_text(container.view(), item.view()) != kNotFound;
+  if (container.is(Kind::string)) return find_text(container.text(), item.view()) != kNotFound;
   if (container.is(Kind::mapping)) return container.mapping().find(item) != nullptr;
   const auto among = [&](const Values& items) {
     return std::any_of(items.begin(), items.end(), [&](auto& other) { return equal(item, other); });

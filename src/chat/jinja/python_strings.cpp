@@ -1,6 +1,7 @@
 #include "chat/jinja/python_strings.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstring>
 #include <string>
 
@@ -61,6 +62,35 @@ bool starts_capital(Casing casing, char32_t previous, bool first) {
   return false;
 }
 
+size_t find_bytes(std::string_view text, std::string_view part, size_t from = 0) {
+  if (part.empty()) return from;
+  const auto* found = static_cast<const char*>(
+      memmem(text.data() + from, text.size() - from, part.data(), part.size()));
+  const size_t end = found != nullptr ? static_cast<size_t>(found - text.data()) : text.size();
+  Budget::spend_on_bytes(end - from + part.size());
+  return found != nullptr ? end : kNotFound;
+}
+
+size_t find_last_bytes(std::string_view text, std::string_view part) {
+  if (part.empty()) return text.size();
+  for (size_t end = text.size(); end >= part.size(); --end) {
+    if (end % 16 == 0) Budget::spend(1);
+    if (text[end - part.size()] != part[0]) continue;
+    Budget::spend(part.size() / 64);
+    if (text.substr(0, end).ends_with(part)) return end - part.size();
+  }
+  return kNotFound;
+}
+
+bool is_hidden(const Text& text, std::string_view part, size_t at) {
+  const size_t start = part.find_first_not_of(" \n");
+  const bool is_markup = start != kNotFound &&
+                         std::string_view("<[/").find(part[start]) != kNotFound &&
+                         std::any_of(part.begin(), part.end(),
+                                     [](unsigned char byte) { return std::isalpha(byte) != 0; });
+  return is_markup && text.is_sealed(at, at + part.size());
+}
+
 }  // namespace
 
 size_t count_characters(std::string_view text) {
@@ -77,30 +107,24 @@ size_t character_offset(std::string_view text, size_t index) {
   return offset;
 }
 
-size_t find_text(std::string_view text, std::string_view part, size_t from) {
-  if (part.empty()) return from;
-  const auto* found = static_cast<const char*>(
-      memmem(text.data() + from, text.size() - from, part.data(), part.size()));
-  const size_t end = found != nullptr ? static_cast<size_t>(found - text.data()) : text.size();
-  Budget::spend_on_bytes(end - from + part.size());
-  return found != nullptr ? end : kNotFound;
+size_t find_text(const Text& text, std::string_view part, size_t from) {
+  size_t at = find_bytes(text.view(), part, from);
+  while (at != kNotFound && is_hidden(text, part, at)) at = find_bytes(text.view(), part, at + 1);
+  return at;
 }
 
-size_t find_last_text(std::string_view text, std::string_view part) {
-  if (part.empty()) return text.size();
-  for (size_t end = text.size(); end >= part.size(); --end) {
-    if (end % 16 == 0) Budget::spend(1);
-    if (text[end - part.size()] != part[0]) continue;
-    Budget::spend(part.size() / 64);
-    if (text.substr(0, end).ends_with(part)) return end - part.size();
+size_t find_last_text(const Text& text, std::string_view part, size_t end) {
+  size_t at = find_last_bytes(text.view().substr(0, end), part);
+  while (at != kNotFound && is_hidden(text, part, at)) {
+    at = find_last_bytes(text.view().substr(0, at + part.size() - 1), part);
   }
-  return kNotFound;
+  return at;
 }
 
 std::string_view stripped(std::string_view text, Side side,
                           std::optional<std::string_view> characters) {
   const auto unwanted = [&](std::string_view character) {
-    return characters ? find_text(*characters, character) != kNotFound : spells_space(character);
+    return characters ? find_bytes(*characters, character) != kNotFound : spells_space(character);
   };
   if (side != Side::right) text.remove_prefix(edge_run(text, Side::left, unwanted));
   if (side != Side::left) text.remove_suffix(edge_run(text, Side::right, unwanted));
@@ -119,10 +143,12 @@ std::vector<Text> split_text(const Text& text, std::optional<std::string_view> s
   std::string_view rest = separator ? text.view() : stripped(text.view(), from);
   for (; limit != 0 && !rest.empty(); limit -= int{limit > 0}) {
     if (separator) {
-      const size_t at =
-          from == Side::left ? find_text(rest, *separator) : find_last_text(rest, *separator);
+      const size_t done = text.size() - rest.size();
+      const size_t at = from == Side::left ? find_text(text, *separator, done)
+                                           : find_last_text(text, *separator, rest.size());
       if (at == kNotFound) break;
-      add(cut_edge(rest, from, from == Side::left ? at : rest.size() - at - separator->size()));
+      add(cut_edge(rest, from,
+                   from == Side::left ? at - done : rest.size() - at - separator->size()));
       cut_edge(rest, from, separator->size());
     } else {
       add(cut_edge(rest, from, edge_run(rest, from, std::not_fn(spells_space))));
@@ -156,7 +182,7 @@ Text replaced(const Text& text, std::string_view old_part, const Text& new_part,
   Text result;
   size_t done = 0;
   for (size_t from = 0; limit != 0 && from <= text.size(); limit -= int{limit > 0}) {
-    const size_t at = find_text(text.view(), old_part, from);
+    const size_t at = find_text(text, old_part, from);
     if (at == kNotFound) break;
     result.append(text, done, at);
     result.append(new_part);

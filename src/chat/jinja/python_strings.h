@@ -17,8 +17,10 @@ size_t count_characters(std::string_view text);
 // Where character `index` starts, or the size if there are too few.
 size_t character_offset(std::string_view text, size_t index);
 
-size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
-size_t find_last_text(std::string_view text, std::string_view part);
+// The first match that starts at or after `from`, and the last that ends by `end`. Markup, which is
+// a word that starts with <, [ or /, is not found in sealed text.
+size_t find_text(const Text& text, std::string_view part, size_t from = 0);
+size_t find_last_text(const Text& text, std::string_view part, size_t end);
 
 enum class Side : uint8_t { left, right, both };
 

@@ -23,8 +23,16 @@ auto first_span_past(const std::vector<Span>& spans, size_t offset) {
 
 Text::Text(std::string bytes) : bytes_(std::move(bytes)) { check_text_size(size()); }
 
-Text::Text(std::string bytes, Label label) : Text(std::move(bytes)) {
-  add_span(0, size(), {.label = label});
+Text::Text(std::string bytes, Label label, Span::Kind kind) : Text(std::move(bytes)) {
+  add_span(0, size(), {.label = label, .kind = kind});
+}
+
+bool Text::is_sealed(size_t begin, size_t end) const {
+  for (auto span = first_span_past(spans_, begin); span != spans_.end() && span->begin < end;
+       ++span) {
+    if (span->kind == Span::Kind::sealed) return true;
+  }
+  return false;
 }
 
 void Text::append(std::string_view bytes) {

@@ -17,19 +17,22 @@ using Label = uint32_t;
 struct Span {
   enum class Kind : uint8_t {
     quoted,   // the request's own bytes
+    sealed,   // the same, where the template's searches for markup find nothing
     opening,  // the first character that the template wrote for this part
   };
   uint32_t begin = 0;
   uint32_t end = 0;
   Label label = 0;
   Kind kind = Kind::quoted;
+
+  bool is_from_request() const { return kind != Kind::opening; }
 };
 
 class Text {
  public:
   Text() = default;
-  explicit Text(std::string bytes);      // the template's
-  Text(std::string bytes, Label label);  // the request's
+  explicit Text(std::string bytes);                                            // the template's
+  Text(std::string bytes, Label label, Span::Kind kind = Span::Kind::quoted);  // the request's
 
   std::string_view view() const { return bytes_; }
   std::string take_bytes() && { return std::move(bytes_); }
@@ -37,6 +40,8 @@ class Text {
   bool empty() const { return bytes_.empty(); }
   // Ascending, and never overlapping. Bytes in no span are the template's.
   const std::vector<Span>& spans() const { return spans_; }
+  // Whether any of these bytes is sealed.
+  bool is_sealed(size_t begin, size_t end) const;
 
   void append(std::string_view bytes);
   void append(const Text& other) { append(other, 0, other.size()); }
