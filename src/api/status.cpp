@@ -1,8 +1,10 @@
 // What the server is doing: /status, and the same figures as /metrics.
 #include <array>
+#include <cmath>
 
 #include "api/metrics.h"
 #include "api/routes.h"
+#include "engine/chat_defaults.h"
 
 namespace tokspur {
 namespace {
@@ -71,10 +73,40 @@ JsonText turns_status(const ActivityReport& report) {
                            {"recent", JsonText::array(recent)}});
 }
 
+JsonText sampling_status(const Sampling& sampling) {
+  // Rounded, since a float's nearest double has digits that nobody chose.
+  const auto rounded = [](float value) { return std::round(value * 1e6) / 1e6; };
+  return JsonText::object({{"temperature", rounded(sampling.temperature)},
+                           {"top_k", sampling.top_k},
+                           {"top_p", rounded(sampling.top_p)},
+                           {"min_p", rounded(sampling.min_p)},
+                           {"presence_penalty", rounded(sampling.presence_penalty)},
+                           {"repetition_penalty", rounded(sampling.repetition_penalty)}});
+}
+
+JsonText chat_status(const ServedModel& model) {
+  if (!model.chat) return {};
+  constexpr std::array<const char*, 3> kOrigins = {"model", "flag", "family"};
+  const ChatTraits& traits = model.chat->traits();
+  const JsonText thinking = traits.has_thinking
+                                ? sampling_status(default_sampling(model, ReplyStart::in_reasoning))
+                                : JsonText();
+  const JsonText plain = sampling_status(default_sampling(model, ReplyStart::text));
+  std::vector<JsonText> notes;
+  for (const std::string& note : describe_chat(model)) notes.emplace_back(note);
+  return JsonText::object(
+      {{"template", kOrigins[static_cast<size_t>(model.template_origin)]},
+       {"tool_format", dialect_name(traits.dialect)},
+       {"tool_format_is_fallback", !traits.explains_calls},
+       {"sampling", JsonText::object({{"thinking", thinking}, {"not_thinking", plain}})},
+       {"description", JsonText::array(notes)}});
+}
+
 std::string status_json(const Query& query) {
   const ServedModel& model = query.model();
   JsonText::Members members = {
       {"model", JsonText::object({{"id", model.name}, {"context_length", model.context}})},
+      {"chat", chat_status(model)},
       {"queue", queue_status(query.service.engine.queue_state())},
       {"turns", turns_status(query.service.engine.activity())}};
   for (const StatusSection& section : query.service.status) {

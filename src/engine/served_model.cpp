@@ -1,7 +1,10 @@
 #include "engine/served_model.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/format.h"
+#include "chat/family_template.h"
 #include "decode/reply_constraint.h"
 #include "engine/template_file.h"
 
@@ -28,15 +31,35 @@ Tokenizer tokenizer_of(const GgufMetadata& gguf) {
   });
 }
 
-ChatFormat chat_format_of(const ModelFiles& files, const Tokenizer& tokenizer) {
+// A folder with no template is a base model's, unless it names the token that ends a chat's turn.
+bool is_tuned_for_chat(const ModelFiles& files, const Tokenizer& tokenizer) {
+  std::vector<Token> named = files.hints().stop_tokens;
+  if (tokenizer.eos()) named.push_back(*tokenizer.eos());
+  return std::any_of(named.begin(), named.end(), [&](Token token) {
+    return tokenizer.bytes(token) == "<|im_end|>" || tokenizer.bytes(token) == "<|eot_id|>";
+  });
+}
+
+void set_chat_format(ServedModel& model, const TemplateFile& file, TemplateOrigin origin) {
+  model.chat.emplace(file.source, file.path, model.tokenizer);
+  model.template_origin = origin;
+  model.reply_vocabulary = std::make_shared<const ReplyVocabulary>(
+      ReplyVocabulary{model.tokenizer, model.end_tokens, model.chat->reasoning_end()});
+}
+
+void set_own_chat_format(ServedModel& model, const ModelFiles& files) {
   const GgufMetadata* gguf = files.gguf();
-  const TemplateFile file =
+  TemplateFile file =
       gguf == nullptr
           ? find_template(files.path())
           : TemplateFile{std::string(gguf->string("tokenizer.chat_template").value_or("")),
                          files.path()};
+  if (!file.source.empty()) return set_chat_format(model, file, TemplateOrigin::model);
+  if (gguf != nullptr || is_tuned_for_chat(files, model.tokenizer)) {
+    file = {family_template(model.family, model.tokenizer), files.path()};
+  }
   if (file.source.empty()) throw Error("its files hold no chat template");
-  return {file.source, file.path, tokenizer};
+  set_chat_format(model, file, TemplateOrigin::family);
 }
 
 std::vector<Token> end_tokens_of(const ModelFiles& files, const Tokenizer& tokenizer) {
@@ -52,7 +75,7 @@ std::vector<Token> end_tokens_of(const ModelFiles& files, const Tokenizer& token
 
 }  // namespace
 
-ServedModel describe_model(const ModelFiles& files) {
+ServedModel describe_model(const ModelFiles& files, const std::filesystem::path& template_path) {
   ServedModel model = {.name = files.name(),
                        .family = files.config().family,
                        .vocabulary = files.config().vocabulary,
@@ -68,12 +91,14 @@ ServedModel describe_model(const ModelFiles& files) {
   for (Token token = 0; token < static_cast<Token>(model.vocabulary); ++token) {
     if (model.tokenizer.kind(token) == TokenKind::padding) model.textless.push_back(token);
   }
+  if (!template_path.empty()) {
+    set_chat_format(model, read_template(template_path), TemplateOrigin::flag);
+    return model;
+  }
   try {
-    model.chat = chat_format_of(files, model.tokenizer);
-    model.reply_vocabulary = std::make_shared<const ReplyVocabulary>(
-        ReplyVocabulary{model.tokenizer, model.end_tokens, model.chat->reasoning_end()});
+    set_own_chat_format(model, files);
   } catch (const Error& error) {
-    model.why_no_chat = error.what();
+    model.why_no_chat = formatted("{}; --chat-template FILE gives one", error.what());
   }
   return model;
 }

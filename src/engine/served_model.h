@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,8 @@ namespace tokspur {
 
 struct ReplyVocabulary;
 
+enum class TemplateOrigin : uint8_t { model, flag, family };
+
 // Not changed once serving has begun, so safe on any thread.
 struct ServedModel {
   std::string name;
@@ -26,6 +29,7 @@ struct ServedModel {
   GenerationHints hints;
   Tokenizer tokenizer;
   std::optional<ChatFormat> chat;
+  TemplateOrigin template_origin = TemplateOrigin::model;
   std::string why_no_chat;
   std::vector<Token> end_tokens;                                // each ends a reply
   std::vector<Token> textless;                                  // are never sampled
@@ -35,7 +39,8 @@ struct ServedModel {
 };
 
 // With the context that the model was trained for. Throws FileError if its tokenizer cannot be
-// used. A template that is absent or cannot be used only leaves `chat` empty.
-ServedModel describe_model(const ModelFiles& files);
+// used, or the template at `template_path`. Its own template's faults only leave `chat` empty.
+ServedModel describe_model(const ModelFiles& files,
+                           const std::filesystem::path& template_path = {});
 
 }  // namespace tokspur

@@ -27,20 +27,27 @@ std::string template_of_entry(const nlohmann::json& entry, const std::filesystem
   throw FileError(path, "chat_template is neither text nor a list with a template named 'default'");
 }
 
+// Empty if the file has none.
+std::string source_in(const std::filesystem::path& path) {
+  if (path.extension() != ".json") return read_file(path);
+  nlohmann::json file = read_json_file(path);
+  const nlohmann::json& entry = file["chat_template"];
+  return entry.empty() ? "" : template_of_entry(entry, path);
+}
+
 }  // namespace
 
+TemplateFile read_template(const std::filesystem::path& path) {
+  const std::string source = source_in(path);
+  if (source.empty()) throw FileError(path, "it holds no chat template");
+  return {source, path};
+}
+
 TemplateFile find_template(const std::filesystem::path& folder) {
-  if (const auto path = folder / "chat_template.jinja"; has_entry(path)) {
-    std::string source = read_file(path);
-    if (source.starts_with("\xef\xbb\xbf")) source.erase(0, 3);
-    return {source, path};
-  }
-  for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
+  for (const char* name : {"chat_template.jinja", "tokenizer_config.json", "chat_template.json"}) {
     const std::filesystem::path path = folder / name;
-    if (!has_entry(path)) continue;
-    nlohmann::json file = read_json_file(path);
-    const nlohmann::json& entry = file["chat_template"];
-    if (!entry.empty()) return {template_of_entry(entry, path), path};
+    const std::string source = has_entry(path) ? source_in(path) : "";
+    if (!source.empty()) return {source, path};
   }
   return {};
 }

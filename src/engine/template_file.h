@@ -15,4 +15,7 @@ struct TemplateFile {
 // one. Throws FileError for a damaged file.
 TemplateFile find_template(const std::filesystem::path& folder);
 
+// From a Jinja file, or a JSON file such as tokenizer_config.json. Throws FileError.
+TemplateFile read_template(const std::filesystem::path& path);
+
 }  // namespace tokspur

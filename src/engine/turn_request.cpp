@@ -4,14 +4,13 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "decode/recommended.h"
+#include "engine/chat_defaults.h"
 #include "engine/own_replies.h"
 
 namespace tokspur {
 namespace {
 
-Sampling default_sampling(const ServedModel& model, ReplyMode mode) {
-  Sampling sampling = recommended_sampling(model.hints, model.family, mode);
+Sampling with_fresh_seed(Sampling sampling) {
   std::random_device entropy;
   sampling.seed = std::uniform_int_distribution<uint64_t>()(entropy);
   return sampling;
@@ -71,10 +70,8 @@ TurnRequest chat_request(const ServedModel& model, Conversation conversation, Re
     model.record->add(tools_key(request.requester), tools_note(conversation.tools));
   }
 
-  const ReplyMode mode = {.thinking = prompt.reply.start != ReplyStart::text,
-                          .has_efforts = !model.chat->traits().efforts.empty()};
   request.prompt = std::move(prompt.tokens);
-  request.sampling = default_sampling(model, mode);
+  request.sampling = with_fresh_seed(default_sampling(model, prompt.reply.start));
   request.syntax = prompt.reply;
   request.tools = conversation.tools;
   request.history = std::make_shared<const History>(
@@ -84,7 +81,8 @@ TurnRequest chat_request(const ServedModel& model, Conversation conversation, Re
 }
 
 TurnRequest completion_request(const ServedModel& model, std::vector<Token> prompt) {
-  return {.prompt = std::move(prompt), .sampling = default_sampling(model, {})};
+  return {.prompt = std::move(prompt),
+          .sampling = with_fresh_seed(default_sampling(model, ReplyStart::text))};
 }
 
 void set_temperature(Sampling& recommended, float temperature) {

@@ -41,6 +41,7 @@ def test_each_place_for_a_template(built, model, name, contents):
     [(None, "no chat template"), ("", "no chat template"), ("{% if", ".jinja")],
 )
 def test_without_a_usable_template_completions_are_served(built, model, template, cause):
+    (model / "tokenizer_config.json").write_text('{"eos_token": "<|endoftext|>"}')  # a base model
     if template is not None:
         (model / "chat_template.jinja").write_text(template)
     with serve(built("tokspur"), model) as server:

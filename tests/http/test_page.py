@@ -86,6 +86,7 @@ def test_it_shows_turns_misses_memory_and_commands(browser, built, model):
         assert page.text("#model") == "<i>small"
         assert "ceiling" in page.text("#memory") and "weights" in page.text("#memory")
         assert "lookup: " in page.text("#speculation")
+        assert page.text("#chat").splitlines() == status["chat"]["description"]
         Select(page["#agent"]).select_by_visible_text("Codex")
         assert page.text("#launch") == f"tokspur launch --port {server.port} codex"
         assert browser.get_log("browser") == []
@@ -127,7 +128,7 @@ def test_it_asks_for_the_key(browser, built, model):
             page["#key"].clear()
             page["#key"].send_keys(key + "\n")
             page.wait_for(selector, text)
-        assert "--api-key KEY" in page.text("#launch")
+        assert "TOKSPUR_API_KEY=KEY tokspur launch" in page.text("#launch")
 
 
 def test_it_follows_the_colour_scheme_and_fits_a_narrow_window(browser, scripted):

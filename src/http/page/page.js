@@ -131,8 +131,8 @@ const authorization = () => (storedKey() ? { Authorization: `Bearer ${storedKey(
 function showCommands() {
   const host = location.hostname.replace(/^\[|\]$/g, "");
   const port = location.port || "80";
-  const words = ["tokspur launch", !["127.0.0.1", "localhost"].includes(host) && `--host ${host}`,
-    port !== "8000" && `--port ${port}`, storedKey() && "--api-key KEY", byId("agent").value];
+  const words = [storedKey() && "TOKSPUR_API_KEY=KEY", "tokspur launch", !["127.0.0.1", "localhost"].includes(host) && `--host ${host}`,
+    port !== "8000" && `--port ${port}`, byId("agent").value];
   fill("launch", words.filter(Boolean).join(" "));
   fill("variables", `OPENAI_BASE_URL=${location.origin}/v1\nANTHROPIC_BASE_URL=${location.origin}`);
 }
@@ -165,6 +165,7 @@ async function refresh() {
   showMemory(status);
   showTurns(status.turns);
   showSpeculation(status.speculation);
+  fill("chat", ...(status.chat?.description ?? ["This model cannot chat."]).map((line) => element("p", "quiet", line)));
   showCommands();
 }
 
