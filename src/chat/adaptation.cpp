@@ -84,6 +84,7 @@ Turns split_parallel_calls(Turns turns) {
 
 // The tools go first, since they change less often than the system text.
 void prepend_instructions(Turns& turns, jinja::Text text) {
+  text.seal();
   Turn description{.role = Role::system, .text = std::move(text)};
   if (turns.front().instructs()) {
     absorb(description, turns.front());
@@ -177,8 +178,11 @@ Turns adapt_turns(Turns turns, const jinja::Values& tools, const Abilities& abil
   if (!abilities.calls || !abilities.result_ids || !abilities.parallel_calls) sort_results(turns);
   if (abilities.calls && !abilities.parallel_calls) turns = split_parallel_calls(std::move(turns));
   for (Turn& turn : turns) {
-    if (abilities.calls && (abilities.text_with_calls || turn.text.empty())) continue;
+    const bool template_writes =
+        abilities.calls && (abilities.text_with_calls || turn.text.empty());
+    if (turn.calls.empty() || template_writes) continue;
     append_calls(turn.text, std::exchange(turn.calls, {}), abilities.dialect, abilities.style);
+    turn.text.seal();
   }
   if (!abilities.results) turns = spell_out_results(std::move(turns), abilities.style);
   if (!tools.empty() && !abilities.explains_calls) {

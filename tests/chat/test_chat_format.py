@@ -42,8 +42,9 @@ OWN = {
 {%- endif %}""",
     # Cuts all before a closing tag out of an answer, and always thinks.
     "cutting": """{% for m in messages %}
-{{- '<|' + m.role + '|>' + (m.content.split('</think>')[-1] if m.role == 'assistant' else m.content) }}
-{{- '<|end|>' }}{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|><think>\n' }}{% endif %}""",
+{%- set text = m.content.split('</think>')[-1] if m.role == 'assistant' else m.content %}
+{{- '<|' + m.role + '|>' + text }}<|end|>
+{%- endfor %}{% if add_generation_prompt %}{{ '<|assistant|><think>\n' }}{% endif %}""",
 }
 EVERY = [*OWN, *PUBLISHED]
 XML, JSON, LLAMA = range(3)
@@ -150,7 +151,8 @@ def test_a_switch_word_works_where_it_is_meant_as_one(chat, use, name):
 
 
 def test_a_switch_of_another_name_is_set(chat):
-    chat(template="{{ messages[0].content }}{{ '<think>' if thinking else '</think>' }}")
+    opening = "{{ '<think>' if thinking else '</think>' }}"
+    chat(template="{% if add_generation_prompt %}" + opening + "{% endif %}")
     starts = [chat(messages=[user("")], thinking=on)["start"] for on in (True, False)]
     assert starts == [IN_REASONING, TEXT]
 

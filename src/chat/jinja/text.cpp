@@ -71,6 +71,12 @@ void Text::append_rewritten(const Text& other, const Rewrite& rewrite) {
   check_text_size(size());
 }
 
+void Text::seal() {
+  for (Span& span : spans_) {
+    if (span.is_from_request()) span.kind = Span::Kind::sealed;
+  }
+}
+
 void Text::mark_opening(size_t offset, Label label) {
   const auto next = first_span_past(spans_, offset);
   if (offset == size() || (next != spans_.end() && next->begin <= offset)) return;

@@ -52,6 +52,9 @@ class Text {
   using Rewrite = std::function<void(std::string_view run, std::string& out)>;
   void append_rewritten(const Text& other, const Rewrite& rewrite);
 
+  // Seals all that came from the request.
+  void seal();
+
   // Marks the character at `offset`, if there is one and it is in no span.
   void mark_opening(size_t offset, Label label);
 
