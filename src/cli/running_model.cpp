@@ -12,6 +12,7 @@
 #include "cli/draft_choice.h"
 #include "cli/memory_status.h"
 #include "cli/sizing.h"
+#include "engine/chat_defaults.h"
 
 namespace tokspur {
 namespace {
@@ -61,10 +62,12 @@ RunningModel::RunningModel(ModelOptions options, std::function<void(std::string_
 void RunningModel::load(const ModelOptions& options) {
   GpuChoice gpu = open_device(options);
   const ModelFiles files(fetch_model(options, gpu.device.get(), Revision::cached_if_any));
-  served_ = describe_model(files);  // first, so that a bad tokenizer fails before the long load
+  // First, so that a bad tokenizer or template fails before the long load.
+  served_ = describe_model(files, with_home_expanded(options.chat_template));
   const std::unique_ptr<DraftFiles> draft = choose_draft(files, served_->tokenizer, options);
   loaded_.emplace(files, options, std::move(gpu), draft.get());
   served_->context = loaded_->context();
+  for (const std::string& line : describe_chat(*served_)) log_line(line);
 }
 
 RunningModel::~RunningModel() {

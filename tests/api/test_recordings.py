@@ -112,4 +112,4 @@ def test_every_effort_maps_to_one_that_the_model_has(server, path):
 
     low, medium, xhigh = map(prompt, ["low", "medium", "xhigh"])
     assert len({low, medium, xhigh}) == 3
-    assert list(map(prompt, ["minimal", None, "high", "max"])) == [low, medium, medium, xhigh]
+    assert list(map(prompt, ["minimal", None, "high", "max"])) == [low, medium, xhigh, xhigh]

@@ -145,7 +145,7 @@ TEST(ReplyConstraint, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
                                 {.top_p = 0.9F, .min_p = 0.1F},
                                 {}};
   size_t calls = 0;
-  for (uint32_t seed = 0; seed < 120; ++seed) {
+  for (uint32_t seed = 0; seed < 150; ++seed) {
     std::mt19937 random(seed);
     Trial trial = {
         .dialect = kDialects[seed % 3],
