@@ -9,6 +9,7 @@
 
 #include "api/exchange.h"
 #include "api/json.h"
+#include "chat/conversation.h"
 
 namespace tokspur {
 
@@ -17,7 +18,14 @@ class Engine;
 // For requests that do not say.
 struct ThinkingDefaults {
   std::string effort = "medium";
-  std::optional<size_t> budget;  // in tokens
+  bool effort_is_chosen = false;  // by the user, which makes it a thinking switch too
+  std::optional<size_t> budget;   // in tokens
+
+  void apply(Conversation& conversation) const {
+    if (!conversation.effort.empty()) return;
+    conversation.effort = effort;
+    if (effort_is_chosen && !conversation.thinking) conversation.thinking = effort != "none";
+  }
 };
 
 // A member of the object that /status gives. `read` is called on any thread, while a turn runs, and

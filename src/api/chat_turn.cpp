@@ -15,12 +15,7 @@ Conversation whole_conversation(const ChatAsk& ask, const ThinkingDefaults& defa
   conversation.tools = ask.tools.tools();
   conversation.thinking = ask.thinking.on;
   conversation.effort = ask.thinking.effort;
-  if (conversation.effort.empty()) {
-    conversation.effort = defaults.effort;
-    // An effort that the user chose is a switch too. The usual one leaves that to the template.
-    const bool chosen = defaults.effort != ThinkingDefaults().effort;
-    if (chosen && !conversation.thinking) conversation.thinking = defaults.effort != "none";
-  }
+  defaults.apply(conversation);
   if (!ask.guidance.empty()) {
     // After the instructions, where it stays as the conversation grows.
     std::vector<Message>& messages = conversation.messages;

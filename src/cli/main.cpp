@@ -133,6 +133,9 @@ void add_thinking_options(CLI::App& command, ThinkingDefaults& defaults) {
   }
   add_choice(command, "--effort", defaults.effort, efforts,
              "Of thinking, for requests that name none. Default: medium");
+  command.get_option("--effort")->each([&defaults](const std::string&) {
+    defaults.effort_is_chosen = true;
+  });
   command
       .add_option("--thinking-budget", defaults.budget,
                   "The most tokens of thinking, for requests that set no budget. Default: no limit")

@@ -52,7 +52,7 @@ struct PrintedReply {
 // The answer goes to standard output, and the reasoning to standard error.
 PrintedReply print_reply(Engine& engine, Conversation conversation, const RunOptions& options) {
   const ServedModel& model = engine.model();
-  conversation.effort = options.thinking.effort;
+  options.thinking.apply(conversation);
   const std::string& last_text = conversation.messages.back().text;
   TurnRequest request =
       model.chat

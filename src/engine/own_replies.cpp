@@ -73,19 +73,21 @@ class ReplySurvey {
     for (uint32_t i = 0; i < body.size(); ++i) {
       const std::string_view bytes = model.tokenizer.bytes(body[i]);
       if (!is_reply_text(model.tokenizer, body[i])) continue;
-      if (body[i] == request.syntax->call_open && parser.phase() != ReplyPhase::reasoning &&
-          !parser.open_call()) {
+      if (body[i] == request.syntax->call_open && parser.phase() != ReplyPhase::reasoning) {
         opened_at_ = i;
       }
       add(parser.push(body[i], bytes));
     }
     last_phase = parser.phase();
+    // A call that shows only now may hold opening tags of its own.
+    last_opening = std::exchange(opened_at_, {});
     add(parser.finish(end));
   }
 
   Reply reply;
   ReplyPhase last_phase = ReplyPhase::undecided;
-  std::vector<uint32_t> call_starts;  // of whole and broken calls alike
+  std::vector<uint32_t> call_starts;     // of whole and broken calls alike
+  std::optional<uint32_t> last_opening;  // a tag after which no call had started by the end
   size_t started_calls = 0;
   bool calls_are_last = true;
 
@@ -122,7 +124,11 @@ bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const Repl
     if (survey.last_phase == ReplyPhase::reasoning) add(model.chat->reasoning_end());
     return ended || survey.last_phase != ReplyPhase::call;
   } else if (!ended && syntax.dialect != CallDialect::llama) {
-    // A reply that is limited to one call stops as soon as that is whole.
+    // A reply that is limited to one call stops as soon as that is known to be whole, which may
+    // take the start of the next.
+    if (survey.last_phase == ReplyPhase::call && survey.last_opening) {
+      own.body.resize(*survey.last_opening);
+    }
     const std::string text = model.tokenizer.decode(own.body);
     const std::string_view written = without_margins(text);
     if (written.ends_with(kCallClose)) return true;
@@ -155,8 +161,9 @@ std::optional<Splice> find_splice(const ServedModel& model, const OwnReply& own,
   const bool thought = syntax.think_close
                            ? std::count(own.body.begin(), own.body.end(), *syntax.think_close) > 0
                            : occurrences(model.tokenizer.decode(own.body), kThinkClose) > 0;
+  const bool is_list = occurrences(text, std::string(kCallOpen) + "[") > 0;
   if (!text.starts_with(opening) || (thought && occurrences(text, kThinkClose) == 0) ||
-      (calls > 1 && occurrences(text, kCallOpen) < calls)) {
+      (calls > 1 && occurrences(text, kCallOpen) < calls && !is_list)) {
     return {};
   }
   if (equal_parts == meaning.size() && equal_parts == own.meaning.size()) {

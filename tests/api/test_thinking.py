@@ -103,7 +103,7 @@ def test_an_effort_under_any_name_reaches_the_template(server, path):
 
 @pytest.mark.parametrize(
     ("flags", "expected"),
-    [([], "unset"), (["--effort", "high"], "True"), (["--effort", "none"], "False")],
+    [([], "unset"), (["--effort", "medium"], "True"), (["--effort", "none"], "False")],
 )
 def test_the_servers_effort_is_a_switch_only_if_the_user_chose_it(built, tmp_path, flags, expected):
     model = write_small_model(tmp_path / "m", template=TEMPLATE)

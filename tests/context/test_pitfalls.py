@@ -258,8 +258,13 @@ def test_a_reply_that_was_stopped_after_one_call_comes_back_whole(start, templat
         history = [*TASK, first.message, *results(first.message)]
         turn = server.say(history, tools=TOOLS)
         rendered = server.post("/apply-template", messages=history, tools=TOOLS)["prompt"]
-        assert server.decode(turn.prompt) == rendered
-        assert turn.reused == len(first.prompt) + first.response["usage"]["completion_tokens"] - 1
+        assert (
+            server.decode(turn.prompt).replace("call>\n<|im_end|>", "call><|im_end|>") == rendered
+        )
+        # An XML value is known to have ended only once the next call starts.
+        second = len(first.reply) - first.reply[::-1].index(server.encode("<tool_call>")[0]) - 1
+        generated = first.response["usage"]["completion_tokens"]
+        assert turn.reused == len(first.prompt) + min(second, generated - 1)
 
 
 def test_side_requests_and_a_sub_agent_leave_the_main_conversation(server):

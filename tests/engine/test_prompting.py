@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from bench import vocabulary
+from bench import model_files
 from bench.random_model import write_random_model
 from chat.conversations import TOOLS, assistant, call, result, system, user
 from support.serving import ATTENTION_ONLY, HYBRID, PATIENCE, serve, write_small_model
@@ -29,7 +29,7 @@ def model(tmp_path_factory):
 def test_a_gguf_with_no_template_gets_its_familys(
     built, tmp_path, monkeypatch, request, shape, name, dialect
 ):
-    monkeypatch.setattr(vocabulary, "TEMPLATE", "")
+    monkeypatch.setattr(model_files, "TEMPLATE", "")
     write_random_model(tmp_path / "bare.gguf", shape, "q4_0")
     with serve(built("tokspur"), tmp_path / "bare.gguf") as server:
         assert "chat template: the model has none" in server.log
