@@ -26,6 +26,13 @@ JsonText distinct_efforts(const ServedModel& model) {
   return JsonText::array(names);
 }
 
+// Agents send it back with every request, where any but none would switch thinking on.
+std::string default_effort(const ServedModel& model, const ThinkingDefaults& thinking) {
+  const bool opt_in =
+      model.chat && model.chat->traits().has_thinking && !model.chat->traits().thinks_by_default;
+  return opt_in && !thinking.effort_is_chosen ? "none" : thinking.effort;
+}
+
 JsonText::Members model_members(const Query& query) {
   const ServedModel& model = query.model();
   const ThinkingDefaults& thinking = query.service.thinking;
@@ -47,7 +54,7 @@ JsonText::Members model_members(const Query& query) {
           {"lifecycle", "active"},
           {"max_input_tokens", model.context},
           {"reasoning_efforts", distinct_efforts(model)},
-          {"default_reasoning_effort", thinking.effort},
+          {"default_reasoning_effort", default_effort(model, thinking)},
           {"default_thinking_budget", thinking.budget ? JsonText(*thinking.budget) : JsonText()}};
 }
 
