@@ -31,6 +31,8 @@ Agent claude_agent() {
                     {"CLAUDE_CODE_ATTRIBUTION_HEADER", "0"},
                     {"CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1"},
                     {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"},
+                    // A background session would outlive this set-up.
+                    {"CLAUDE_CODE_DISABLE_AGENT_VIEW", "1"},
                     {"CLAUDE_STREAM_IDLE_TIMEOUT_MS", "1800000"},
                     {"API_TIMEOUT_MS", "1800000"}},
       // Those that are spelt out are also emptied in the settings, for versions that do not know
@@ -140,23 +142,26 @@ Agent qwen_agent() {
       .title = "Qwen Code",
       .install = "npm install -g @qwen-code/qwen-code",
       .useful_context = 65536,
-      .arguments = {"--auth-type", "openai", "--model=<model>"},
+      .arguments = {"--auth-type", "openai"},
       .variables = {{"OPENAI_BASE_URL", "<url>/v1"},
                     {"OPENAI_API_KEY", "<key>"},
                     {"OPENAI_MODEL", "<model>"},
                     {"QWEN_CODE_SYSTEM_SETTINGS_PATH", "<folder>/settings.json"},
                     {"QWEN_CODE_API_TIMEOUT_MS", "1800000"},
                     {"QWEN_STREAM_MAX_LIFETIME_MS", "1800000"}},
+      // A sub-agent can name another provider, whose key it would find here.
+      .hidden = {"ANTHROPIC_*", "GEMINI_API_KEY", "GOOGLE_API_KEY"},
       .refused = {"--auth-type", "--openai-base-url", "--openaiBaseUrl", "--proxy"},
       // Memory and suggestions are extra requests, each as long as a turn.
       .files = {{"settings.json", R"({
   "model": {"name": "<json model>", "generationConfig": {"contextWindowSize": <context>}},
-  "modelProviders": {"openai": [{
+  "modelProviders": {"anthropic": [], "gemini": [], "vertex-ai": [], "openai": [{
     "id": "<json model>", "baseUrl": "<json url>/v1", "envKey": "OPENAI_API_KEY",
     "generationConfig": {"contextWindowSize": <context>, "timeout": 1800000,
                          "extra_body": {"reasoning_effort": "<effort>"}}}]},
   "security": {"auth": {"selectedType": "openai", "enforcedType": "openai"}},
-  "fastModel": "", "permissions": {"deny": ["web_search"]},
+  "fastModel": "", "visionModel": "", "compactionModel": "", "voiceModel": "",
+  "permissions": {"deny": ["web_search"]},
   "memory": {"enableManagedAutoMemory": false}, "ui": {"enableFollowupSuggestions": false},
   "privacy": {"usageStatisticsEnabled": false}})"}},
   };
@@ -175,7 +180,8 @@ Agent aider_agent() {
                     "--model-metadata-file=<folder>/metadata.json", "--timeout=1800",
                     "--reasoning-effort=<effort>", "--no-check-update", "--no-analytics",
                     "--openai-api-base=<url>/v1", "--set-env=OPENAI_BASE_URL=<url>/v1",
-                    "--set-env=no_proxy=<direct hosts>", "--set-env=NO_PROXY=<direct hosts>"},
+                    "--set-env=USE_LITELLM_PROXY=False", "--set-env=no_proxy=<direct hosts>",
+                    "--set-env=NO_PROXY=<direct hosts>"},
       .variables = {{"OPENAI_API_BASE", "<url>/v1"},
                     {"OPENAI_API_KEY", "<key>"},
                     {"LITELLM_LOCAL_MODEL_COST_MAP", "True"}},

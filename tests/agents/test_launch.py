@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from support.serving import PATIENCE, serve, write_small_model
+from support.serving import PATIENCE, TEMPLATE, serve, user, write_small_model
 
 AGENTS = ["claude", "codex", "opencode", "pi", "qwen", "aider"]
 # Each would be misread by a shell, by JSON or by the filling in of a template.
@@ -244,6 +244,130 @@ def test_settings_that_ours_displace_are_kept(desk, running, tmp_path):
     assert status == 1 and f"{path} is not a JSON object" in errors
 
 
+def test_claudes_settings_are_merged_under_ours(desk, server, running, tmp_path):
+    variables = {"ANTHROPIC_BASE_URL": "far", "CLAUDE_CODE_USE_NEW_CLOUD": "1", "EDITOR": "ed"}
+    theirs = json.dumps({"env": variables, "permissions": {"deny": ["Bash"], "allow": ["Read"]}})
+    path = tmp_path / "mine.json"
+    path.write_text(theirs)
+    for given in (["--settings", path], ["--settings={}", f"--settings= {theirs}"]):
+        report = desk.report(running, "claude", *given, "--", "--settings", "a prompt")
+        *ours, _, flag, prompt = report["arguments"]
+        assert ours[-2] == "--settings" and (flag, prompt) == ("--settings", "a prompt")
+        settings = json.loads(report["files"][ours[-1]])
+        assert [settings["env"][name] for name in variables] == [server.url, "", "ed"]
+        assert settings["permissions"] == {"deny": ["WebSearch", "Bash"], "allow": ["Read"]}
+    for given, cause in [(tmp_path / "absent", "absent: cannot be read"), ("{", "not a JSON")]:
+        status, _, errors = desk.run(*running, "claude", "--settings", given)
+        assert status == 1 and cause in errors, errors
+
+
+def test_arguments_that_would_beat_our_routing_are_refused(desk, running):
+    for agent, *arguments in [
+        ("claude", "--cloud"),
+        ("codex", "exec", "--oss"),
+        ("codex", "--remote=ws://127.0.0.1:1"),
+        ("codex", "-c", "model_provider = far"),
+        ("codex", "-cmodel_providers.tokspur.base_url=far"),
+        ("codex", "--config=model_providers={}"),
+        ("aider", "--model-settings", "mine.yml"),
+        ("aider", "--set-env=no_proxy="),
+        ("opencode", "run", "--attach", "far"),
+        ("pi", "--provider", "far"),
+        ("qwen", "--openai-base-url=far"),
+    ]:
+        desk.install(agent, "print('started')")
+        status, output, errors = desk.run(*running, agent, *arguments)
+        assert (status, output) == (1, "") and "could send your prompts elsewhere" in errors
+    harmless = ["-c", "model_providers.far.name=x", "model_provider is unused", "--", "--oss"]
+    assert desk.run(*running, "codex", *harmless)[:2] == (0, "started\n")
+
+
+def test_a_file_that_would_put_codex_behind_a_proxy_is_refused(desk, running, tmp_path):
+    desk.install("codex", "")
+    for text, proxy, refused in [
+        ("HTTP_PROXY=p\nexport NO_PROXY='a.test,127.0.0.10' # not 127.0.0.1", "", True),
+        ("no_proxy=", "p", True),
+        ("NO_PROXY=a.test", "", False),
+        ("HTTP_PROXY=p\n# NO_PROXY=a.test", "", False),
+        ('NO_PROXY="a.test, 127.0.0.1"\r\nno_proxy=${no_proxy},a.test', "p", False),
+    ]:
+        (tmp_path / ".env").write_text(text)
+        variables = {"CODEX_HOME": tmp_path, "ALL_PROXY": proxy}
+        status, _, errors = desk.run(*running, "codex", variables=variables)
+        assert (status, "NO_PROXY lacks 127.0.0.1" in errors) == (refused, refused), text
+
+
+def test_the_key_comes_from_the_environment_and_is_in_no_list_of_arguments(desk, own):
+    ask = """
+import subprocess, urllib.error, urllib.request
+def status(key):
+    headers = {"Authorization": "Bearer " + key}
+    request = urllib.request.Request(os.environ["OPENAI_API_BASE"] + "/models", None, headers)
+    try:
+        return urllib.request.urlopen(request).status
+    except urllib.error.HTTPError as error:
+        return error.code
+print(status("sesame"), status("other"), os.environ["OPENAI_API_KEY"])
+for process in (os.getppid(), os.getpid()):
+    listed = pathlib.Path(f"/proc/{process}/cmdline")
+    ps = ["/bin/ps", "-ww", "-o", "args=", "-p", str(process)]
+    print(listed.read_bytes() if listed.exists() else subprocess.check_output(ps))
+"""
+    desk.install("aider", ask)
+    for flags, key in [
+        ([], "sesame"),
+        (["--api-key", "sesame"], "other"),
+        (["--api-key=sesame"], ""),
+    ]:
+        _, output, errors = desk.run(*flags, *own, "aider", variables={"TOKSPUR_API_KEY": key})
+        statuses, processes = output.split("\n", 1)
+        assert statuses == "200 401 sesame", errors
+        assert "launch" in processes and "--no-analytics" in processes
+        assert "sesame" not in processes + errors
+
+
+def effort_in(agent, report):
+    """As Chat Completions would name it, and the levels that the agent then offers."""
+    arguments, environment = report["arguments"], report["environment"]
+    files = list(report["files"].values())
+    if agent == "claude":
+        on = environment["MAX_THINKING_TOKENS"] != "0"
+        return after("--effort", arguments) if on else "none", None
+    if agent == "codex":
+        levels = json.loads(files[0])["models"][0]["supported_reasoning_levels"]
+        config = tomllib.loads("\n".join(values_of("--config", arguments)))
+        return config["model_reasoning_effort"], [level["effort"] for level in levels]
+    if agent == "opencode":
+        config = json.loads(environment["OPENCODE_CONFIG_CONTENT"])
+        (model,) = config["provider"]["tokspur"]["models"].values()
+        levels = [each.get("reasoningEffort") for each in model["variants"].values()]
+        return model["options"]["reasoningEffort"], list(filter(None, levels))
+    if agent == "pi":
+        levels = json.loads(re.search(r'"thinkingLevelMap": ({.*?})', files[0])[1])
+        return levels[after("--thinking", arguments)], list(filter(None, levels.values()))
+    if agent == "qwen":
+        (entry,) = json.loads(files[0])["modelProviders"]["openai"]
+        return entry["generationConfig"]["extra_body"]["reasoning_effort"], None
+    return values_of("--reasoning-effort", arguments)[0], None
+
+
+def test_each_agent_gets_the_effort_and_the_models_distinct_levels(desk, built, running, tmp_path):
+    levels = ["none", "low", "medium", "xhigh"]
+    refusal = f"""{{% set effort = reasoning_effort | default('xhigh') %}}
+    {{% if effort not in {levels[1:]} %}}{{{{ raise_exception('no such effort') }}}}{{% endif %}}"""
+    model = write_small_model(tmp_path / "m", template=refusal + "{{ effort }}" + TEMPLATE)
+    with serve(built("tokspur"), model, "--effort", "low") as server:
+        chats = [{"messages": [user("hi")], "reasoning_effort": level} for level in levels]
+        assert len({server.post("/apply-template", **chat)["prompt"] for chat in chats}) == 4
+        for agent in AGENTS:
+            for asked, wanted in [(None, "low"), ("none", "none"), ("high", "xhigh")]:
+                flags = ["--port", str(server.port), *(["--effort", asked] if asked else [])]
+                effort, offered = effort_in(agent, desk.report(flags, agent))
+                assert effort == wanted and offered in (None, levels), (agent, asked)
+    report = desk.report([*running, "--effort", "max"], "codex")
+    assert effort_in("codex", report) == ("medium", ["none", "medium"])
+
+
 def test_a_server_is_started_for_the_agent_and_stopped_after_it(desk, own):
     desk.install("aider", CHAT + "print('from the agent', file=sys.stderr)")
     status, output, errors = desk.run(*own, "--context", "512", "aider")
@@ -351,6 +475,23 @@ def test_a_loading_server_is_awaited_and_another_program_is_refused(desk):
         with answering(answer) as port:
             status, _, errors = desk.run(*port, "pi")
         assert status == 1 and "does not answer as tokspur does" in errors
+
+
+def test_a_model_that_fell_back_to_the_cpu_needs_the_users_word(desk):
+    listed = {"data": [{"id": "m", "owned_by": "tokspur", "context_length": 70000}]}
+    device = {"kind": "cpu", "fallback": True, "reason": "the model does not fit the GPU"}
+    desk.install("pi", "print('started')")
+    for flags, differences, starts in [
+        ([], {}, False),
+        (["--device", "auto"], {}, False),
+        (["--device", "cpu"], {}, True),
+        ([], {"fallback": False}, True),
+        ([], {"kind": "gpu"}, True),
+    ]:
+        with answering((200, listed), (200, {"device": device | differences})) as port:
+            _, output, errors = desk.run(*port, *flags, "pi")
+        assert bool(output) == starts
+        assert starts or re.search("does not fit the GPU.*give --device cpu", errors), errors
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -1,124 +1,21 @@
 """Claude Code, Codex and aider mend a toy repository, through `launch` and a scripted model."""
 
-import dataclasses
 import itertools
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
-from bench.enclosure import installed_agent, why_no_enclosure
-from support.enclosure import enclosed
-from support.serving import TEMPLATE, write_small_model
-
-CONTEXT = 131072
-
-TASK = "Fix the failing test."
-BROKEN = "def add(a, b):\n    return a - b  # only in the file\n"
-OLD_LINE = BROKEN.splitlines()[1]
-NEW_LINE = '    return a + b  # "café" <b> \\n'
-TEST = """import unittest
-from calc import add
-
-class Sums(unittest.TestCase):
-    def test_add(self):
-        self.assertEqual(add(2, 3), 5)
-"""
-RUN_TESTS = "python3 -B -m unittest"
-PASSED = r"Ran 1 test in .*\s+OK"
-LAST_WORDS = "The sum is mended."
-
-
-def numbered(folder, kind):
-    count = len(list(folder.glob(f"{kind}-*")))
-    return [(folder / f"{kind}-{number}").read_text() for number in range(count)]
-
-
-@dataclasses.dataclass
-class Outcome:
-    output: str
-    paths: set
-    requests: list
-    prompts: list
-
-
-class Workshop:
-    """A repository with one failing test, and the means to set an agent to work on it."""
-
-    def __init__(self, built, model, agents, folder):
-        self.built, self.model, self.agents, self.folder = built, model, agents, folder
-        self.repository = folder / "toy"
-        self.repository.mkdir()
-        self.source = self.repository / "calc.py"
-        self.source.write_text(BROKEN)
-        (self.repository / "test_calc.py").write_text(TEST)
-        self.git("init", "--initial-branch=main")
-        self.git("config", "user.name", "Toy")
-        self.git("config", "user.email", "toy@example.invalid")
-        self.git("add", ".")
-        self.git("commit", "--message", "Add a sum")
-        assert not self.tests_pass()
-
-    def git(self, *arguments):
-        clean = {"PATH": os.environ["PATH"]}
-        return subprocess.check_output(["git", *arguments], cwd=self.repository, env=clean).decode()
-
-    def tests_pass(self):
-        command = [sys.executable, "-B", "-m", "unittest"]
-        return subprocess.run(command, cwd=self.repository, capture_output=True).returncode == 0
-
-    def launch(self, agent, arguments, replies):
-        found = installed_agent(agent, self.agents)
-        if found is None:
-            pytest.skip(f"{agent} is not installed: run `bash scripts/agents.sh {self.agents}`")
-        dialogue = self.folder / "dialogue"
-        dialogue.mkdir()
-        for number, reply in enumerate(replies):
-            (dialogue / f"reply-{number}").write_text(reply)
-        server = [self.built("scripted_server"), self.model, CONTEXT, dialogue]
-        launch = [self.built("tokspur"), "launch", agent, *arguments]
-        result = subprocess.run(
-            **enclosed(server, launch, found, self.folder),
-            cwd=self.repository,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        print(result.stdout, result.stderr)
-        assert result.returncode == 0
-        requests = [text.partition("\n") for text in numbered(dialogue, "request")]
-        assert len(requests) == len(replies), "a request was repeated, or a reply not asked for"
-        return Outcome(
-            result.stdout + result.stderr,
-            {path for path, _, _ in requests},
-            [json.loads(body) for _, _, body in requests],
-            numbered(dialogue, "prompt"),
-        )
-
-    def assert_mended(self):
-        assert self.source.read_text() == BROKEN.replace(OLD_LINE, NEW_LINE)
-        assert self.tests_pass()
-
-
-@pytest.fixture
-def dialect():
-    return "json"
-
-
-@pytest.fixture
-def workshop(request, built, build_dir, dialect, tmp_path):
-    if reason := why_no_enclosure():
-        pytest.skip(reason)
-    template = TEMPLATE
-    if dialect == "xml":
-        templates = request.getfixturevalue("shared_data") / "templates"
-        template = (templates / "Qwen3.8-27B.jinja").read_text()
-    model = write_small_model(tmp_path / "small", template=template)
-    return Workshop(built, model, build_dir / "agents", tmp_path)
+from support.workshop import (
+    BROKEN,
+    CONTEXT,
+    LAST_WORDS,
+    NEW_LINE,
+    OLD_LINE,
+    PASSED,
+    RUN_TESTS,
+    TASK,
+)
 
 
 def call(dialect, name, arguments):

@@ -110,5 +110,34 @@ TEST_F(Loading, LeavesTheGpuForTheCpuOnlyUnderAutoAndSaysWhy) {
   }
 }
 
+TEST_F(Loading, DoesNotLeaveTheGpuForALongerContext) {
+  const TemporaryFolder folder;
+  const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
+  const uint32_t longest = files.config().context;
+  const auto fits = [&](uint64_t memory, uint32_t context) {
+    BrokenDevice gpu(memory);
+    try {
+      return LoadedModel::fit(files, {.device = DeviceChoice::gpu, .context = context}, &gpu)
+          .on_gpu;
+    } catch (const MemoryError&) {
+      return false;
+    }
+  };
+  uint64_t too_small = 0;
+  for (uint64_t step = 1024 * kMiB; step >= 1024; step /= 2) {
+    if (!fits(too_small + step, longest)) too_small += step;
+  }
+  ASSERT_TRUE(fits(too_small, 1));
+
+  const ModelOptions options = {.threads = 1, .context = longest};
+  const auto is_refused = ThrowsMessage<MemoryError>(
+      testing::AllOf(HasSubstr("has room for a context of"), HasSubstr("--device cpu")));
+  EXPECT_THAT([&] { LoadedModel(files, options, broken_gpu(too_small)); }, is_refused);
+  BrokenDevice gpu(too_small);
+  EXPECT_THAT([&] { LoadedModel::fit(files, options, &gpu); }, is_refused);
+  // Where not even the weights fit, the context is not the cause.
+  EXPECT_EQ(LoadedModel(files, options, broken_gpu(1024)).gpu(), nullptr);
+}
+
 }  // namespace
 }  // namespace tokspur

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support.mock_hub import MockHub
-from support.serving import PATIENCE, Server, serve, user, write_small_model
+from support.serving import PATIENCE, TEMPLATE, Server, serve, user, write_small_model
 
 PLAIN = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 
@@ -60,6 +60,28 @@ def test_run_prints_the_servers_answer_and_nothing_else(tokspur, built, model):
     assert tokspur(*run, "sum it\n\n1 2")[:2] == (0, expected)
     assert tokspur(*run, input=b"sum it\n\n1 2")[:2] == (0, expected)
     assert tokspur(*run, "sum", "it", input=b"\xef\xbb\xbf1 2")[:2] == (0, expected)
+
+
+def test_run_thinks_as_the_server_does(tokspur, built, tmp_path):
+    template = "{{ reasoning_effort | default('a default of its own') }}" + TEMPLATE
+    model = write_small_model(tmp_path / "thinker", template=template)
+    run = "run", *on_cpu(model), "--seed", "4", "--max-tokens", "40", "hi"
+    cases = [
+        ([], {}),
+        (["--effort", "minimal"], {"reasoning_effort": "minimal"}),
+        (["--effort", "none"], {"reasoning_effort": "none"}),
+    ]
+    with serve(built("tokspur"), model) as server:
+        usages = [server.chat([user("hi")], max_tokens=1, **fields)["usage"] for _, fields in cases]
+        server.chat(
+            [user("hi")], seed=4, max_tokens=40, thinking={"type": "enabled", "budget_tokens": 3}
+        )
+        cut = server.wait_for_log(r"thinking cut at \d tokens")
+    sizes = [
+        int(re.search(r"prompt (\d+) tokens", tokspur(*run, *flags)[2])[1]) for flags, _ in cases
+    ]
+    assert sizes == [usage["prompt_tokens"] for usage in usages] and len(set(sizes)) == 3
+    assert cut[0] in tokspur(*run, "--thinking-budget", "3")[2]
 
 
 def test_a_terminal_chat_keeps_its_history_and_survives_an_overflow(tokspur, model):
