@@ -87,7 +87,7 @@ Agent codex_agent() {
                     R"(--config=model_reasoning_effort="<effort>")",
                     // Search needs OpenAI's servers. With the other two it is 12 kB of prompt.
                     R"(--config=web_search="disabled")", "--config=features.multi_agent=false",
-                    "--config=features.goals=false"},
+                    "--config=features.goals=false", "--config=analytics.enabled=false"},
       .variables = {{"TOKSPUR_API_KEY", "<key>"}},
       .refused = {"--oss", "--local-provider", "--remote", "model_provider", "model_providers",
                   "model_providers.tokspur", "model_providers.tokspur.base_url"},

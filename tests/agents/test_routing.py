@@ -84,7 +84,6 @@ def test_codex(workshop):
         web_search = "live"
         openai_base_url = "{ELSEWHERE}"
         features.plugins = false
-        analytics.enabled = false
         model_providers.far = {{name = "far", base_url = "{ELSEWHERE}"}}
         model_providers.tokspur = {{name = "old", base_url = "{ELSEWHERE}"}}
         projects."{workshop.repository}".trust_level = "trusted"
