@@ -249,6 +249,14 @@ TEST(ReplyConstraint, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
   }
 }
 
+TEST(ReplyConstraint, OneTagMayHoldAListOfCallsThatAreEachHeldToTheirSchema) {
+  const Trial trial = {.dialect = CallDialect::json, .tools = test_tools(true)};
+  trial.expect(R"(<tool_call>[{"name": "put", "arguments": {¬}"count": 12}}, )"
+               R"({"name": "put", "arguments": {"count": ¬915}}]</tool_call>)");
+  Trial{.dialect = CallDialect::json, .demands = {.allowed_tools = {"now"}}}.expect(
+      R"(<tool_call>¬[{"name": "now", "arguments": {}}</tool_call>)");
+}
+
 TEST(ReplyConstraint, ToolChoice) {
   Trial{.demands = {ToolChoice::none}}.expect("See ¬<tool_call>that.");
   Trial{.start = ReplyStart::may_reason, .demands = {ToolChoice::required, {"now"}}}.expect(
