@@ -141,6 +141,7 @@ void ReplyConstraint::advance(Token token) {
                           recent_thought_.size() - std::min(recent_thought_.size(), close.size()));
   }
   state_ = terms_.grammar.after(state_, bytes);
+  list_ = terms_.grammar.after(list_, bytes);
   if (!bytes.empty()) parser_.push(token, vocabulary_.tokenizer.bytes(token));
   follow_parser();
   terms_.grammar.time_limit().restart();
@@ -152,13 +153,15 @@ void ReplyConstraint::follow_parser() {
       forced_.push_back({token, Forced::ends_thinking});
     }
   }
-  if (terms_.reply != Term::nothing) return;
+  if (terms_.grammar.may_end(list_)) list_ = Term::nothing;
+  if (terms_.reply != Term::nothing || list_ != Term::nothing) return;
   const std::optional<OpenCall> call = parser_.open_call();
   if (!call) {
     call_at_.reset();  // the first call of a list starts where the list does
     state_ = is_thinking() ? terms_.thought : Term::nothing;
   } else if (std::exchange(call_at_, call->start) != call->start) {
     // The token that showed it to be a call may have gone some way into it.
+    if (call->tool.empty()) list_ = terms_.grammar.after(terms_.list, call->text);
     state_ = call->tool.empty() ? terms_.call : terms_.tails.at(std::string(call->tool));
     for (const char byte : call->text) {
       const Term next = terms_.grammar.after(state_, static_cast<uint8_t>(byte));

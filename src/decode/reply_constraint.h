@@ -58,7 +58,8 @@ class ReplyConstraint final : public Constraint {
   ReplyParser parser_;
   bool answers_in_json_;
 
-  Term state_;                     // `nothing` while the model writes freely
+  Term state_;   // `nothing` while the model writes freely
+  Term list_{};  // what is left of a list of calls, which the parser reports one by one
   std::optional<size_t> call_at_;  // of the last call that was taken over
   size_t tokens_left_;
   size_t thinking_left_;

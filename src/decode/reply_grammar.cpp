@@ -112,18 +112,18 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
     if (tool.strict) tails[tool.name] = strict_tail(calls, tool);
   }
   if (demands.tool_choice == ToolChoice::required) add_required_tails(*this, calls, tools);
-  std::vector<Term> bodies;
+  std::vector<Term> items;
   for (const Tool* tool : tools) {
     const Term tail = tails.contains(tool->name) ? tails[tool->name] : calls.loose_tail();
-    bodies.push_back(grammar.sequence({calls.head(*tool), tail, calls.closing()}));
+    items.push_back(grammar.sequence({calls.head(*tool), tail}));
     tails[tool->name] =
         grammar.sequence({tail, grammar.choice({calls.closing(), calls.after_list_item()})});
   }
-  const Term body = grammar.choice(bodies);
+  const Term item = grammar.choice(items);
+  const Term body = grammar.sequence({item, calls.closing()});
   const Term one_call = grammar.sequence({calls.opening(), body});
-  // The parser hands a list's calls over only after their names, which could then be any.
-  const Term list = demands.allowed_tools.empty() ? calls.list_opening() : Term::nothing;
-  call = grammar.choice({one_call, grammar.sequence({calls.opening(), list})});
+  list = calls.list(item);
+  call = grammar.choice({one_call, list});
 
   const Term close = grammar.text(marked_tag(kThinkClose, syntax.think_close));
   const Term rest_of_thought =

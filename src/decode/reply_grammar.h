@@ -26,7 +26,8 @@ struct ReplyGrammar {
   Term reply{};   // all of it, if the demands leave the model no free text
   Term answer{};  // the part of that after the thinking, if it must be JSON or calls
   // Otherwise these apply to parts of it.
-  Term call{};                                  // from its opening tag on
+  Term call{};  // from its opening tag on
+  Term list{};  // the part of `call` that has a list of calls in one tag
   std::unordered_map<std::string, Term> tails;  // of each tool's call, from after its name
   Term thought{};                               // the rest of a think block that must be closed
 };

@@ -254,7 +254,8 @@ TEST(ReplyConstraint, OneTagMayHoldAListOfCallsThatAreEachHeldToTheirSchema) {
   trial.expect(R"(<tool_call>[{"name": "put", "arguments": {¬}"count": 12}}, )"
                R"({"name": "put", "arguments": {"count": ¬915}}]</tool_call>)");
   Trial{.dialect = CallDialect::json, .demands = {.allowed_tools = {"now"}}}.expect(
-      R"(<tool_call>¬[{"name": "now", "arguments": {}}</tool_call>)");
+      R"(<tool_call>[¬]{"name": "now", "arguments": {}}¬<|im_end|>, {"name": "¬pnow", )"
+      R"("arguments": {}}]</tool_call>Done.)");
 }
 
 TEST(ReplyConstraint, ToolChoice) {

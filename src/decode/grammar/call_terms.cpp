@@ -150,9 +150,16 @@ Term CallTerms::head(const Tool& tool) {
 // An XML call's tail has the tag, since only the parser can tell where a loose one ends.
 Term CallTerms::closing() { return dialect_ == CallDialect::json ? closing_tag() : Term::empty; }
 
-Term CallTerms::list_mark(std::string_view marks) {
+Term CallTerms::list(Term item) {
   if (dialect_ != CallDialect::json) return Term::nothing;
-  return grammar_.sequence({space_, grammar_.one_of(marks), grammar_.anything()});
+  const Term more = grammar_.repeat(grammar_.sequence({grammar_.text(","), item}));
+  return grammar_.sequence({opening_, space_, grammar_.text("["), item, more, space_,
+                            grammar_.text("]"), grammar_.anything()});
+}
+
+Term CallTerms::after_list_item() {
+  if (dialect_ != CallDialect::json) return Term::nothing;
+  return grammar_.sequence({space_, grammar_.one_of(",]"), grammar_.anything()});
 }
 
 Term CallTerms::closing_tag() {

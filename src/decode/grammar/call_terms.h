@@ -24,15 +24,15 @@ class CallTerms {
   Term loose_tail();
   Term closing();
 
-  // In the JSON dialect one opening tag may hold a list of calls. These match what shows that it
-  // does, after the tag or after a tail, and then anything. In other dialects they are `nothing`.
-  Term list_opening() { return list_mark("["); }
-  Term after_list_item() { return list_mark(",]"); }
+  // In the JSON dialect one opening tag may hold a list. In the others these are `nothing`.
+  // From the tag on, for items that are a head and a tail. Anything may follow the list.
+  Term list(Term item);
+  // What may follow an item, where the list's start was not seen.
+  Term after_list_item();
 
  private:
   Term json_tail(Term arguments);
   Term closing_tag();
-  Term list_mark(std::string_view marks);
 
   Grammar& grammar_;
   CallDialect dialect_;
