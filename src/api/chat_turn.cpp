@@ -63,6 +63,7 @@ void read_output_format(const Field& format, const Field& details, ChatAsk& ask)
     return;
   }
   ask.demands.output_schema = schema.object_json();
+  ask.demands.strict_output = details["strict"].flag().value_or(false);
   append_part(ask.guidance,
               "Write your answer as JSON that meets this schema, and nothing else:\n" +
                   ask.demands.output_schema);

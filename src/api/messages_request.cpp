@@ -226,6 +226,7 @@ ChatAsk read_messages_ask(const Field& body) {
   const Field format = body["output_config"]["format"].given() ? body["output_config"]["format"]
                                                                : body["output_format"];
   read_output_format(format, format, ask);
+  ask.demands.strict_output = true;  // this protocol has no other kind
 
   std::vector<Message>& messages = ask.conversation.messages;
   const std::vector<Field> turns = body["messages"].required().items();

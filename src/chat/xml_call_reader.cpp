@@ -155,11 +155,11 @@ class XmlCallReader final : public CallReader {
     }
     // In a quoted "</parameter></function>", something else follows on the line.
     const Lookahead function = next.word(kFunctionClose);
-    const Lookahead closed =
-        function.word("\n") | function.word("\r\n") | function.space().word(kCallClose);
+    const Lookahead tagged = function.space().word(kCallClose);
     const Lookahead last = end_of_call(function) | end_of_call(next);
     // A strict call must end at once, since its grammar lets nothing follow while it is open.
-    if (is_strict_) return sequel_if(closed | last, Sequel::last);
+    if (is_strict_) return sequel_if(tagged | last, Sequel::last);
+    const Lookahead closed = function.word("\n") | function.word("\r\n") | tagged;
     return last.no() ? sequel_if(closed, Sequel::prose) : sequel_if(last, Sequel::last);
   }
 
@@ -224,7 +224,7 @@ class XmlCallReader final : public CallReader {
 
   Step step_ = &XmlCallReader::read_name;
   ToolSchema schema_;
-  bool is_strict_ = false;  // its grammar keeps closing tags out of the values
+  bool is_strict_ = false;  // its grammar keeps whole endings out of the values
   std::set<std::string> keys_;
   // Of the value being read.
   ValueTypes types_;

@@ -23,8 +23,10 @@ std::string sampling_words(const Sampling& sampling) {
 
 Sampling default_sampling(const ServedModel& model, ReplyStart start) {
   const bool has_efforts = model.chat && !model.chat->traits().efforts.empty();
-  return recommended_sampling(model.hints, model.family,
-                              {.thinking = start != ReplyStart::text, .has_efforts = has_efforts});
+  const bool xml_calls = model.chat && model.chat->traits().dialect == CallDialect::xml;
+  return recommended_sampling(
+      model.hints, model.family,
+      {.thinking = start != ReplyStart::text, .has_efforts = has_efforts, .xml_calls = xml_calls});
 }
 
 std::vector<std::string> describe_chat(const ServedModel& model) {

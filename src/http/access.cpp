@@ -45,7 +45,7 @@ std::string_view bearer_token(std::string_view authorization) {
 ApiResponse foreign_refusal(std::string_view header, std::string_view value) {
   return error_response(403, "forbidden",
                         formatted("{} '{}' is not this machine. To serve it, start the server with "
-                                  "--api-key",
+                                  "a key in TOKSPUR_API_KEY or --api-key",
                                   header, value));
 }
 

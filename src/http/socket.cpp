@@ -141,7 +141,8 @@ Listener::Listener(const std::string& host, uint16_t port, bool loopback_only) {
   const addrinfo* address = found;
   while (address->ai_family != AF_INET && address->ai_next != nullptr) address = address->ai_next;
   if (loopback_only && !is_loopback_address(*address)) {
-    throw Error(formatted("other machines could reach {}, so --api-key is required", host));
+    throw Error(formatted(
+        "other machines could reach {}, so TOKSPUR_API_KEY or --api-key is required", host));
   }
 
   socket_ = SocketHandle(socket(address->ai_family, SOCK_STREAM, 0));

@@ -92,6 +92,25 @@ def test_output_meets_its_schema(reply_to, path):
     assert json.loads(reply_to(path, **fields[path]).text) in ANSWERS
 
 
+@each_protocol
+def test_strict_output_refuses_by_name_what_cannot_be_enforced(server, path):
+    schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
+
+    def ask(strict):
+        format_ = {"type": "json_schema", "name": "n", "schema": schema, "strict": strict}
+        fields = {
+            CHAT: {"response_format": {"type": "json_schema", "json_schema": format_}},
+            RESPONSES: {"text": {"format": format_}},
+            MESSAGES: {"output_config": {"format": format_}},
+        }
+        body = body_for(path, "hi", **limit_for(path, 8), **fields[path])
+        return server.ask(path, body, {"x-api-key": KEY})
+
+    status, reply = ask(True)
+    assert status == 400 and "uniqueItems" in reply["error"]["message"]
+    assert ask(False)[0] == (400 if path == MESSAGES else 200)
+
+
 def test_json_object_output(reply_to):
     format_ = {"type": "json_object"}
     assert reply_to(CHAT, response_format=format_).text.lstrip().startswith("{")

@@ -161,7 +161,7 @@ TEST(ReplyParser, ACutOffCallIsNeverWhole) {
       R"(abandoned call put {"s": "int main() {)");
   const std::pair<std::string, std::string> calls_and_ends[] = {
       {xml_call("put", parameter("s", "a") + parameter("i", "12")), "never"},
-      {xml_call("exact", parameter("s", "a")), "</function>\n"},
+      {xml_call("exact", parameter("s", "a")), "</tool_call>"},
       {json_call(R"({"name": "put", "arguments": {"s": "}", "one": {}}})"), "{}}}"}};
   for (const auto& [text, end] : calls_and_ends) {
     for (size_t size = 1; size <= text.size(); ++size) {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/format.h"
 #include "chat/jinja/json.h"
 #include "decode/sampler.h"
 #include "support/byte_tokenizer.h"
@@ -327,6 +328,24 @@ TEST(ReplyConstraint, XmlParametersMayBeOpenAndAreTypedAsTheyAreHeld) {
   trial.expect(head + "¬p" + tail);
   const Outcome outcome(trial, test_vocabulary().tokenizer.encode(head + tail + "<|im_end|>"));
   EXPECT_EQ(outcome.reply.message().calls.at(0).arguments, R"({"PORT": "12"})");
+}
+
+TEST(ReplyConstraint, TheLastTextOfAStrictCallMayHoldClosingTags) {
+  Trial trial = {.tools = {make_tool("write", "", R"({"required": ["path", "text"], "properties": {
+                     "path": {"type": "string"}, "text": {"type": "string"}}})")}};
+  trial.tools[0].strict = true;
+  const std::string head = "<tool_call>\n<function=write>\n<parameter=path>\na\n</parameter>\n";
+  for (const std::string text : {"a\n</parameter>\n</function>\n b", "\n</parameter>\nb\n",
+                                 "a\n</parameter>\n</function>\n"}) {
+    const std::string call =
+        formatted("{}<parameter=text>\n{}\n</parameter>\n</function>\n</tool_call>", head, text);
+    trial.expect(call);
+    const Outcome outcome(trial, test_vocabulary().tokenizer.encode(call + "<|im_end|>"));
+    EXPECT_EQ(outcome.reply.message().calls.at(0).arguments,
+              formatted(R"({{"path": "a", "text": {}}})", jinja::json_quoted(text)));
+  }
+  EXPECT_THAT(trial.refusals(head + "x"), testing::EndsWith("¬x"));
+  EXPECT_THAT(trial.refusals(head + "</function>"), testing::HasSubstr("<¬/"));
 }
 
 TEST(ReplyConstraint, TheLimitClosesJsonButNeverACall) {

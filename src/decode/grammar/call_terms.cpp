@@ -1,6 +1,7 @@
 #include "decode/grammar/call_terms.h"
 
 #include "base/error.h"
+#include "base/format.h"
 #include "chat/call_reader.h"
 #include "chat/jinja/json.h"
 #include "chat/tool_schema.h"
@@ -57,12 +58,43 @@ class XmlParameters {
                        "for all the arguments at once, with this model");
       }
       json_.check_exclusions(object, ValueTypes::object);
-      options.push_back(json_.entries(object, Quoting::raw, SchemaCase::Place::arguments, entry));
+      const Term entries = json_.entries(object, Quoting::raw, SchemaCase::Place::arguments, entry);
+      options.push_back(entries);
+      for (const auto& [name, required] : object.properties()) {
+        if (required && is_free_text(object, name))
+          options.push_back(ending_in_markup(entries, name));
+      }
     }
     return grammar_.choice(options);
   }
 
  private:
+  Term any_text() { return json_.characters(json_.cases({}).front(), Quoting::raw); }
+
+  bool is_free_text(const SchemaCase& object, std::string_view name) {
+    if (schema_.types_of(name).bits() != ValueTypes::string) return false;
+    const std::vector<SchemaCase>& cases = json_.cases(object.property(name));
+    return cases.size() == 1 && json_.characters(cases.front(), Quoting::raw) == any_text();
+  }
+
+  // The other parameters, and then this one with closing tags among its lines. Only the last may
+  // have them: where a parameter is still due, those tags must lead the model on to it.
+  Term ending_in_markup(Term entries, std::string_view name) {
+    const std::string opening = formatted("{}{}>\n", kParameterOpen, name);
+    const std::string closing = formatted("\n{}\n", kParameterClose);
+    const Term text = grammar_.unless(any_text(), ends_early_);
+    const Term function_close = grammar_.text(kFunctionClose);
+    const Term no_tag = character_term(grammar_, {{'!', ';'}, {'=', kLastCodePoint}}, Quoting::raw);
+    const Term more = grammar_.sequence(
+        {grammar_.optional(grammar_.sequence({function_close, grammar_.text("\n")})),
+         grammar_.repeat(grammar_.one_of(kReplySpace)), no_tag, text, grammar_.text(closing)});
+    const Term last_line = grammar_.sequence(
+        {function_close, grammar_.optional(grammar_.text("\n")), grammar_.text(closing)});
+    return grammar_.sequence({grammar_.after(entries, opening + closing), grammar_.text(opening),
+                              text, grammar_.text(closing),
+                              grammar_.repeat(grammar_.choice({more, last_line}), 1)});
+  }
+
   Term declared_names() {
     std::vector<Term> names;
     for (const std::string& name : schema_.declared_names()) names.push_back(grammar_.text(name));
