@@ -2,7 +2,7 @@
 # make serve [MODEL=...] [ARGS='...']   builds it, downloads a model and serves it
 # make doctor                           builds it, and checks its kernels on this machine
 # make test [ARGS='pytest flags']       runs every test
-# make lint [FOLDERS='src/text ...']    checks format, style and types
+# make lint [FOLDERS='src/tokenizer ...']    checks format, style and types
 # make qualify MODEL=... [ARGS='...']   times coding tasks beside the rivals
 # make package [CUDA=ON]                archives the executable, its manual and its notices
 # make macos                            on Debian, cross-builds build/macos/tokspur for a Mac

@@ -12,8 +12,8 @@
 #include <random>
 
 #include "base/format.h"
-#include "decode/reply_constraint.h"
-#include "decode/sampler.h"
+#include "grammar/constraint_matcher.h"
+#include "sampling/sampler.h"
 
 namespace tokspur {
 namespace {

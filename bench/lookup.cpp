@@ -5,13 +5,13 @@
 // Each line of input is {"xml": BOOL, "tools": [{"name", "parameters"}], "prompt", "reply"}. Each
 // line of output has the prompt's tokens, the seconds that indexing them took, the reply's tokens,
 // the seconds that looking them up took, and its rounds if each may have 8 rows, and if 64.
-#include "decode/lookup/lookup.h"
+#include "speculation/lookup/lookup.h"
 
 #include <algorithm>
 #include <chrono>
 #include <iostream>
 
-#include "chat/jinja/json.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

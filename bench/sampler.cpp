@@ -4,7 +4,7 @@
 //
 // Flat logits are those of random weights. Peaked ones have a few likely tokens above a long tail,
 // as a trained model's do.
-#include "decode/sampler.h"
+#include "sampling/sampler.h"
 
 #include <algorithm>
 #include <chrono>

@@ -57,7 +57,7 @@ def main() -> None:
         texts = code_texts(2_000_000, seed=2) + script_texts(8_000_000, 2, LEXICON_SIZE)
         train("qwen35", texts, 248_044).save(str(folder / "tokenizer.json"))
         return
-    tool = arguments.build / "text_tool"
+    tool = arguments.build / "tokenizer_tool"
     compare(tool, folder, "code", code_texts(2_000_000, seed=1))
     compare(tool, folder, "mixed scripts", script_texts(2_000_000, 1, LEXICON_SIZE))
 

@@ -17,6 +17,13 @@ function(tokspur_library name)
   target_link_libraries(tokspur_${name} PUBLIC ${ARGN})
 endfunction()
 
+# tokspur_add_sources(NAME FOLDER...): adds these subfolders' .cpp files to that library.
+function(tokspur_add_sources name)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  target_sources(tokspur_${name} PRIVATE ${sources})
+endfunction()
+
 # tokspur_test(NAME [DEPENDENCY...]): the program NAME_test, from this folder's *_test.cpp files.
 # Test bodies are not optimised, which halves their build time; heavy helpers go in a library.
 function(tokspur_test name)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MODEL_AND_BELOW = {"base", "memory", "formats", "backend", "model"}
-ENGINE_AND_BELOW = MODEL_AND_BELOW | {"text", "chat", "context", "decode", "engine"}
+CHAT_AND_BELOW = {"base", "tokenizer", "jinja", "chat"}
+DECODING = {"sampling", "grammar", "speculation"}
+ENGINE_AND_BELOW = MODEL_AND_BELOW | CHAT_AND_BELOW | DECODING | {"cache", "engine"}
 
 # What each folder may include beside itself. docs/architecture.md has their jobs.
 ALLOWED = {
@@ -14,16 +16,18 @@ ALLOWED = {
     "memory": {"base"},
     "formats": {"base"},
     "hub": {"base", "formats"},
-    "text": {"base"},
-    "chat": {"base", "text"},
+    "tokenizer": {"base"},
+    "jinja": {"base", "tokenizer"},
+    "chat": CHAT_AND_BELOW,
     "backend": {"base", "memory", "formats"},
     "model": MODEL_AND_BELOW,
-    "context": MODEL_AND_BELOW,
-    "decode": MODEL_AND_BELOW | {"text", "chat"},
+    "cache": MODEL_AND_BELOW,
+    "sampling": {"base", "model"},
+    "grammar": CHAT_AND_BELOW | {"memory", "sampling"},
+    "speculation": MODEL_AND_BELOW | CHAT_AND_BELOW,
     "engine": ENGINE_AND_BELOW,
-    "api": {"base", "memory", "text", "chat", "engine"},
-    "http": {"base", "memory", "api"},
-    "cli": ENGINE_AND_BELOW | {"hub", "api", "http"},
+    "server": CHAT_AND_BELOW | {"memory", "engine"},
+    "cli": ENGINE_AND_BELOW | {"hub", "server"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

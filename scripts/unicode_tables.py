@@ -1,4 +1,4 @@
-"""Writes src/text/unicode_tables.inc from the Unicode Character Database.
+"""Writes src/tokenizer/unicode_tables.inc from the Unicode Character Database.
 
     pip install unicodedata2==16.0.0    # the database, as a Python module
     apt-get install unicode-data        # for DerivedAge.txt, of any version from 9.0
@@ -17,12 +17,12 @@ import unicodedata2 as ucd
 
 VERSION = "16.0.0"
 AGES = Path("/usr/share/unicode/DerivedAge.txt")
-OUTPUT = Path(__file__).resolve().parent.parent / "src/text/unicode_tables.inc"
+OUTPUT = Path(__file__).resolve().parent.parent / "src/tokenizer/unicode_tables.inc"
 CODE_POINTS = range(0x110000)
 HANGUL_VOWELS_AND_TAILS = {*range(0x1161, 0x1176), *range(0x11A8, 0x11C3)}
 NUMBERS_NEW_IN_17 = {*range(0x11DE0, 0x11DEA), *range(0x16FF4, 0x16FF7)}
 
-# As in src/text/unicode.h.
+# As in src/tokenizer/unicode.h.
 OTHER, LETTER, MARK, NUMBER, NEW_NUMBER, SPACE = range(6)
 NFC_UNSTABLE, AFTER_UNICODE_9 = 8, 16
 

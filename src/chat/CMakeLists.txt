@@ -1,2 +1,1 @@
-add_subdirectory(jinja)
-tokspur_library(chat tokspur_base tokspur_text tokspur_jinja)
+tokspur_library(chat tokspur_jinja)

@@ -2,7 +2,7 @@
 // conversation that grows at its end is rewritten into one that grows at its end.
 #pragma once
 
-#include "chat/abilities.h"
+#include "chat/capabilities.h"
 #include "chat/turns.h"
 
 namespace tokspur {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "chat/jinja/json.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "chat/conversation.h"
-#include "chat/jinja/value.h"
+#include "jinja/value.h"
 
 namespace tokspur {
 

@@ -5,14 +5,14 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "chat/abilities.h"
 #include "chat/adaptation.h"
-#include "chat/jinja/bounds.h"
-#include "chat/jinja/python_strings.h"
-#include "chat/jinja/template.h"
+#include "chat/capabilities.h"
 #include "chat/message_markup.h"
 #include "chat/request_variables.h"
 #include "chat/turns.h"
+#include "jinja/bounds.h"
+#include "jinja/python_strings.h"
+#include "jinja/template.h"
 
 namespace tokspur {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/token.h"
 #include "chat/conversation.h"
 #include "chat/reply.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "chat/jinja/json.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

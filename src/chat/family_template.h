@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 

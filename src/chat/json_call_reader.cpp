@@ -1,8 +1,8 @@
 #include <optional>
 
 #include "chat/call_reader.h"
-#include "chat/jinja/json.h"
 #include "chat/reply.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

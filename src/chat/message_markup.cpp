@@ -4,7 +4,7 @@
 #include <cctype>
 #include <utility>
 
-#include "chat/jinja/python_strings.h"
+#include "jinja/python_strings.h"
 
 namespace tokspur {
 namespace {

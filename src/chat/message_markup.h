@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/abilities.h"
+#include "chat/capabilities.h"
 #include "chat/turns.h"
 
 namespace tokspur {

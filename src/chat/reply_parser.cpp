@@ -9,7 +9,7 @@
 #include "chat/call_reader.h"
 #include "chat/quotations.h"
 #include "chat/reply_text.h"
-#include "text/utf8.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "chat/jinja/json.h"
 #include "chat/turns.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

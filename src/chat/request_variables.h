@@ -4,9 +4,9 @@
 #include <array>
 #include <string_view>
 
-#include "chat/abilities.h"
+#include "chat/capabilities.h"
 #include "chat/conversation.h"
-#include "chat/jinja/value.h"
+#include "jinja/value.h"
 
 namespace tokspur {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "chat/jinja/value.h"
+#include "jinja/value.h"
 
 namespace tokspur {
 

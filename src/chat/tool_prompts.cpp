@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "chat/call_reader.h"
-#include "chat/jinja/json.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

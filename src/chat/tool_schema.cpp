@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
-#include "chat/jinja/json.h"
-#include "chat/jinja/python_strings.h"
 #include "chat/reply_text.h"
+#include "jinja/json.h"
+#include "jinja/python_strings.h"
 
 namespace tokspur {
 namespace {

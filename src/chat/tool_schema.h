@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/jinja/value.h"
 #include "chat/schema_references.h"
+#include "jinja/value.h"
 
 namespace tokspur {
 

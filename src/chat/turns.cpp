@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "chat/jinja/bounds.h"
-#include "chat/jinja/json.h"
-#include "chat/jinja/python_strings.h"
-#include "text/utf8.h"
+#include "jinja/bounds.h"
+#include "jinja/json.h"
+#include "jinja/python_strings.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "chat/conversation.h"
-#include "chat/jinja/text.h"
-#include "chat/jinja/value.h"
+#include "jinja/text.h"
+#include "jinja/value.h"
 
 namespace tokspur {
 

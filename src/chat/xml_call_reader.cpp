@@ -3,9 +3,9 @@
 #include <set>
 
 #include "chat/call_reader.h"
-#include "chat/jinja/json.h"
 #include "chat/reply.h"
 #include "chat/tool_schema.h"
+#include "jinja/json.h"
 
 namespace tokspur {
 namespace {

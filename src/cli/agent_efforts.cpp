@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/json.h"
 #include "chat/request_variables.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {

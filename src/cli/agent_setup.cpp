@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "api/json.h"
 #include "base/error.h"
 #include "cli/agent_efforts.h"
 #include "cli/user_settings.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {

@@ -1,13 +1,13 @@
 // tokspur bench
 #include <cstdio>
 
-#include "api/json.h"
 #include "backend/gpu/limits.h"
 #include "base/format.h"
 #include "base/system.h"
 #include "cli/device_status.h"
 #include "cli/loading.h"
 #include "cli/speed_trials.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {

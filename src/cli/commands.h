@@ -9,11 +9,11 @@
 #include <string_view>
 #include <vector>
 
-#include "api/api.h"
 #include "backend/layers.h"
-#include "decode/speculation.h"
 #include "formats/quantize.h"
-#include "http/server.h"
+#include "server/api.h"
+#include "server/http/server.h"
+#include "speculation/acceptance.h"
 
 namespace tokspur {
 

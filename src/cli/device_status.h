@@ -1,8 +1,8 @@
 // The `device` and `machine` sections of /status.
 #pragma once
 
-#include "api/json.h"
 #include "cli/loading.h"
+#include "server/json.h"
 
 namespace tokspur {
 

@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "model/draft_files.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 

@@ -5,7 +5,7 @@
 #include "backend/gpu/device_check.h"
 #include "base/format.h"
 #include "base/log.h"
-#include "cli/kept_findings.h"
+#include "cli/device_cache_file.h"
 
 namespace tokspur {
 namespace {

@@ -1,10 +1,10 @@
 // The sections of /status on memory and on the disk tier. Safe on any thread.
 #pragma once
 
-#include "api/json.h"
-#include "context/disk/disk_tier.h"
+#include "cache/disk/disk_cache.h"
 #include "memory/ledger.h"
 #include "memory/pressure.h"
+#include "server/json.h"
 
 namespace tokspur {
 

@@ -5,7 +5,6 @@
 #include <map>
 #include <set>
 
-#include "api/json.h"
 #include "base/format.h"
 #include "base/system.h"
 #include "cli/loading.h"
@@ -14,6 +13,7 @@
 #include "formats/model_search.h"
 #include "hub/hub.h"
 #include "model/draft_files.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {

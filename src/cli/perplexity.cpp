@@ -3,14 +3,14 @@
 #include <cmath>
 #include <cstdio>
 
-#include "api/json.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "base/mapped_file.h"
 #include "base/system.h"
 #include "cli/loading.h"
 #include "engine/served_model.h"
-#include "text/utf8.h"
+#include "server/json.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 namespace {

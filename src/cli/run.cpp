@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "cli/interrupt.h"
 #include "cli/running_model.h"
-#include "engine/turn_request.h"
-#include "text/utf8.h"
+#include "engine/make_request.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 namespace {

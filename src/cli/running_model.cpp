@@ -3,8 +3,6 @@
 #include <chrono>
 #include <utility>
 
-#include "api/cache_status.h"
-#include "api/speculation_status.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "base/system.h"
@@ -13,6 +11,8 @@
 #include "cli/memory_status.h"
 #include "cli/sizing.h"
 #include "engine/chat_defaults.h"
+#include "server/status/cache_status.h"
+#include "server/status/speculation_status.h"
 
 namespace tokspur {
 namespace {

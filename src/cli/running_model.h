@@ -7,11 +7,11 @@
 #include <string_view>
 #include <vector>
 
-#include "api/api.h"
+#include "cache/disk/disk_cache.h"
 #include "cli/loading.h"
-#include "context/disk/disk_tier.h"
 #include "engine/engine.h"
-#include "engine/governed_source.h"
+#include "engine/governed_runner.h"
+#include "server/api.h"
 
 namespace tokspur {
 

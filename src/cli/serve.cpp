@@ -1,10 +1,10 @@
 // tokspur serve
-#include "api/api.h"
 #include "base/at_scope_end.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "cli/interrupt.h"
 #include "cli/running_model.h"
+#include "server/api.h"
 
 namespace tokspur {
 

@@ -6,11 +6,11 @@
 #include <memory>
 #include <thread>
 
-#include "api/api.h"
-#include "api/json.h"
 #include "base/error.h"
 #include "base/format.h"
 #include "base/log.h"
+#include "server/api.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {

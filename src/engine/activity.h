@@ -6,7 +6,7 @@
 #include <deque>
 #include <mutex>
 
-#include "engine/turn.h"
+#include "engine/request.h"
 
 namespace tokspur {
 

@@ -1,7 +1,7 @@
 #include "engine/chat_defaults.h"
 
 #include "base/format.h"
-#include "decode/recommended.h"
+#include "sampling/recommended.h"
 
 namespace tokspur {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "decode/sampler.h"
 #include "engine/served_model.h"
+#include "sampling/sampler.h"
 
 namespace tokspur {
 

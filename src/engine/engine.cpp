@@ -2,7 +2,7 @@
 
 #include "base/format.h"
 #include "base/machine.h"
-#include "engine/turn_runner.h"
+#include "engine/active_request.h"
 
 namespace tokspur {
 namespace {

@@ -13,10 +13,10 @@
 
 #include "base/error.h"
 #include "engine/activity.h"
+#include "engine/request.h"
+#include "engine/request_queue.h"
+#include "engine/runner.h"
 #include "engine/served_model.h"
-#include "engine/token_source.h"
-#include "engine/turn.h"
-#include "engine/turn_queue.h"
 
 namespace tokspur {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "chat/jinja/python_strings.h"
-#include "context/context.h"
-#include "context/save_plan.h"
-#include "engine/turn.h"
-#include "text/tokenizer.h"
+#include "cache/checkpoint_plan.h"
+#include "cache/prefix_cache.h"
+#include "engine/request.h"
+#include "jinja/python_strings.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 namespace {

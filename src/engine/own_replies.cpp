@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "chat/call_meaning.h"
-#include "chat/jinja/python_strings.h"
 #include "chat/reply_parser.h"
-#include "decode/reply_grammar.h"
+#include "grammar/reply_grammar.h"
+#include "jinja/python_strings.h"
 
 namespace tokspur {
 namespace {

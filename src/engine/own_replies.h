@@ -4,8 +4,8 @@
 
 #include <span>
 
+#include "engine/request.h"
 #include "engine/served_model.h"
-#include "engine/turn.h"
 
 namespace tokspur {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "decode/reply_grammar.h"
+#include "grammar/reply_grammar.h"
 
 namespace tokspur {
 namespace {

@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "chat/reply_parser.h"
-#include "decode/loop_detector.h"
-#include "decode/stop_strings.h"
+#include "engine/request.h"
 #include "engine/served_model.h"
-#include "engine/turn.h"
-#include "text/utf8.h"
+#include "sampling/loop_detector.h"
+#include "sampling/stop_strings.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 

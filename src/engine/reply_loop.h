@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "context/context.h"
-#include "decode/proposer.h"
-#include "engine/token_source.h"
+#include "cache/prefix_cache.h"
+#include "engine/runner.h"
+#include "speculation/proposer.h"
 
 namespace tokspur {
 

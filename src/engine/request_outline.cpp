@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "chat/call_meaning.h"
-#include "chat/jinja/python_strings.h"
 #include "engine/record.h"
-#include "engine/turn.h"
+#include "engine/request.h"
+#include "jinja/python_strings.h"
 
 namespace tokspur {
 namespace {

@@ -12,7 +12,7 @@
 #include "engine/record.h"
 #include "memory/admission.h"
 #include "model/model_files.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "decode/speculator.h"
 #include "engine/reply_loop.h"
 #include "engine/served_model.h"
+#include "speculation/speculator.h"
 
 namespace tokspur {
 

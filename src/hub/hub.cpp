@@ -9,10 +9,10 @@
 
 #include "base/format.h"
 #include "hub/cache.h"
+#include "hub/header_stub.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
-#include "hub/stand_in.h"
 
 namespace tokspur {
 namespace {

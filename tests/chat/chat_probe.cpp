@@ -11,9 +11,9 @@
 
 #include "base/error.h"
 #include "chat/chat_format.h"
-#include "chat/jinja/json.h"
-#include "chat/jinja/template.h"
 #include "chat/reply_parser.h"
+#include "jinja/json.h"
+#include "jinja/template.h"
 
 namespace tokspur {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "chat/jinja/json.h"
 #include "chat/reply_parser.h"
-#include "text/utf8.h"
+#include "jinja/json.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/format.h"
-#include "context/disk/entry_file.h"
-#include "context/disk/notes_file.h"
+#include "cache/disk/entry_file.h"
+#include "cache/disk/notes_file.h"
 #include "engine/record.h"
 #include "formats/safetensors.h"
 #include "fuzz/targets.h"
@@ -13,7 +13,7 @@
 #include "model/settings.h"
 #include "support/gguf_writer.h"
 #include "support/temporary_folder.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 namespace {

@@ -1,11 +1,11 @@
 // A whole request, from its body to its answer, in each protocol.
 #include <array>
 
-#include "api/api.h"
-#include "chat/jinja/json.h"
 #include "engine/engine.h"
 #include "fuzz/targets.h"
 #include "fuzz/text_model.h"
+#include "jinja/json.h"
+#include "server/api.h"
 
 namespace tokspur {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "decode/reply_constraint.h"
+#include "grammar/constraint_matcher.h"
 #include "support/byte_tokenizer.h"
 
 namespace tokspur {

@@ -5,11 +5,11 @@
 
 #include "backend/check/random_tensors.h"
 #include "chat/chat_format.h"
-#include "chat/jinja/bounds.h"
-#include "chat/jinja/json.h"
-#include "chat/jinja/template.h"
 #include "fuzz/targets.h"
 #include "fuzz/text_model.h"
+#include "jinja/bounds.h"
+#include "jinja/json.h"
+#include "jinja/template.h"
 
 namespace tokspur {
 namespace {

@@ -51,12 +51,15 @@ def test_an_unlisted_header_or_library_fails(script, tmp_path, header, library, 
     assert named is None or named in done.stderr
 
 
-@pytest.mark.parametrize("target", ['"engine/turn.h"', "<engine/turn.h>", '"../engine/turn.h"'])
+@pytest.mark.parametrize(
+    "target", ['"engine/request.h"', "<engine/request.h>", '"../engine/request.h"']
+)
 def test_an_include_the_wrong_way_fails(script, tmp_path, target):
-    (tmp_path / "text").mkdir()
-    (tmp_path / "text/a.h").write_text('#include "base/error.h"\n#include <memory>\n')
+    (tmp_path / "tokenizer").mkdir()
+    (tmp_path / "tokenizer/a.h").write_text('#include "base/error.h"\n#include <memory>\n')
     assert script("check_includes.py", tmp_path).returncode == 0
-    (tmp_path / "text/b.h").write_text(f"\n#include {target}\n")
+    (tmp_path / "tokenizer/b.h").write_text(f"\n#include {target}\n")
     assert (
-        "b.h:2: text/ may not include engine/turn.h" in script("check_includes.py", tmp_path).stderr
+        "b.h:2: tokenizer/ may not include engine/request.h"
+        in script("check_includes.py", tmp_path).stderr
     )

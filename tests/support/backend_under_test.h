@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/check/operator_trials.h"
+#include "backend/check/operator_checks.h"
 #include "backend/gpu/device.h"
 
 namespace tokspur {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "chat/reply.h"
-#include "text/tokenizer.h"
-#include "text/utf8.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/utf8.h"
 
 namespace tokspur {
 

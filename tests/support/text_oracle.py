@@ -1,4 +1,4 @@
-"""Texts, `tokenizers` pipelines and the way to call text_tool, for tests and benchmarks."""
+"""Texts, `tokenizers` pipelines and the way to call tokenizer_tool, for tests and benchmarks."""
 
 import array
 import random

@@ -121,5 +121,3 @@ class Workshop:
     def assert_mended(self):
         assert self.source.read_text() == BROKEN.replace(OLD_LINE, NEW_LINE)
         assert self.tests_pass()
-
-

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <functional>
 
-#include "backend/check/draft_trials.h"
-#include "backend/check/expert_trials.h"
-#include "backend/check/operator_trials.h"
+#include "backend/check/draft_checks.h"
+#include "backend/check/moe_checks.h"
+#include "backend/check/operator_checks.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "base/format.h"

@@ -40,7 +40,7 @@ struct DeviceFacts {
   uint64_t memory_bytes = 0;  // that we may use
   uint64_t driver_bytes = 0;  // that opening a separate GPU took, beside those
   bool shares_host_memory = false;
-  bool has_packed_products = false;  // the kernels of kernels/product_packed.h
+  bool has_packed_products = false;  // the kernels of kernels/matmul_packed.h
   // The most work that one dispatch should hold, where the system stops those that run long.
   double dispatch_flops = std::numeric_limits<double>::infinity();
 };

@@ -1,6 +1,6 @@
 #include "backend/gpu/device_check.h"
 
-#include "backend/check/operator_trials.h"
+#include "backend/check/operator_checks.h"
 #include "backend/gpu/gpu_backend.h"
 
 namespace tokspur {

@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "backend/gpu/autotuning.h"
 #include "backend/gpu/drafting.h"
 #include "backend/gpu/kernels/params.h"
-#include "backend/gpu/mixture.h"
+#include "backend/gpu/matmuls.h"
+#include "backend/gpu/moe.h"
 #include "backend/gpu/packed_matrix.h"
-#include "backend/gpu/product_planning.h"
-#include "backend/gpu/products.h"
 #include "backend/scratch.h"
 #include "base/error.h"
 #include "base/format.h"

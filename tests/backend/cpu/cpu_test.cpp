@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/check/operator_trials.h"
+#include "backend/check/operator_checks.h"
 #include "backend/cpu/cpu_subjects.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "backend/check/operator_trials.h"
+#include "backend/check/operator_checks.h"
 #include "backend/gpu/emulator/emulated_device.h"
 #include "backend/gpu/gpu_backend.h"
 #include "backend/reference/reference_backend.h"

@@ -16,7 +16,7 @@
 
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/delta_net.h"
-#include "backend/cpu/kernels/products.h"
+#include "backend/cpu/kernels/matmul.h"
 
 namespace tokspur::cpu::TOKSPUR_ISA {
 

@@ -61,8 +61,8 @@ struct WeightArgs {
   Levels levels;
 };
 
-// The input of a product is an operand (operand.h): bfloat rows, padded to whole tiles of columns
-// and to this many tokens.
+// The input of a product is an operand (activations.h): bfloat rows, padded to whole tiles of
+// columns and to this many tokens.
 enum { kOperandTokens = 64 };
 
 // What a product does with its results.

@@ -34,5 +34,5 @@ add_unit(reference -O1 ${root}/src backend/reference/*.cpp formats/tensor.cpp fo
 add_unit(base -O0 ${root}/src base/format.cpp base/error.cpp base/parallel.cpp base/worker_pool.cpp
          base/machine.cpp memory/ledger.cpp backend/host_backend.cpp)
 add_unit(suite -O0 ${root}/tests/support operator_suite.cpp)
-add_unit(trials -O1 ${root}/src/backend/check deviation.cpp *_trials.cpp random_tensors.cpp)
+add_unit(checks -O1 ${root}/src/backend/check deviation.cpp *_checks.cpp random_tensors.cpp)
 add_unit(googletest -O0 ${GOOGLETEST}/src gtest-all.cc gtest_main.cc)

@@ -1,1 +1,0 @@
-tokspur_library(api tokspur_engine)

@@ -1,0 +1,19 @@
+// Trials of what only drafts ask of a back end. Some depend on how calls are cut, so each is run as
+// one call.
+#pragma once
+
+#include "backend/check/operator_checks.h"
+
+namespace tokspur {
+
+struct DraftCase {
+  TrialCase trial;
+  double tolerance = 0;
+};
+
+std::vector<DraftCase> draft_cases(const Tolerances& tolerances);
+
+// From the reference back end's results, in the decode phase.
+Deviation draft_deviation(Backend& backend, const DraftCase& spec);
+
+}  // namespace tokspur

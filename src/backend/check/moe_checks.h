@@ -1,0 +1,12 @@
+// Trials of Backend::feed_forward with experts.
+#pragma once
+
+#include "backend/check/operator_checks.h"
+
+namespace tokspur {
+
+// Rounding must not change which experts a row takes, so the rows are chosen for a clear margin.
+// Loads are uneven: one expert takes nearly all rows, and another none.
+std::vector<TrialCase> expert_cases(SuiteSize size);
+
+}  // namespace tokspur

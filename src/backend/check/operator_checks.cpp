@@ -1,0 +1,359 @@
+#include "backend/check/operator_checks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.h"
+#include "base/numbers.h"
+
+namespace tokspur {
+namespace {
+
+constexpr uint64_t kTrialSeed = 1;
+constexpr float kGuard = 12345;
+constexpr size_t kNeighbourBytes = 192;
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw WrongAnswer(otherwise);
+}
+
+// Rows of very different sizes, as a residual stream has: some near the norm's epsilon, one zero.
+std::vector<float> hidden_rows(Random& random, uint32_t rows, uint32_t width) {
+  const std::vector<float> sizes = {1, 300, 1e-3F, 0.05F, 20};
+  std::vector<float> values;
+  for (uint32_t row = 0; row < rows; ++row) {
+    const std::vector<float> next = random.normals(width, row == 6 ? 0 : sizes[row % sizes.size()]);
+    values.insert(values.end(), next.begin(), next.end());
+  }
+  return values;
+}
+
+struct Part {
+  TensorKind kind;
+  uint32_t rows = 0;
+};
+
+struct ProjectionCase {
+  std::vector<Part> parts;
+  uint32_t columns = 0;
+  bool bias = false;
+  Codes codes = Codes::random;
+};
+
+class ProjectionTrial final : public Trial {
+ public:
+  ProjectionTrial(Backend& backend, const ProjectionCase& spec, uint32_t rows) : Trial(backend) {
+    Random random(kTrialSeed);
+    std::vector<OwnedTensor> owned;
+    std::vector<Tensor> parts;
+    for (const Part& part : spec.parts) {
+      owned.push_back(random_tensor(random, part.kind, part.rows, spec.columns, spec.codes));
+      parts.push_back(owned.back().tensor);
+    }
+    layer_.matrix = backend.load_matrix(parts);
+    const uint32_t width = layer_.matrix->rows();
+    if (spec.bias) layer_.bias = uploaded(backend, random.normals(width, 1));
+    layer_.norm = random_norm(backend, random, spec.columns);
+    std::vector<float> input = hidden_rows(random, rows, spec.columns);
+    if (spec.codes == Codes::extreme) {
+      // Quantised activations are then all at one end of their range too.
+      layer_.norm.gain = uploaded(backend, std::vector<float>(spec.columns, 1));
+      for (size_t i = 0; i < input.size(); ++i) input[i] = i / spec.columns % 2 == 0 ? 1 : -1;
+    }
+    set_input(std::move(input), spec.columns);
+    set_output(std::vector<float>(size_t{rows} * width, kGuard), width);
+  }
+
+  std::vector<float> addend() const override { return {}; }
+
+ private:
+  void call(uint32_t first, uint32_t count, Phase phase) override {
+    backend_.project(layer_, input_.part(first, count), output_.part(first, count), phase);
+  }
+
+  Projection layer_;
+};
+
+struct FeedForwardCase {
+  TensorKind gate;
+  TensorKind up;
+  TensorKind down;
+  uint32_t hidden = 0;
+  uint32_t inner = 0;
+};
+
+class FeedForwardTrial final : public Trial {
+ public:
+  FeedForwardTrial(Backend& backend, const FeedForwardCase& spec, uint32_t rows) : Trial(backend) {
+    Random random(kTrialSeed);
+    const OwnedTensor gate = random_tensor(random, spec.gate, spec.inner, spec.hidden);
+    const OwnedTensor up = random_tensor(random, spec.up, spec.inner, spec.hidden);
+    layer_.norm = random_norm(backend, random, spec.hidden);
+    layer_.gate_up = backend.load_gate_up(std::array{gate.tensor, up.tensor});
+    layer_.down = random_matrix(backend, random, spec.down, spec.hidden, spec.inner);
+    set_output(hidden_rows(random, rows, spec.hidden), spec.hidden);
+  }
+
+ private:
+  void call(uint32_t first, uint32_t count, Phase phase) override {
+    backend_.feed_forward(layer_, output_.part(first, count), phase);
+  }
+
+  FeedForward layer_;
+};
+
+}  // namespace
+
+void Trial::set_input(std::vector<float> values, uint32_t width) {
+  initial_input_ = std::move(values);
+  input_buffer_ = uploaded(backend_, initial_input_, Use::scratch);
+  input_ = {input_buffer_->all().as<float>(), static_cast<uint32_t>(initial_input_.size() / width),
+            width};
+}
+
+void Trial::set_output(std::vector<float> values, uint32_t width) {
+  const auto rows = static_cast<uint32_t>(values.size() / width);
+  initial_output_ = std::move(values);
+  initial_output_.resize(initial_output_.size() + width, kGuard);
+  output_buffer_ = uploaded(backend_, initial_output_, Use::scratch);
+  output_ = {output_buffer_->all().as<float>(), rows, width};
+}
+
+void Trial::restart() {
+  backend_.upload(output_buffer_->all(), initial_output_.data());
+  reset_state();
+}
+
+Outcome Trial::run(Phase phase, const std::vector<uint32_t>& calls, uint32_t rows) {
+  restart();
+  for (uint32_t first = 0, i = 0; first < rows; ++i) {
+    const uint32_t count = std::min(calls[i % calls.size()], rows - first);
+    call(first, count, phase);
+    first += count;
+  }
+  if (input_buffer_ != nullptr) {
+    require(downloaded(backend_, input_.slice()) == initial_input_, "the input has changed");
+  }
+  std::vector<float> output = downloaded(backend_, output_buffer_->all());
+  const auto written = static_cast<ptrdiff_t>(rows) * width();
+  require(std::equal(output.begin() + written, output.end(), initial_output_.begin() + written),
+          "rows beyond the last call's have changed");
+  output.resize(written);
+  return {std::move(output), final_state()};
+}
+
+AttentionTrial::AttentionTrial(Backend& backend, const AttentionCase& spec, uint32_t hidden,
+                               uint32_t rows)
+    : Trial(backend), position_(spec.position), start_(spec.start) {
+  Random random(kTrialSeed);
+  layer_ = random_attention(backend, random, spec.shape, spec.head_norms, spec.output, hidden);
+  layer_.page_offset = kNeighbourBytes;
+  layer_.reach = spec.reach;
+  layer_.sees_block = spec.sees_block;
+  layer_.rope_scale = spec.rope_scale;
+  // Scores have a deviation of about 2, so that a few positions stand out at any depth.
+  constexpr float kDeviation = 1.4F;
+  const uint32_t width = spec.shape.projected_width();
+  set_input(random.normals(size_t{rows} * width, kDeviation), width);
+  set_output(random.normals(size_t{rows} * hidden, 1), hidden);
+
+  const std::vector<float> guard(kNeighbourBytes / sizeof(float), kGuard);
+  const size_t own_bytes = backend.page_bytes(spec.shape);
+  for (uint32_t first = 0; first < position_ + rows; first += kPageTokens) {
+    buffers_.push_back(backend.allocate(own_bytes + 2 * kNeighbourBytes, Use::kv_pages));
+    const Slice page = pages_.emplace_back(buffers_.back()->all());
+    backend.upload(page.part(0, kNeighbourBytes), guard.data());
+    backend.upload(page.part(kNeighbourBytes + own_bytes, kNeighbourBytes), guard.data());
+    if (first < position_) {
+      const size_t count = std::min(kPageTokens, position_ - first);
+      store(random.normals(count * width, kDeviation), {pages_, first});
+    }
+  }
+}
+
+void AttentionTrial::store(const std::vector<float>& projected, const KvWindow& window) {
+  const auto count = static_cast<uint32_t>(projected.size() / input_.width);
+  const std::unique_ptr<Buffer> input = uploaded(backend_, projected, Use::scratch);
+  backend_.store_keys(layer_, {input->all().as<float>(), count, input_.width}, window);
+}
+
+void AttentionTrial::reset_state() {
+  const size_t rest = pages_.size() * kPageTokens - position_;
+  if (stale_value_ != 0) {
+    store(std::vector<float>(rest * input_.width, stale_value_), {pages_, position_});
+  }
+}
+
+std::vector<float> AttentionTrial::final_state() {
+  const std::vector<float> guard(kNeighbourBytes / sizeof(float), kGuard);
+  for (const Slice page : pages_) {
+    for (const size_t at : {size_t{0}, page.bytes - kNeighbourBytes}) {
+      require(downloaded(backend_, page.part(at, kNeighbourBytes)) == guard,
+              "another layer's part of a page has changed");
+    }
+  }
+  return {};
+}
+
+void AttentionTrial::call(uint32_t first, uint32_t count, Phase phase) {
+  const KvWindow window = {{pages_.data(), divide_up(position_ + first + count, kPageTokens)},
+                           position_ + first,
+                           start_};
+  backend_.attend(layer_, input_.part(first, count), window, output_.part(first, count), phase);
+}
+
+DeltaNetTrial::DeltaNetTrial(Backend& backend, const DeltaNetShape& shape, TensorKind output,
+                             uint32_t hidden, uint32_t rows)
+    : Trial(backend) {
+  Random random(kTrialSeed);
+  layer_ = random_delta_net(backend, random, shape, output, hidden);
+  const size_t width = shape.projected_width();
+  std::vector<float> input = random.normals(rows * width, 1);
+  // Values whose exponentials leave the range of float32.
+  for (size_t row = 11; row + 1 < rows; row += 40) {
+    input[row * width + shape.a_at()] = input[(row + 1) * width + shape.b_at()] = 100;
+    input[row * width + shape.b_at() - 1] = input[row * width + shape.z_at()] = -100;
+  }
+  set_input(std::move(input), shape.projected_width());
+  set_output(random.normals(size_t{rows} * hidden, 1), hidden);
+}
+
+void DeltaNetTrial::reset_state() {
+  state_ = backend_.allocate(layer_.shape.state_bytes(), Use::recurrent_state);
+}
+
+void DeltaNetTrial::call(uint32_t first, uint32_t count, Phase phase) {
+  backend_.delta_net(layer_, input_.part(first, count), state_->all(), StateUpdate::advance,
+                     output_.part(first, count), phase);
+}
+
+Outcome DeltaNetTrial::verify(uint32_t before, uint32_t rows, uint32_t accepted) {
+  restart();
+  if (before > 0) call(0, before, Phase::decode);
+  backend_.delta_net(layer_, input_.part(before, rows), state_->all(), StateUpdate::keep,
+                     output_.part(before, rows), Phase::decode);
+  if (accepted > 0) backend_.commit(layer_, input_.part(before, accepted), state_->all());
+  return {downloaded(backend_, output_.part(0, before + rows).slice()), final_state()};
+}
+
+std::unique_ptr<Trial> projection_trial(Backend& backend, TensorKind kind, uint32_t matrix_rows,
+                                        uint32_t columns, uint32_t rows) {
+  return std::make_unique<ProjectionTrial>(backend, ProjectionCase{{{kind, matrix_rows}}, columns},
+                                           rows);
+}
+
+Deviation embedding_deviation(Backend& backend, TensorKind kind, uint32_t columns) {
+  const std::vector<Token> tokens = {0, 76, 7, 8, 7, 33, 64};
+  Random random(kTrialSeed);
+  const OwnedTensor table = random_tensor(random, kind, 77, columns);
+  std::vector<float> want(tokens.size() * columns);
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    dequantize_row(table.tensor, tokens[i], std::span(want).subspan(i * columns, columns));
+  }
+  const std::unique_ptr<Buffer> x = backend.allocate(sizeof(float) * want.size(), Use::scratch);
+  backend.embed(*backend.load_matrix({&table.tensor, 1}), tokens,
+                {x->all().as<float>(), static_cast<uint32_t>(tokens.size()), columns});
+  return largest_deviation(downloaded(backend, x->all()), want, {}, columns);
+}
+
+std::vector<TrialCase> projection_cases(SuiteSize size) {
+  using enum TensorType;
+  const bool full = size == SuiteSize::full;
+  std::vector<TrialCase> cases;
+  const auto add = [&](const ProjectionCase& spec) {
+    std::string name = spec.codes == Codes::extreme ? "extreme codes, " : "";
+    for (const Part& part : spec.parts)
+      name += formatted("{} {} rows, ", part.rows, part.kind.name());
+    cases.push_back(trial_case<ProjectionTrial>(
+        formatted("{}{} columns{}", name, spec.columns, spec.bias ? ", bias" : ""), spec));
+  };
+  for (const TensorKind kind : all_tensor_kinds()) {
+    add({{{kind, full ? 147U : 37U}}, full ? 1280U : 512U});
+    if (kind.fits(96)) add({{{kind, 33}}, 96, true});
+    if (kind.fits(576) && (full || !kind.fits(96))) add({{{kind, 24}}, 576});
+    if (is_quantized(kind.type)) add({{{kind, 16}}, full ? 1024U : 256U, false, Codes::extreme});
+  }
+  // Stacks like a recurrent layer's, whose last parts have one row for each head.
+  add({{{{q5_k}, 40}, {{q4_k}, 17}, {{f32}, 3}, {{q8_0}, 3}}, 256});
+  add({{{{q4_0}, 5}, {{q4_0}, 30}, {{q6_k}, 1}, {{affine4}, 9}, {{bf16}, 2}}, 256, true});
+  add({{{{affine4}, 19}, {{affine4, 32, f16}, 6}, {{f16}, 7}}, 576, true});
+  if (full) add({{{{q4_k}, 530}, {{q6_k}, 72}}, 2304});
+  return cases;
+}
+
+std::vector<TrialCase> feed_forward_cases(SuiteSize size) {
+  using enum TensorType;
+  const bool full = size == SuiteSize::full;
+  std::vector<TrialCase> cases;
+  const auto add = [&](const FeedForwardCase& spec) {
+    cases.push_back(trial_case<FeedForwardTrial>(
+        formatted("gate {}, up {}, down {}, {} to {}", spec.gate.name(), spec.up.name(),
+                  spec.down.name(), spec.hidden, spec.inner),
+        spec));
+  };
+  for (const TensorKind kind : all_tensor_kinds()) {
+    if (kind.fits(96)) add({kind, kind, kind, 96, full ? 160U : 32U});
+    if (full) add({kind, kind, kind, 256, 512});
+    if (!full && !kind.fits(96)) add({kind, kind, {q8_0}, 256, 32});
+  }
+  add({{q4_k}, {q5_k}, {q4_0}, 256, 96});
+  add({{q4_0}, {bf16}, {q6_k}, 32, 256});
+  add({{q8_0}, {affine4}, {affine4}, full ? 576U : 64U, 192});
+  return cases;
+}
+
+std::vector<TrialCase> attention_cases(SuiteSize size) {
+  using enum TensorType;
+  using enum RotaryPairs;
+  const bool full = size == SuiteSize::full;
+  const uint32_t kv = full ? 2 : 1;
+  const std::vector<AttentionCase> specs = {
+      {{2, 2, 64, 64, halves, false}, false, 0, {f32}},
+      {{6, 2, 64, 64, adjacent, false}, false, 60, {q8_0}},
+      {{4, 2, 128, 128, halves, false}, true, 1, {q4_k}},
+      {{7 * kv, kv, 128, 128, halves, false}, false, full ? 63U : 0U, {q4_0}},
+      {{8 * kv, kv, 64, 32, adjacent, true}, true, 55, {bf16}},
+      {{6 * kv, kv, 256, 64, halves, true}, true, full ? 128U : 0U, {affine4}},
+      {{2 * kv, kv, 256, 64, halves, true}, true, full ? 2040U : 250U, {q6_k}},
+      {{kv * kv, 1, 64, 64, halves, false}, false, 2045, {f16}},
+      {{3, 1, 64, 64, adjacent, false, KvType::bytes}, false, full ? 2045U : 250U, {bf16}},
+      {{2 * kv, kv, 128, 128, halves, false, KvType::bytes}, true, 0, {q8_0}},
+      {{3 * kv, kv, 256, 64, halves, true, KvType::bytes}, true, 60, {affine4}},
+      {{2, 1, 64, 64, halves, false}, false, 300, {bf16}, 290},
+      {{3, 1, 64, 64, halves, false, KvType::bytes}, false, full ? 2300U : 270U, {bf16}, 1, 20},
+      {.shape = {2, 1, 64, 32}, .position = 9, .output = {f16}, .rope_scale = 0.7F},
+  };
+  std::vector<TrialCase> cases;
+  for (const AttentionCase& spec : specs) {
+    const AttentionShape& shape = spec.shape;
+    cases.push_back(trial_case<AttentionTrial>(
+        formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}{}{}", shape.query_heads,
+                  shape.kv_heads, shape.head_dim, shape.rotary_dim,
+                  shape.pairs == halves ? "halves" : "adjacent pairs", shape.gated ? ", gated" : "",
+                  spec.head_norms ? ", normed" : "",
+                  shape.kv_type == KvType::bytes ? ", as bytes" : "", spec.position,
+                  spec.start > 0 ? ", in a window" : "", spec.rope_scale != 1 ? ", with YaRN" : ""),
+        spec, full ? 96U : 32U));
+  }
+  return cases;
+}
+
+std::vector<TrialCase> delta_net_cases(SuiteSize size) {
+  using enum TensorType;
+  using enum HeadOrder;
+  const std::vector<std::pair<DeltaNetShape, TensorKind>> specs = {
+      {{1, 1, grouped}, {f32}}, {{2, 2, tiled}, {q4_0}},      {{2, 4, grouped}, {q8_0}},
+      {{2, 4, tiled}, {q5_k}},  {{2, 6, grouped}, {affine4}}, {{2, 6, tiled}, {bf16}},
+  };
+  std::vector<TrialCase> cases;
+  cases.reserve(specs.size());
+  for (const auto& [shape, output] : specs) {
+    cases.push_back(trial_case<DeltaNetTrial>(
+        formatted("{} key heads, {} {} value heads", shape.key_heads, shape.value_heads,
+                  shape.order == tiled ? "tiled" : "grouped"),
+        shape, output, size == SuiteSize::full ? 96U : 32U));
+  }
+  return cases;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,276 @@
+#include "cache/prefix_cache.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "cache/checkpoint_plan.h"
+
+namespace tokspur {
+namespace {
+
+// What one turn holds and one pass copies, with a few earlier boundaries.
+constexpr size_t kFewStates = 12;
+// Short passes lose little to an interruption, and still keep a GPU busy.
+constexpr uint32_t kIdlePassRows = 512;
+constexpr size_t kReplyInterval = 2 * kInterval;
+
+uint64_t default_budget(const Ledger& ledger, SequenceCosts costs, size_t context) {
+  const uint64_t spare = ledger.ceiling() - std::min(ledger.ceiling(), ledger.used());
+  const uint64_t conversation = context * costs.token_bytes + kFewStates * costs.state_bytes;
+  return std::min(spare, std::max(spare / 2, conversation));
+}
+
+}  // namespace
+
+Context::Context(Model& model, const Ledger& ledger, const ContextOptions& options)
+    : model_(model),
+      ledger_(ledger),
+      lower_(options.lower),
+      costs_{model.costs().recurrent_state_bytes, model.costs().kv_bytes_per_token},
+      budget_(options.budget.value_or(default_budget(ledger, costs_, options.context))),
+      tree_(costs_) {}
+
+Resumption Context::begin_turn(std::span<const Token> prompt, Standing standing,
+                               const Interruption& cancelled) {
+  TOKSPUR_ASSERT(!prompt.empty() && tokens_.empty());
+  tree_.begin_turn(standing);
+  return resume(prompt, prompt.size() - 1, cancelled);
+}
+
+Resumption Context::resume(std::span<const Token> tokens, size_t limit,
+                           const Interruption& cancelled) {
+  const PrefixTree::Match match = tree_.visit(tokens, limit);
+  const auto start_from = [&](Sequence sequence, size_t length) {
+    live_ = std::move(sequence);
+    live_.truncate(static_cast<uint32_t>(length));
+    tokens_.assign(tokens.data(), tokens.data() + length);
+    last_save_ = length;
+  };
+  start_from(match.sequence != nullptr ? *match.sequence : Sequence(), match.held);
+
+  while (lower_ != nullptr && tokens.size() - match.held > kAllowance) {
+    try {
+      const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), live_, cancelled);
+      if (!stored) break;
+      start_from(*stored, stored->length());
+      keep(live_, Place::message);
+      tree_.mark_taken(tokens_);
+      break;
+    } catch (const MemoryError&) {
+      if (!tree_.evict(Pinned::stay)) break;
+    }
+  }
+  return {tokens_.size(), std::max(match.seen, tokens_.size()),
+          match.differs && match.seen >= tokens_.size()};
+}
+
+std::optional<uint32_t> Context::read(std::span<const Token> prompt, std::span<const Mark> marks,
+                                      const Interruption& cancelled) {
+  return read_passes(prompt, marks, model_.backend().prefill_rows(), Pinned::may_go, cancelled);
+}
+
+std::optional<uint32_t> Context::read_passes(std::span<const Token> tokens,
+                                             std::span<const Mark> marks, size_t pass_rows,
+                                             Pinned pinned, const Interruption& cancelled) {
+  std::vector<Mark> plan;
+  if (costs_.state_bytes > 0) {  // attention alone can be cut anywhere
+    const size_t most = std::max<uint64_t>(budget_ / costs_.state_bytes / 2, kFewStates / 2);
+    plan = plan_saves(marks, {tokens_.size(), tokens.size(), pass_rows, most});
+    for (const Mark& mark : marks) {
+      if (mark.position == tokens_.size() && mark.place >= Place::reply) keep(live_, mark.place);
+    }
+  }
+  for (auto next = plan.begin();;) {
+    const size_t start = tokens_.size();
+    const size_t rows = std::min(pass_rows, tokens.size() - start);
+    const auto first = next;
+    while (next != plan.end() && next->position <= start + rows) ++next;
+    if (!read_pass(tokens.subspan(start, rows), {first, next}, pinned, cancelled)) return {};
+    if (start + rows == tokens.size()) return rows - 1;
+    // A GPU would otherwise be handed the whole prompt before a cancellation could be seen.
+    model_.backend().finish();
+  }
+}
+
+bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, Pinned pinned,
+                        const Interruption& cancelled) {
+  // A refusal that can be foreseen would first allocate and clear each state that fits.
+  const auto too_much = [&] {
+    return ledger_.used() + saves.size() * costs_.state_bytes > ledger_.ceiling();
+  };
+  while (!saves.empty() && too_much()) give_way(saves, pinned);
+
+  std::optional<std::vector<Sequence>> states;
+  for (;;) {
+    std::vector<uint32_t> save_after;
+    save_after.reserve(saves.size());
+    for (const Mark& mark : saves) save_after.push_back(mark.position - tokens_.size());
+    try {
+      states = model_.prefill(live_, chunk, {save_after, cancelled});
+      break;
+    } catch (const MemoryError&) {
+      if (!give_way(saves, pinned)) throw;
+    }
+  }
+  if (!states) return false;
+  tokens_.insert(tokens_.end(), chunk.begin(), chunk.end());
+  try {
+    check_logits(chunk.size() - 1, pinned);
+  } catch (...) {
+    abandon_turn();
+    throw;
+  }
+  for (size_t i = 0; i < saves.size(); ++i) keep((*states)[i], saves[i].place);
+  states.reset();
+  trim();
+  return true;
+}
+
+// A NaN in a page or a state reaches every later row, so a pass's last row vouches for all of it.
+void Context::check_logits(uint32_t row, Pinned pinned) {
+  for (;;) {
+    try {
+      if (model_.highest(model_.logit_rows(row, 1), 1).logits.front() < kLargestScore) return;
+      break;
+    } catch (const MemoryError&) {
+      if (!tree_.evict(pinned)) throw;
+    }
+  }
+  throw Error(
+      formatted("the model gave NaN or infinite logits at position {}: its weights may be damaged",
+                tokens_.size()));
+}
+
+// Makes room for a pass by dropping one state, and returns false if none is left. Those that are
+// yet to be saved share the loss with those in the tree.
+bool Context::give_way(std::vector<Mark>& saves, Pinned pinned) {
+  if (tree_.saved_count() > saves.size() && tree_.evict(Pinned::stay)) return true;
+  if (saves.empty()) return tree_.evict(pinned);
+  saves.erase(std::min_element(saves.begin(), saves.end(),
+                               [](const Mark& a, const Mark& b) { return a.place < b.place; }));
+  return true;
+}
+
+void Context::append(Token token) {
+  save_if_due();
+  with_room([&] { model_.decode(live_, {&token, 1}); });
+  tokens_.push_back(token);
+}
+
+void Context::verify(std::span<const Token> tokens) {
+  save_if_due();
+  with_room([&] { model_.verify(live_, tokens); });
+}
+
+void Context::commit(std::span<const Token> accepted) {
+  with_room([&] { model_.commit(live_, accepted.size()); });
+  tokens_.insert(tokens_.end(), accepted.begin(), accepted.end());
+}
+
+std::vector<Token> Context::propose(Token next, uint32_t count) {
+  std::vector<Token> tokens;
+  with_room([&] { tokens = model_.propose(live_, next, count); });
+  return tokens;
+}
+
+size_t Context::rows_before_save() const {
+  const size_t unsaved = tokens_.size() - last_save_;
+  return unsaved < kReplyInterval ? kReplyInterval - unsaved : kReplyInterval;
+}
+
+void Context::save_if_due() {
+  if (tokens_.size() >= last_save_ + kReplyInterval) save(Place::interval);
+}
+
+void Context::save(Place place) {
+  if (costs_.state_bytes == 0 || tokens_.size() - last_save_ <= kAllowance) return;
+  keep(live_, place);
+  trim();
+}
+
+void Context::end_turn() {
+  keep(live_, Place::end);
+  abandon_turn();
+}
+
+void Context::abandon_turn() {
+  live_ = {};
+  tokens_.clear();
+  trim();
+}
+
+bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> marks,
+                         const Interruption& interrupted) {
+  tree_.return_to_main();
+  if (tokens.size() - tree_.visit(tokens, tokens.size()).held <= kAllowance) return true;
+  // Waiting for each layer leaves a GPU with no more than that one to finish.
+  const auto cancelled = [&] {
+    model_.backend().finish();
+    return interrupted();
+  };
+  bool done = true;
+  try {
+    const size_t rows = std::min(model_.backend().prefill_rows(), kIdlePassRows);
+    done = resume(tokens, tokens.size(), cancelled).reused == tokens.size() ||
+           read_passes(tokens, marks, rows, Pinned::stay, cancelled).has_value();
+  } catch (const MemoryError&) {
+    live_ = {};
+  }
+  end_turn();
+  return done;
+}
+
+void Context::offer_to_lower(const Interruption& interrupted, Need least) {
+  while (lower_ != nullptr && !interrupted()) {
+    const std::optional<PrefixTree::Offer> offer = tree_.next_offer();
+    if (!offer || offer->need < least) return;
+    if (!lower_->store(offer->tokens, offer->sequence, offer->need, interrupted)) return;
+    tree_.mark_taken(offer->tokens);
+  }
+}
+
+void Context::with_room(const std::function<void()>& work) {
+  for (;;) {
+    try {
+      return work();
+    } catch (const MemoryError&) {
+      const bool emptied = live_.length() != tokens_.size();
+      if (emptied || !tree_.evict(Pinned::may_go)) throw;
+    }
+  }
+}
+
+void Context::shed(uint64_t bytes) {
+  const uint64_t target = used_bytes() - std::min(bytes, used_bytes());
+  while (used_bytes() > target && tree_.evict(Pinned::may_go)) {
+  }
+}
+
+void Context::clear() {
+  live_ = {};
+  tokens_.clear();
+  tree_.clear();
+}
+
+ContextUsage Context::usage() const {
+  return {budget_, used_bytes(), tree_.saved_count(), tree_.held_tokens(), tree_.evictions()};
+}
+
+void Context::keep(const Sequence& sequence, Place place) {
+  if (sequence.length() == 0) return;
+  tree_.keep(std::span(tokens_).first(sequence.length()), sequence, place);
+  last_save_ = sequence.length();
+}
+
+void Context::trim() {
+  while (used_bytes() > budget_ && tree_.evict(Pinned::stay)) {
+  }
+}
+
+uint64_t Context::used_bytes() const {
+  return ledger_.used(Use::kv_pages) + ledger_.used(Use::recurrent_state);
+}
+
+}  // namespace tokspur

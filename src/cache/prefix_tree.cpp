@@ -1,0 +1,312 @@
+#include "cache/prefix_tree.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "backend/layers.h"
+#include "base/error.h"
+
+namespace tokspur {
+namespace {
+
+// A sequence's worth halves in this many turns without use. The weights below are rough odds that
+// it is used again, as powers of two.
+constexpr double kHalfLife = 32;
+constexpr std::array<double, 3> kStandingOdds = {-4, -2, 0};
+constexpr double kPassedOdds = -3;    // the conversation has gone on, so it takes an edit
+constexpr double kIntervalOdds = -5;  // it takes an edit inside that very message
+
+// Parents come before their children.
+template <class Node>
+std::vector<Node*> nodes_from(Node& root) {
+  std::vector<Node*> nodes = {&root};
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const auto& child : nodes[i]->children) nodes.push_back(child.get());
+  }
+  return nodes;
+}
+
+size_t shared_length(std::span<const Token> a, std::span<const Token> b) {
+  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
+}
+
+}  // namespace
+
+// One that is neither the root nor saved has no children or several.
+struct PrefixTree::Node {
+  struct Saved {
+    Sequence sequence;
+    Place place = Place::interval;
+    Standing standing = Standing::side;
+    uint64_t kept = 0;   // in turns, as are the others
+    uint64_t ended = 0;  // when it was last the end of a main turn
+    bool taken = false;
+  };
+
+  Node* child_at(Token token) const {
+    for (const auto& child : children) {
+      if (child->tokens.front() == token) return child.get();
+    }
+    return nullptr;
+  }
+
+  std::vector<std::unique_ptr<Node>>::iterator slot() const {
+    return std::find_if(parent->children.begin(), parent->children.end(),
+                        [this](const auto& child) { return child.get() == this; });
+  }
+
+  // Puts a new parent after the first `length` of its tokens.
+  Node& split(size_t length) {
+    const auto cut = tokens.begin() + static_cast<ptrdiff_t>(length);
+    auto upper = std::make_unique<Node>(Node{.tokens = {tokens.begin(), cut},
+                                             .depth = depth - tokens.size() + length,
+                                             .parent = parent,
+                                             .saved_within = saved_within,
+                                             .used = used});
+    tokens = {cut, tokens.end()};
+    std::unique_ptr<Node>& own = *slot();
+    parent = upper.get();
+    upper->children.push_back(std::move(own));
+    own = std::move(upper);
+    return *parent;
+  }
+
+  std::vector<Token> path() const {
+    std::vector<Token> all(depth);
+    for (const Node* node = this; node != nullptr; node = node->parent) {
+      std::copy_backward(node->tokens.begin(), node->tokens.end(), all.data() + node->depth);
+    }
+    return all;
+  }
+
+  std::vector<Token> tokens;  // since the parent
+  size_t depth = 0;           // since the root
+  Node* parent = nullptr;
+  std::vector<std::unique_ptr<Node>> children;
+  std::optional<Saved> saved;
+  size_t saved_within = 0;  // here and below
+  uint64_t used = 0;        // the last turn that went through all of it; never above the parent's
+};
+
+PrefixTree::PrefixTree(SequenceCosts costs) : costs_(costs), root_(std::make_unique<Node>()) {}
+
+PrefixTree::~PrefixTree() = default;
+
+void PrefixTree::begin_turn(Standing standing) {
+  ++turn_;
+  standing_ = standing;
+  if (standing == Standing::main) main_turn_ = turn_;
+}
+
+PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit) {
+  Match match;
+  root_->used = turn_;
+  Node* source = nullptr;
+  for (Node* node = root_.get(); match.seen < tokens.size();) {
+    match.differs = !node->children.empty();
+    node = node->child_at(tokens[match.seen]);
+    if (node == nullptr) break;
+    match.seen += shared_length(node->tokens, tokens.subspan(match.seen));
+    const bool whole = match.seen == node->depth;
+    if (costs_.state_bytes == 0 ? node->saved_within > 0
+                                : node->saved && whole && node->depth <= limit) {
+      source = node;
+      match.held = std::min(match.seen, limit);
+    }
+    if (!whole) break;
+    node->used = turn_;
+    if (node->saved) node->saved->standing = std::max(node->saved->standing, standing_);
+  }
+  match.differs = match.differs && match.seen < tokens.size();
+  if (match.held == 0) return match;
+  while (!source->saved) {
+    source = std::find_if(source->children.begin(), source->children.end(), [](const auto& child) {
+               return child->saved_within > 0;
+             })->get();
+  }
+  // The messages that follow it closely get no state of their own.
+  source->saved->place = std::max(source->saved->place, Place::message);
+  // Offered again, so that the lower tier does not let it expire while conversations start from it.
+  if (source->saved->place == Place::preamble && standing_ != Standing::side) {
+    source->saved->taken = false;
+  }
+  match.sequence = &source->saved->sequence;
+  return match;
+}
+
+PrefixTree::Node& PrefixTree::insert(std::span<const Token> tokens) {
+  Node* node = root_.get();
+  node->used = turn_;
+  while (node->depth < tokens.size()) {
+    const std::span<const Token> rest = tokens.subspan(node->depth);
+    if (Node* child = node->child_at(rest.front())) {
+      const size_t shared = shared_length(child->tokens, rest);
+      node = shared < child->tokens.size() ? &child->split(shared) : child;
+    } else {
+      node->children.push_back(std::make_unique<Node>(
+          Node{.tokens = {rest.begin(), rest.end()}, .depth = tokens.size(), .parent = node}));
+      node = node->children.back().get();
+    }
+    node->used = turn_;
+  }
+  return *node;
+}
+
+void PrefixTree::keep(std::span<const Token> tokens, Sequence sequence, Place place) {
+  TOKSPUR_ASSERT(!tokens.empty());
+  Node& node = insert(tokens);
+  if (!node.saved) {
+    node.saved = {.sequence = std::move(sequence)};
+    for (Node* above = &node; above != nullptr; above = above->parent) ++above->saved_within;
+  }
+  node.saved->place = std::max(node.saved->place, place);
+  node.saved->standing = std::max(node.saved->standing, standing_);
+  node.saved->kept = turn_;
+  if (place == Place::end && standing_ == Standing::main) node.saved->ended = main_turn_;
+
+  // A sequence that can be cut stands for all the shorter ones.
+  for (Node* above = node.parent; above->parent != nullptr;) {
+    Node& current = *std::exchange(above, above->parent);
+    if (costs_.state_bytes == 0 && current.saved && current.saved->standing <= standing_) {
+      drop(current);
+    } else {
+      tidy(current);  // the new tokens may have continued evicted ones
+    }
+  }
+  if (saved_count() > kMaxSaved) evict(Pinned::stay);
+  forget_excess();
+}
+
+bool PrefixTree::is_pinned(const Node& node) const {
+  return main_turn_ > 0 && node.saved->ended == main_turn_;
+}
+
+// The logarithm of the tokens that it saves for each byte, times the odds of its use.
+double PrefixTree::worth(const Node& node) const {
+  const Node::Saved& saved = *node.saved;
+  const bool last = node.saved_within == 1;
+  double odds = kStandingOdds[static_cast<size_t>(saved.standing)];
+  const Node* from = node.parent;
+  if (saved.place == Place::preamble) {
+    from = root_.get();
+  } else if (last) {
+    // It stands for its whole branch, back to where a later turn went another way.
+    while (from->parent != nullptr && from->used == node.used) from = from->parent;
+  } else {
+    while (from->parent != nullptr && !from->saved) from = from->parent;
+    if (saved.place == Place::interval) {
+      odds += kIntervalOdds;
+    } else if (saved.place == Place::message || saved.kept != node.used) {
+      odds += kPassedOdds;
+    }
+  }
+  const size_t tokens = node.depth - from->depth;
+  const uint64_t bytes = costs_.state_bytes + (tokens + kPageTokens) * costs_.token_bytes;
+  return std::log2(static_cast<double>(tokens) / static_cast<double>(bytes)) + odds -
+         static_cast<double>(turn_ - node.used) / kHalfLife;
+}
+
+bool PrefixTree::evict(Pinned pinned) {
+  Node* victim = nullptr;
+  std::pair<bool, double> least;
+  for (Node* node : nodes_from(*root_)) {
+    if (!node->saved) continue;
+    const std::pair rank(is_pinned(*node), worth(*node));
+    if (victim != nullptr && rank >= least) continue;
+    victim = node;
+    least = rank;
+  }
+  if (victim == nullptr || (least.first && pinned == Pinned::stay)) return false;
+  drop(*victim);
+  ++evictions_;
+  return true;
+}
+
+void PrefixTree::drop(Node& node) {
+  node.saved.reset();
+  for (Node* above = &node; above != nullptr; above = above->parent) --above->saved_within;
+  tidy(node);
+}
+
+// Destroys a node that marks nothing, and gives its tokens to its child.
+void PrefixTree::tidy(Node& node) {
+  if (&node == root_.get() || node.saved || node.children.size() != 1) return;
+  std::unique_ptr<Node> child = std::move(node.children.front());
+  child->tokens.insert(child->tokens.begin(), node.tokens.begin(), node.tokens.end());
+  child->parent = node.parent;
+  *node.slot() = std::move(child);
+}
+
+// Evicted tokens stay for a while, so that a miss can be told from a change.
+void PrefixTree::forget_excess() {
+  for (;;) {
+    const std::vector<Node*> nodes = nodes_from(*root_);
+    size_t tokens = 0;
+    Node* oldest = nullptr;
+    for (Node* node : nodes) {
+      tokens += node->tokens.size();
+      if (node->saved || !node->children.empty()) continue;
+      if (oldest == nullptr || node->used < oldest->used) oldest = node;
+    }
+    if (oldest == nullptr || (tokens <= kMaxTokens && nodes.size() <= kMaxNodes)) return;
+    Node& parent = *oldest->parent;
+    parent.children.erase(oldest->slot());
+    tidy(parent);
+  }
+}
+
+void PrefixTree::clear() { root_ = std::make_unique<Node>(); }
+
+std::optional<Need> PrefixTree::need_of(const Node& node) const {
+  const std::optional<Node::Saved>& saved = node.saved;
+  if (!saved || saved->standing == Standing::side || saved->place == Place::interval) return {};
+  if (is_pinned(node)) return Need::current;
+  const bool latest = saved->place >= Place::reply && saved->kept == node.used;
+  const bool whole_branch = costs_.state_bytes == 0;
+  return latest || whole_branch || saved->place == Place::preamble ? Need::latest : Need::earlier;
+}
+
+std::optional<PrefixTree::Offer> PrefixTree::next_offer() const {
+  const Node* best = nullptr;
+  std::tuple<Need, uint64_t, size_t> highest;
+  for (const Node* node : nodes_from(*root_)) {
+    const std::optional<Need> need = need_of(*node);
+    if (!need || node->saved->taken) continue;
+    const std::tuple rank(*need, node->used, node->depth);
+    if (best != nullptr && rank <= highest) continue;
+    best = node;
+    highest = rank;
+  }
+  if (best == nullptr) return {};
+  return Offer{best->path(), best->saved->sequence, std::get<Need>(highest)};
+}
+
+PrefixTree::Node* PrefixTree::saved_at(std::span<const Token> tokens) const {
+  Node* node = root_.get();
+  while (node->depth < tokens.size()) {
+    const std::span<const Token> rest = tokens.subspan(node->depth);
+    node = node->child_at(rest.front());
+    if (node == nullptr || shared_length(node->tokens, rest) < node->tokens.size()) return nullptr;
+  }
+  return node->saved ? node : nullptr;
+}
+
+void PrefixTree::mark_taken(std::span<const Token> tokens) {
+  if (Node* node = saved_at(tokens)) node->saved->taken = true;
+}
+
+size_t PrefixTree::saved_count() const { return root_->saved_within; }
+
+size_t PrefixTree::held_tokens() const {
+  size_t tokens = 0;
+  for (const Node* node : nodes_from(*root_)) {
+    if (node->saved_within > 0) tokens += node->tokens.size();
+  }
+  return tokens;
+}
+
+}  // namespace tokspur

@@ -1,1 +1,0 @@
-tokspur_library(jinja tokspur_base tokspur_text)

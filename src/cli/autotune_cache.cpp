@@ -1,0 +1,40 @@
+#include "cli/autotune_cache.h"
+
+#include <utility>
+
+#include "base/format.h"
+#include "base/log.h"
+
+namespace tokspur {
+
+KeptPlans::KeptPlans(const std::string& route, const DeviceFacts& facts)
+    : file_("variants", "tokspur variants 1", route, facts) {
+  for (const std::string& line : file_.read()) {
+    if (const size_t colon = line.find(": "); colon != std::string::npos)
+      kept_[line.substr(0, colon)] = line.substr(colon + 2);
+  }
+}
+
+Plan KeptPlans::plan_for(const ProductShape& shape, const Stopwatch& stopwatch) {
+  const ByShape& known = used_.contains(shape.name) ? used_ : kept_;
+  std::optional<Plan> plan;
+  if (known.contains(shape.name)) plan = Plan::parse(known.at(shape.name), shape.may_be_packed);
+  if (!plan) plan = timed_plan(shape, stopwatch);
+  used_[shape.name] = plan->text();
+  return *plan;
+}
+
+Plan KeptPlans::timed_plan(const ProductShape& shape, const Stopwatch& stopwatch) try {
+  if (!std::exchange(has_timed_, true)) log_line("timing the kernels on this model's shapes");
+  const Plan plan = fastest_plan(shape, stopwatch);
+  kept_[shape.name] = plan.text();
+  std::vector<std::string> lines;
+  lines.reserve(kept_.size());
+  for (const auto& [name, text] : kept_) lines.push_back(formatted("{}: {}", name, text));
+  file_.write(lines);
+  return plan;
+} catch (const MemoryError&) {
+  return {};  // the model may still fit, and a start with more room will time it
+}
+
+}  // namespace tokspur

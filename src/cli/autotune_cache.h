@@ -1,0 +1,34 @@
+// The fastest kernel variants for each shape of matrix: timed when the shape is first met on this
+// GPU, and kept in the user's cache folder.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "backend/gpu/variants.h"
+#include "cli/device_cache_file.h"
+
+namespace tokspur {
+
+class KeptPlans {
+ public:
+  using ByShape = std::map<std::string, std::string>;  // Plan::text() by ProductShape::name
+
+  KeptPlans(const std::string& route, const DeviceFacts& facts);
+
+  // A Planner. It gives one shape the same plan each time.
+  Plan plan_for(const ProductShape& shape, const Stopwatch& stopwatch);
+
+  const ByShape& kept() const { return kept_; }
+  const ByShape& used() const { return used_; }
+
+ private:
+  Plan timed_plan(const ProductShape& shape, const Stopwatch& stopwatch);
+
+  KeptFindings file_;
+  ByShape kept_;
+  ByShape used_;
+  bool has_timed_ = false;
+};
+
+}  // namespace tokspur

@@ -1,1 +1,0 @@
-tokspur_library(lookup tokspur_chat tokspur_memory)

@@ -1,0 +1,71 @@
+// Holds one reply to its request's demands, to valid calls, and to its budgets.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "chat/reply_parser.h"
+#include "grammar/reply_grammar.h"
+#include "grammar/token_masks.h"
+#include "sampling/token_filter.h"
+
+namespace tokspur {
+
+// What constraints need to know of a model. Immutable, so safe on any thread.
+struct ReplyVocabulary {
+  Tokenizer tokenizer;
+  std::vector<Token> end_tokens;
+  std::vector<Token> reasoning_end;  // close a think block
+  TokenIndex index{tokenizer};
+};
+
+class ReplyConstraint final : public Constraint {
+ public:
+  // `vocabulary` must outlive it. `limit` is the most tokens that the reply can have. Throws
+  // RequestError for demands that cannot be met. It asks `admit` for memory as it grows, so any
+  // call may throw what that does. Its making and then each token have a TimeLimit of their own.
+  ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
+                  std::span<const Tool> tools, const ReplyDemands& demands, size_t limit,
+                  const Admission& admit = nullptr);
+  ReplyConstraint(const ReplyConstraint&) = delete;
+  ReplyConstraint& operator=(const ReplyConstraint&) = delete;
+
+  bool binds() const override { return state_ != Term::nothing && forced_.empty(); }
+  bool allows(Token token) override;
+  std::span<const uint64_t> mask() override;
+  SettledToken settle(Token drawn) override;
+
+ private:
+  size_t thinking_allowance(const ReplyDemands& demands, size_t limit);
+  bool ends_turn(Token token) const;
+  bool is_thinking() const;
+  std::string spelling(Token token) const;
+  Term after(Term state, Token token);
+  std::optional<std::vector<Token>> ending_within(Term state, size_t tokens);
+  void end_answer_if_due(Token drawn);
+  void advance(Token token);
+  void follow_parser();
+
+  const ReplyVocabulary& vocabulary_;
+  ReplySyntax syntax_;
+  std::vector<Tool> callable_;
+  ReplyGrammar terms_;
+  TokenMasks masks_;
+  std::unordered_map<Term, TokenMask> known_masks_;
+  GrowingGrant masks_grant_;
+  ReplyParser parser_;
+  bool answers_in_json_;
+
+  Term state_;   // `nothing` while the model writes freely
+  Term list_{};  // what is left of a list of calls, which the parser reports one by one
+  std::optional<size_t> call_at_;  // of the last call that was taken over
+  size_t tokens_left_;
+  size_t thinking_left_;
+  std::string recent_thought_;  // enough of it to see the closing tag
+  bool thought_closed_ = false;
+  std::deque<SettledToken> forced_;
+};
+
+}  // namespace tokspur

@@ -1,0 +1,89 @@
+// Terms for the JSON texts that meet a schema.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "chat/tool_schema.h"
+#include "grammar/pattern.h"
+#include "grammar/schema_reader.h"
+
+namespace tokspur {
+
+struct JsonRules {
+  Strictness strictness = Strictness::lenient;
+  bool any_order = false;  // of an object's properties; otherwise the schema's
+  // Whether a string with no limits may hold tags that are tokens, such as <think>.
+  bool tag_tokens = false;
+  Term banned_strings = Term::nothing;  // as they stand between the quotes
+};
+
+// A `depth` counts the arrays and objects round a value. None is written inside kDeepest others,
+// which is also what unfolds a recursive schema into a finite term.
+class JsonTerms {
+ public:
+  static constexpr int kDeepest = 32;
+
+  JsonTerms(Grammar& grammar, const jinja::Value& root, JsonRules rules);
+
+  // With one spelling for each character, a string that is excluded cannot come back in disguise.
+  enum class Spelling : uint8_t { any, shortest };
+  // Makes the term of a property from those of its name and value. Only a listed one has `listed`.
+  using Entry =
+      std::function<Term(Term name, const Schemas& value, std::optional<std::string_view> listed)>;
+
+  const std::vector<SchemaCase>& cases(const Schemas& schemas) { return reader_.cases(schemas); }
+  Term value(const Schemas& schemas, int depth);
+  // Only values of these ValueTypes.
+  Term value(const SchemaCase& schema, unsigned types, int depth,
+             SchemaCase::Place place = SchemaCase::Place::value);
+  // A string's characters, without quotes.
+  Term characters(const SchemaCase& schema, Quoting quoting, Spelling spelling = Spelling::any);
+  // An object's properties, one after another. This passes over `enum` and `const`.
+  Term entries(const SchemaCase& schema, Quoting quoting, SchemaCase::Place place,
+               const Entry& entry);
+  // Refuses a strict schema that excludes certain values of this type, an array or an object.
+  void check_exclusions(const SchemaCase& schema, unsigned type) const;
+
+ private:
+  struct Names {
+    Term term;
+    std::vector<std::string_view> matched;
+  };
+
+  Term number(const SchemaCase& schema, unsigned types);
+  std::optional<Term> matching(std::string_view pattern, Quoting quoting, std::string_view keyword);
+  Term mismatching(Term strings, std::string_view pattern, Quoting quoting);
+  Term listed_strings(const Schemas& values, Term allowed, Quoting quoting);
+  Term spelled(std::string_view text, Quoting quoting);
+  Term quoted(Term characters);
+
+  // In json_containers.cpp.
+  Term gap(int depth);
+  Term enclosed(std::string_view brackets, Term entries, int depth);
+  Term array(const SchemaCase& schema, int depth);
+  std::optional<Term> unique_entries(const SchemaCase& schema, Term lead);
+  Term object(const SchemaCase& schema, int depth, SchemaCase::Place place);
+  std::vector<Names> other_names(const SchemaCase& schema, Quoting quoting,
+                                 SchemaCase::Place place);
+  Term counted(const std::vector<Member>& listed, Term other, uint32_t least, uint32_t most);
+  Term in_order(const std::vector<Member>& listed, Term rest);
+
+  // In json_literals.cpp.
+  Term literal(const jinja::Value& value);
+  bool meets(const jinja::Value& value, const Schemas& schemas);
+  bool meets_limits(const jinja::Value& value, const SchemaCase& schema);
+  bool items_meet(const jinja::Values& items, const SchemaCase& schema);
+  bool properties_meet(const jinja::Mapping& object, const SchemaCase& schema);
+
+  Grammar& grammar_;
+  SchemaReader reader_;
+  JsonRules rules_;
+  Term raw_character_;
+  Term shortest_json_character_;
+  Term json_character_;  // in any of its spellings
+  std::map<std::pair<Schemas, int>, Term> known_;
+};
+
+}  // namespace tokspur

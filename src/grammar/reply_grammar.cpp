@@ -1,0 +1,160 @@
+#include "grammar/reply_grammar.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/format.h"
+#include "chat/reply_text.h"
+#include "grammar/call_terms.h"
+#include "grammar/json_terms.h"
+#include "jinja/bounds.h"
+#include "jinja/json.h"
+
+namespace tokspur {
+namespace {
+
+constexpr size_t kLargestSchemaBytes = size_t{1} << 20;
+constexpr size_t kTermsForTheRest = size_t{1} << 20;  // half of what a grammar may have
+
+void check_schema_size(std::string_view json) {
+  if (json.size() <= kLargestSchemaBytes) return;
+  throw RequestError("", formatted("it is larger than {}", formatted_bytes(kLargestSchemaBytes)));
+}
+
+// A schema that is not strict is still held to every keyword, where that can be done.
+Term output_term(Grammar& grammar, const jinja::Value& schema, bool is_strict) {
+  Term term = Term::nothing;
+  grammar.hold_back(is_strict ? 0 : kTermsForTheRest);
+  try {
+    term = JsonTerms(grammar, schema, {Strictness::strict}).value({&schema}, 0);
+  } catch (const RequestError&) {
+    if (is_strict) throw;
+    grammar.time_limit().restart();
+  }
+  grammar.hold_back(0);
+  if (is_strict || term != Term::nothing) return term;
+  return JsonTerms(grammar, schema, {Strictness::lenient}).value({&schema}, 0);
+}
+
+Term output_term(Grammar& grammar, const ReplyDemands& demands) try {
+  const std::string& json = demands.output_schema;
+  check_schema_size(json);
+  const jinja::Value schema = jinja::parse_json(json);
+  if (!schema.is(jinja::Kind::mapping) && !schema.is(jinja::Kind::boolean)) {
+    throw Error("it is not a JSON object");
+  }
+  const Term term = output_term(grammar, schema, demands.strict_output);
+  if (term != Term::nothing) return term;
+  throw Error(formatted("no value nested at most {} deep meets it", JsonTerms::kDeepest));
+} catch (const Error& error) {
+  throw RequestError("response_format",
+                     formatted("the output schema cannot be used: {}", error.what()));
+}
+
+Term strict_tail(CallTerms& calls, const Tool& tool) try {
+  check_schema_size(tool.definition);
+  return calls.schema_tail(tool);
+} catch (const RequestError& error) {
+  throw RequestError("tools", formatted("the schema of the strict tool {} cannot be used: {}",
+                                        tool.name, error.what()));
+}
+
+// A call that the model did not choose to make gets its schema too, where that can be used. Such
+// schemas leave time and terms for the rest, so that they never fail the request.
+void add_required_tails(ReplyGrammar& terms, CallTerms& calls,
+                        const std::vector<const Tool*>& tools) {
+  TimeLimit& time_limit = terms.grammar.time_limit();
+  terms.grammar.hold_back(kTermsForTheRest);
+  for (const Tool* tool : tools) {
+    if (tool->strict) continue;
+    try {
+      check_schema_size(tool->definition);
+      terms.tails.emplace(tool->name, calls.schema_tail(*tool));
+    } catch (const RequestError&) {
+      if (time_limit.has_run_out()) break;
+    }
+  }
+  terms.grammar.hold_back(0);
+  time_limit.restart();
+}
+
+}  // namespace
+
+std::vector<Tool> callable_tools(std::span<const Tool> tools, const ReplyDemands& demands) {
+  const std::vector<std::string>& allowed = demands.allowed_tools;
+  for (const std::string& name : allowed) {
+    if (std::none_of(tools.begin(), tools.end(), [&](auto& tool) { return tool.name == name; })) {
+      throw RequestError("tool_choice",
+                         formatted("tool_choice names {}, which is not among the tools", name));
+    }
+  }
+  if (demands.tool_choice == ToolChoice::required && tools.empty()) {
+    throw RequestError("tool_choice", "tool_choice requires a call, but there are no tools");
+  }
+  std::vector<Tool> callable;
+  if (demands.tool_choice == ToolChoice::none) return callable;
+  std::copy_if(tools.begin(), tools.end(), std::back_inserter(callable), [&](const Tool& tool) {
+    return allowed.empty() || std::count(allowed.begin(), allowed.end(), tool.name) > 0;
+  });
+  return callable;
+}
+
+ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> callable,
+                           const ReplyDemands& demands, const Admission& admit)
+    : grammar(admit) {
+  CallTerms calls(grammar, syntax);
+  std::vector<const Tool*> tools;
+  std::unordered_set<std::string_view> names;
+  for (const Tool& tool : callable) {
+    if (!names.insert(tool.name).second) continue;  // the parser goes by the first
+    tools.push_back(&tool);
+    if (tool.strict) tails[tool.name] = strict_tail(calls, tool);
+  }
+  if (demands.tool_choice == ToolChoice::required) add_required_tails(*this, calls, tools);
+  std::vector<Term> items;
+  for (const Tool* tool : tools) {
+    const Term tail = tails.contains(tool->name) ? tails[tool->name] : calls.loose_tail();
+    items.push_back(grammar.sequence({calls.head(*tool), tail}));
+    tails[tool->name] =
+        grammar.sequence({tail, grammar.choice({calls.closing(), calls.after_list_item()})});
+  }
+  const Term item = grammar.choice(items);
+  const Term body = grammar.sequence({item, calls.closing()});
+  const Term one_call = grammar.sequence({calls.opening(), body});
+  list = calls.list(item);
+  call = grammar.choice({one_call, list});
+
+  const Term close = grammar.text(marked_tag(kThinkClose, syntax.think_close));
+  const Term rest_of_thought =
+      grammar.sequence({grammar.unless(grammar.anything(), grammar.containing(close)), close});
+  const bool required = demands.tool_choice == ToolChoice::required;
+  if (!required && demands.output_schema.empty()) {
+    if (demands.tool_choice == ToolChoice::none) {
+      reply = grammar.unless(grammar.anything(), grammar.containing(calls.opening()));
+    } else if (std::any_of(callable.begin(), callable.end(), [](auto& t) { return t.strict; })) {
+      thought = rest_of_thought;  // a call drafted there was not held to its schema
+    }
+    return;
+  }
+
+  const Term newline = grammar.text("\n");
+  answer =
+      syntax.dialect == CallDialect::llama
+          ? grammar.choice(
+                {one_call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
+          : grammar.sequence({one_call, grammar.repeat(grammar.sequence({newline, one_call}))});
+  if (!required) {
+    answer = grammar.choice({answer, output_term(grammar, demands)});
+  } else if (answer == Term::nothing) {
+    throw RequestError("tools", "this model cannot write a tool's name with <, > or a line break");
+  }
+  Term thinking = grammar.sequence({rest_of_thought, grammar.repeat(newline, 0, 2)});
+  if (syntax.start == ReplyStart::may_reason) {
+    const Term open = grammar.text(marked_tag(kThinkOpen, syntax.think_open));
+    thinking = grammar.optional(grammar.sequence({open, thinking}));
+  }
+  reply = syntax.start == ReplyStart::text ? answer : grammar.sequence({thinking, answer});
+}
+
+}  // namespace tokspur

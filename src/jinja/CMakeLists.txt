@@ -1,0 +1,1 @@
+tokspur_library(jinja tokspur_base tokspur_tokenizer)

@@ -1,0 +1,1 @@
+tokspur_library(sampling tokspur_base)

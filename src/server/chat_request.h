@@ -1,0 +1,31 @@
+// What a chat request asks for in any protocol, and the turn that serves it.
+#pragma once
+
+#include <string>
+
+#include "server/routes.h"
+#include "server/thinking.h"
+#include "server/toolbox.h"
+
+namespace tokspur {
+
+struct ChatAsk {
+  Conversation conversation;  // without its tools, its thinking switch and its effort
+  Toolbox tools;
+  ThinkingAsk thinking;
+  ReplyDemands demands;
+  bool one_call = false;
+  std::string guidance;  // what the fields ask of the answer, in words for the model
+};
+
+// Each of these does nothing if its field is absent, and throws RequestError if it is wrong.
+void read_verbosity(const Field& verbosity, ChatAsk& ask);
+// `details` holds the schema and its description, if the type is json_schema.
+void read_output_format(const Field& format, const Field& details, ChatAsk& ask);
+
+// With the server's defaults, and the model's sampling. Never waits for the model.
+TurnRequest chat_turn(const Query& query, const ChatAsk& ask);
+// The prompt of that turn.
+Prompt chat_prompt(const Query& query, const ChatAsk& ask);
+
+}  // namespace tokspur

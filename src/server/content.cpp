@@ -1,0 +1,170 @@
+#include "server/content.h"
+
+#include <cstdint>
+
+#include "server/history.h"
+#include "tokenizer/utf8.h"
+
+namespace tokspur {
+namespace {
+
+constexpr const char* kAttachmentNote = "[An attachment was left out: this model reads only text.]";
+constexpr const char* kEncryptedNote = "[Text was left out that only another server can decrypt.]";
+
+bool is_image(std::string_view type) {
+  return is_among(type, {"image", "image_url", "input_image", "output_image", "image_file",
+                         "computer_screenshot"});
+}
+
+bool is_other_attachment(std::string_view type) {
+  return is_among(type, {"audio", "audio_url", "input_audio", "output_audio", "video", "video_url",
+                         "input_video", "container_upload"});
+}
+
+bool is_textual(std::string_view media_type) {
+  media_type = media_type.substr(0, media_type.find_first_of(";,"));
+  return media_type.starts_with("text/") || media_type.ends_with("json") ||
+         media_type.ends_with("/xml") || media_type.ends_with("yaml") ||
+         media_type.ends_with("toml") || media_type.ends_with("script");
+}
+
+// Line breaks and padding are passed over.
+std::string base64_decoded(std::string_view digits) {
+  constexpr std::string_view kAlphabet =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  uint32_t bits = 0;
+  int count = 0;
+  for (const char digit : digits) {
+    const size_t value = digit == '-' ? 62 : digit == '_' ? 63 : kAlphabet.find(digit);
+    if (value == std::string_view::npos) continue;
+    bits = bits << 6 | static_cast<uint32_t>(value);
+    count += 6;
+    if (count < 8) continue;
+    count -= 8;
+    bytes += static_cast<char>(bits >> count & 0xff);
+  }
+  return bytes;
+}
+
+std::string text_in_base64(std::string_view digits) {
+  const std::string text = base64_decoded(digits);
+  return is_valid_utf8(text) ? text : kAttachmentNote;
+}
+
+// OpenAI's form of a file: a name and a data URL.
+std::string text_of_file(const Field& file) {
+  std::string text = file["filename"].text().value_or("");
+  const std::string start = file["file_data"].text_start();
+  const size_t header_end = start.find(";base64,");
+  if (start.starts_with("data:") && is_textual(start.substr(5)) &&
+      header_end != std::string::npos) {
+    append_part(text, text_in_base64(file["file_data"].text()->substr(start.find(',') + 1)));
+  } else {
+    append_part(text, kAttachmentNote);
+  }
+  return text;
+}
+
+// Anthropic's form of a document or a search result.
+std::string text_of_source(const Field& block) {
+  std::string text = block["title"].text().value_or("");
+  append_part(text, block["context"].text().value_or(""));
+  const Field source = block["source"];
+  if (!source.is_object()) {
+    append_part(text, source.text().value_or(""));
+    append_part(text, text_of_parts(block["content"]));
+  } else if (const auto type = source["type"].text(); type == "text") {
+    append_part(text, source["data"].text().value_or(""));
+  } else if (type == "content") {
+    append_part(text, text_of_parts(source["content"]));
+  } else if (type == "base64" && is_textual(source["media_type"].text_start())) {
+    append_part(text, text_in_base64(source["data"].text().value_or("")));
+  } else {
+    append_part(text, kAttachmentNote);
+  }
+  return text;
+}
+
+// Codex puts plain text here when its model's server encrypts nothing. OpenAI's own are Fernet
+// tokens, which all start alike.
+std::string text_of_encrypted(const Field& content) {
+  if (content.is_base64() || content.text_start().starts_with("gAAAAA")) return kEncryptedNote;
+  return content.text().value_or("");
+}
+
+void add_to_outline(const std::string& key, const Field& value, std::string& outline) {
+  if (value.is_list()) {
+    for (const Field& item : value.items()) add_to_outline(key, item, outline);
+  } else if (value.is_object()) {
+    const std::string type = value["type"].text_start();
+    if (is_image(type) || is_other_attachment(type) || type == "document") {
+      outline += key + ": " + text_of_part(value) + '\n';
+      return;
+    }
+    for (const auto& [name, member] : value.members()) {
+      if (!is_bookkeeping(name)) add_to_outline(name, member, outline);
+    }
+  } else if (value.is_base64() &&
+             !is_among(key, {"text", "content", "output", "stdout", "stderr", "logs"})) {
+    outline += key + ": " + kAttachmentNote + '\n';
+  } else if (value.given()) {
+    outline += key + ": " + (value.is_text() ? *value.text() : value.json()) + '\n';
+  }
+}
+
+}  // namespace
+
+std::vector<Field> parts_in(const Field& content) {
+  if (content.is_text() || content.is_object()) return {content};
+  if (content.given() && !content.is_list()) content.refuse("must be a string or a list of parts");
+  return content.items();
+}
+
+std::string part_type(const Field& part) {
+  return part.is_text() ? "text" : part["type"].text().value_or("text");
+}
+
+std::string text_of_part(const Field& part) {
+  if (!part.is_object()) return part.text().value_or("");
+  const std::string type = part_type(part);
+  if (type.ends_with("text") && part["text"].is_text()) return *part["text"].text();
+  if (!part["type"].given()) return part.json();  // a tool's result, sent as an object
+  if (type == "refusal") return part["refusal"].text().value_or("");
+  if (is_image(type)) return kImageNote;
+  if (is_other_attachment(type)) return kAttachmentNote;
+  if (type == "file" || type == "input_file")
+    return text_of_file(part["file"].is_object() ? part["file"] : part);
+  if (type == "document" || type == "search_result") return text_of_source(part);
+  if (type == "encrypted_content") return text_of_encrypted(part[type]);
+  if (type == "compaction") {
+    return part["content"].given() ? text_of_parts(part["content"])
+                                   : text_of_encrypted(part["encrypted_content"]);
+  }
+  // Anthropic's own models are shown nothing of these two.
+  if (type == "redacted_thinking" || type == "fallback") return "";
+  return outline_of(part);
+}
+
+std::string text_of_parts(const Field& content) {
+  std::string text;
+  for (const Field& part : parts_in(content)) append_part(text, text_of_part(part));
+  return text;
+}
+
+std::string outline_of(const Field& item) {
+  std::string lines;
+  for (const auto& [name, member] : item.members()) {
+    if (name != "type" && !is_bookkeeping(name)) add_to_outline(name, member, lines);
+  }
+  const std::string type = item["type"].text_start();
+  return lines.empty() || type.empty() ? lines : '[' + type + "]\n" + lines;
+}
+
+bool is_bookkeeping(std::string_view key) {
+  return key.starts_with("encrypted_") ||
+         is_among(key, {"id", "call_id", "tool_use_id", "cache_control", "prompt_cache_breakpoint",
+                        "signature", "fingerprint", "internal_chat_message_metadata_passthrough"});
+}
+
+}  // namespace tokspur

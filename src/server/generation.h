@@ -1,0 +1,23 @@
+// What every protocol that generates text has in common.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "engine/request.h"
+#include "server/json.h"
+
+namespace tokspur {
+
+// Applies the body's sampling fields, `limit` and `stop`, and refuses `n` above 1.
+void read_generation_fields(const Field& body, const Field& limit, const Field& stop,
+                            TurnRequest& request);
+
+JsonText timings_of(const TurnSummary& summary);
+
+std::string fresh_id(std::string_view prefix);
+
+// A server-sent event whose name is also the `type` of its data.
+std::string typed_event(std::string_view type, JsonText::Members members);
+
+}  // namespace tokspur

@@ -1,0 +1,171 @@
+#include "server/http/traffic_record.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/log.h"
+#include "server/json.h"
+
+namespace tokspur {
+namespace {
+
+constexpr std::string_view kStartLine = "{\"format\":\"tokspur traffic\",\"version\":1}\n";
+
+constexpr std::array<std::string_view, 4> kRecordedPaths = {"/v1/chat/completions", "/v1/responses",
+                                                            "/v1/messages", "/v1/completions"};
+
+// These tell a server which conversation a request belongs to, and what it is for.
+constexpr std::array kRecordedHeaders = {"x-claude-code-session-id",
+                                         "x-claude-code-agent-id",
+                                         "x-claude-code-request-class",
+                                         "originator",
+                                         "thread-id",
+                                         "session-id",
+                                         "session_id",
+                                         "x-session-id"};
+
+// A shorter key may be an ordinary word, such as "placeholder".
+constexpr size_t kShortestMaskedKey = 12;
+
+JsonText recorded_headers(const ApiRequest& request) {
+  JsonText::Members kept;
+  for (const char* name : kRecordedHeaders) {
+    if (!request.header(name).empty()) kept.emplace_back(name, request.header(name));
+  }
+  // The rest of Codex's header has the addresses of repositories, which may hold passwords.
+  constexpr const char* kCodexHeader = "x-codex-turn-metadata";
+  try {
+    const Field metadata = Field::parse(request.header(kCodexHeader));
+    JsonText::Members purpose;
+    for (const char* name : {"request_kind", "thread_source"}) {
+      if (metadata[name].is_text())
+        purpose.emplace_back(name, JsonText::raw(metadata[name].json()));
+    }
+    kept.emplace_back(kCodexHeader, JsonText::object(purpose).text());
+  } catch (const RequestError&) {
+    return JsonText::object(kept);  // it is absent, or is not JSON
+  }
+  return JsonText::object(kept);
+}
+
+// Without the members that carry credentials. The model sees none of them.
+JsonText recorded_body(const Field& body) {
+  JsonText::Members kept;
+  for (const auto& [name, value] : body.members()) {
+    if (!value.given() || name == "api_key" || name == "mcp_servers" || name == "client_metadata")
+      continue;
+    if (name != "tools" || !value.is_list()) {
+      kept.emplace_back(name, JsonText::raw(value.json()));
+      continue;
+    }
+    std::vector<JsonText> tools;
+    for (const Field& tool : value.items()) {
+      if (tool.is_object() && tool["type"].json() != "\"mcp\"")
+        tools.push_back(JsonText::raw(tool.json()));
+    }
+    kept.emplace_back(name, JsonText::array(tools));
+  }
+  return JsonText::object(kept);
+}
+
+// An agent that prints its environment puts its own key into the conversation.
+void mask_key(std::string& json, std::string_view key) {
+  if (key.size() < kShortestMaskedKey) return;
+  const std::string quoted = JsonText(key).text();
+  const std::string_view spelled = std::string_view(quoted).substr(1, quoted.size() - 2);
+  for (size_t at = 0; (at = json.find(spelled, at)) != std::string::npos; at += spelled.size()) {
+    std::fill_n(&json[at], spelled.size(), '*');
+  }
+}
+
+}  // namespace
+
+TrafficRecord::TrafficRecord(std::string path, std::string api_key)
+    : path_(std::move(path)),
+      api_key_(std::move(api_key)),
+      file_(path_, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK, 0600) {
+  struct stat status = {};
+  if (fstat(file_.number(), &status) != 0) throw_errno(path_);
+  if (!S_ISREG(status.st_mode)) throw FileError(path_, "a record must be an ordinary file");
+  if (flock(file_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw FileError(path_, "another server is recording to it");
+  char last = '\n';
+  if (status.st_size > 0) {
+    std::string start(kStartLine.size(), '\0');
+    if (pread(file_.number(), start.data(), start.size(), 0) < 0 ||
+        pread(file_.number(), &last, 1, status.st_size - 1) < 0)
+      throw_errno(path_);
+    if (start != kStartLine)
+      throw FileError(path_, "it exists, and is not a record of traffic in version 1");
+  }
+  if (fchmod(file_.number(), 0600) != 0) throw_errno(path_);
+  if (last != '\n') append("\n");  // the last server was killed while it wrote
+  append(kStartLine);
+}
+
+uint64_t TrafficRecord::arrived(const ApiRequest& request) {
+  std::string_view path = request.path;
+  while (path.ends_with('/')) path.remove_suffix(1);
+  if (request.method != "POST" ||
+      std::find(kRecordedPaths.begin(), kRecordedPaths.end(), path) == kRecordedPaths.end())
+    return 0;
+  JsonText body;
+  try {
+    body = recorded_body(Field::parse(request.body));
+  } catch (const RequestError&) {
+    return 0;
+  }
+
+  const std::lock_guard lock(mutex_);
+  std::string line = JsonText::object({{"request", ++requests_},
+                                       {"at", seconds()},
+                                       {"path", path},
+                                       {"headers", recorded_headers(request)},
+                                       {"body", body}})
+                         .text();
+  const std::string_view bearer = request.header("Authorization");
+  mask_key(line, api_key_);
+  mask_key(line, request.header("X-Api-Key"));
+  mask_key(line, bearer.substr(bearer.rfind(' ') + 1));
+  append_or_log(line);
+  return requests_;
+}
+
+void TrafficRecord::ended(uint64_t number) {
+  const std::lock_guard lock(mutex_);
+  append_or_log(JsonText::object({{"ended", number}, {"at", seconds()}}).text());
+}
+
+double TrafficRecord::seconds() const {
+  const std::chrono::duration<double> passed = std::chrono::steady_clock::now() - started_;
+  return std::round(passed.count() * 1000) / 1000;
+}
+
+void TrafficRecord::append(std::string_view text) {
+  const off_t size = lseek(file_.number(), 0, SEEK_END);
+  while (!text.empty()) {
+    const ssize_t written = write(file_.number(), text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(static_cast<size_t>(written));
+    } else if (const int cause = errno; cause != EINTR) {
+      if (ftruncate(file_.number(), size) == 0) errno = cause;
+      throw_errno(path_);
+    }
+  }
+}
+
+void TrafficRecord::append_or_log(const std::string& line) {
+  try {
+    append(line + '\n');
+    failing_ = false;
+  } catch (const FileError& error) {
+    if (!std::exchange(failing_, true))
+      log_line(std::string("traffic is not being recorded: ") + error.what());
+  }
+}
+
+}  // namespace tokspur

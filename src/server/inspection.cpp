@@ -1,0 +1,115 @@
+// The routes that describe the model and its prompts.
+#include <array>
+#include <ctime>
+
+#include "server/anthropic/messages_request.h"
+#include "server/openai/chat_messages.h"
+#include "server/openai/responses_request.h"
+#include "server/routes.h"
+#include "tokenizer/utf8.h"
+
+namespace tokspur {
+namespace {
+
+void respond_with(Responder& responder, const JsonText::Members& members) {
+  responder.respond({200, JsonText::object(members).text()});
+}
+
+// The efforts that give different prompts. A template with only a switch has one beside none.
+JsonText distinct_efforts(const ServedModel& model) {
+  if (!model.chat) return JsonText::array({});
+  const ChatTraits& traits = model.chat->traits();
+  if (!traits.has_thinking && traits.efforts.empty()) return JsonText::array({});
+  std::vector<JsonText> names = {"none"};
+  names.insert(names.end(), traits.efforts.begin(), traits.efforts.end());
+  if (traits.efforts.empty()) names.emplace_back(ThinkingDefaults().effort);
+  return JsonText::array(names);
+}
+
+// Agents send it back with every request, where any but none would switch thinking on.
+std::string default_effort(const ServedModel& model, const ThinkingDefaults& thinking) {
+  const bool opt_in =
+      model.chat && model.chat->traits().has_thinking && !model.chat->traits().thinks_by_default;
+  return opt_in && !thinking.effort_is_chosen ? "none" : thinking.effort;
+}
+
+JsonText::Members model_members(const Query& query) {
+  const ServedModel& model = query.model();
+  const ThinkingDefaults& thinking = query.service.thinking;
+  static const int64_t kFirstAsked = std::time(nullptr);
+  std::tm date{};
+  const auto seconds = static_cast<std::time_t>(kFirstAsked);
+  std::array<char, 32> created_at{};
+  std::strftime(created_at.data(), created_at.size(), "%FT%TZ", gmtime_r(&seconds, &date));
+  // OpenAI's members, two names under which clients look for the context, Anthropic's, and ours.
+  return {{"id", model.name},
+          {"object", "model"},
+          {"created", kFirstAsked},
+          {"owned_by", "tokspur"},
+          {"context_length", model.context},
+          {"max_model_len", model.context},
+          {"type", "model"},
+          {"display_name", model.name},
+          {"created_at", created_at.data()},
+          {"lifecycle", "active"},
+          {"max_input_tokens", model.context},
+          {"reasoning_efforts", distinct_efforts(model)},
+          {"default_reasoning_effort", default_effort(model, thinking)},
+          {"default_thinking_budget", thinking.budget ? JsonText(*thinking.budget) : JsonText()}};
+}
+
+// Text, or a list of bytes if the token is not whole characters.
+JsonText piece_of(std::string_view bytes) {
+  if (is_valid_utf8(bytes)) return bytes;
+  std::vector<JsonText> numbers;
+  for (const char byte : bytes) numbers.emplace_back(static_cast<uint8_t>(byte));
+  return JsonText::array(numbers);
+}
+
+}  // namespace
+
+void answer_tokenize(const Query& query, Responder& responder) {
+  const Tokenizer& tokenizer = query.model().tokenizer;
+  const std::string text = *query.body["content"].required().text();
+  std::vector<ByteRange> plain;
+  if (!query.body["parse_special"].flag().value_or(true)) plain.push_back({0, text.size()});
+  const EncodeOptions options = {.add_bos = query.body["add_special"].flag().value_or(false),
+                                 .plain = plain};
+  const bool with_pieces = query.body["with_pieces"].flag().value_or(false);
+  std::vector<JsonText> tokens;
+  for (const Token token : tokenizer.encode(text, options).tokens) {
+    tokens.push_back(
+        with_pieces ? JsonText::object({{"id", token}, {"piece", piece_of(tokenizer.bytes(token))}})
+                    : token);
+  }
+  respond_with(responder, {{"tokens", JsonText::array(tokens)}});
+}
+
+void answer_apply_template(const Query& query, Responder& responder) {
+  const Field named = query.body["protocol"];
+  const std::string protocol =
+      named.given() ? named.one_of({"chat", "messages", "responses"}) : "chat";
+  const ChatAsk ask = protocol == "messages"    ? read_messages_ask(query.body)
+                      : protocol == "responses" ? read_responses_ask(query.body)
+                                                : read_chat_ask(query.body);
+  respond_with(responder, {{"prompt", chat_prompt(query, ask).text}});
+}
+
+void answer_models(const Query& query, Responder& responder) {
+  const JsonText model = JsonText::object(model_members(query));
+  respond_with(responder, {{"object", "list"},
+                           {"data", JsonText::array({model})},
+                           {"has_more", false},
+                           {"first_id", query.model().name},
+                           {"last_id", query.model().name}});
+}
+
+void answer_model(const Query& query, Responder& responder) {
+  respond_with(responder, model_members(query));
+}
+
+void answer_health(const Query& /*query*/, Responder& responder) {
+  respond_with(responder, {{"status", "ok"}});
+}
+
+}  // namespace tokspur

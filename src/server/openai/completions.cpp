@@ -1,0 +1,131 @@
+// POST /v1/completions
+#include <algorithm>
+#include <utility>
+
+#include "engine/make_request.h"
+#include "server/openai/openai.h"
+#include "server/routes.h"
+
+namespace tokspur {
+namespace {
+
+constexpr size_t kDefaultCompletionTokens = 16;  // the protocol's
+
+std::vector<Token> read_raw_prompt(const Tokenizer& tokenizer, const Field& prompt) {
+  if (prompt.is_text()) return tokenizer.encode(*prompt.text(), {.add_bos = true}).tokens;
+  if (!prompt.required().is_list()) prompt.refuse("must be a string or a list of token ids");
+  const std::vector<Field> items = prompt.items();
+  if (!items.empty() && (items[0].is_text() || items[0].is_list())) {
+    if (items.size() > 1) prompt.refuse("holds several prompts: send one in each request");
+    return read_raw_prompt(tokenizer, items[0]);
+  }
+  std::vector<Token> tokens;
+  tokens.reserve(items.size());
+  for (const Field& item : items) tokens.push_back(*item.required().integer(0, INT32_MAX));
+  return tokens;
+}
+
+TurnRequest read_completion_request(const ServedModel& model, const Field& body) {
+  refuse_unless(body["best_of"], {"1", "1.0"});
+  refuse_unless(body["echo"], {"false"});
+  refuse_unless(body["suffix"], {"\"\""});
+  refuse_unless(body["response_format"]["type"], {"\"text\""});
+  TurnRequest request = completion_request(model, read_raw_prompt(model.tokenizer, body["prompt"]));
+  request.max_tokens = kDefaultCompletionTokens;
+  read_generation_fields(body, body["max_tokens"], body["stop"], request);
+  if (body["logprobs"].json() != "false") {
+    request.sampling.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
+  }
+  return request;
+}
+
+size_t characters_in(std::string_view bytes) {
+  return std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+// Writes a reply's updates as choices, one after another.
+class ChoiceWriter {
+ public:
+  ChoiceWriter(const Tokenizer& tokenizer, const TurnRequest& request)
+      : tokenizer_(tokenizer), with_logprobs_(request.sampling.top_logprobs.has_value()) {
+    if (with_logprobs_) offset_ = characters_in(tokenizer.decode(request.prompt));
+  }
+
+  JsonText::Members next(const TurnUpdate& update) {
+    std::vector<JsonText> arrays;
+    for (const LazyArray& array : logprob_arrays(update.tokens)) arrays.push_back(array.whole());
+    return choice(update.events, arrays);
+  }
+
+  // `arrays` are those of logprob_arrays(), or their placeholders.
+  static JsonText::Members choice(const ReplyEvents& events, const std::vector<JsonText>& arrays) {
+    std::string text;
+    for (const ReplyEvent& event : events) text += event.text;
+    if (arrays.empty()) return {{"text", text}, {"logprobs", {}}};
+    return {{"text", text},
+            {"logprobs", JsonText::object({{"tokens", arrays[0]},
+                                           {"token_logprobs", arrays[1]},
+                                           {"top_logprobs", arrays[2]},
+                                           {"text_offset", arrays[3]}})}};
+  }
+
+  // None unless the request asks for them. `tokens` must outlive them.
+  std::vector<LazyArray> logprob_arrays(const std::vector<SampledToken>& tokens) {
+    if (!with_logprobs_) return {};
+    const size_t size = tokens.size();
+    return {
+        {size, [&](size_t i) { return JsonText(token_label(tokenizer_.bytes(tokens[i].token))); }},
+        {size, [&](size_t i) { return JsonText(tokens[i].logprob); }},
+        {size, [&](size_t i) { return likeliest_with(tokens[i]); }},
+        {size, [&](size_t i) { return JsonText(next_offset(tokens[i].token)); }}};
+  }
+
+ private:
+  size_t next_offset(Token token) {
+    if (tokenizer_.kind(token) == TokenKind::control) return offset_;
+    return std::exchange(offset_, offset_ + characters_in(tokenizer_.bytes(token)));
+  }
+
+  // The protocol lists the sampled token even if it is not among the likeliest.
+  JsonText likeliest_with(const SampledToken& sampled) const {
+    JsonText::Members members;
+    bool listed = false;
+    for (const TokenLogprob& likely : sampled.likeliest) {
+      members.emplace_back(token_label(tokenizer_.bytes(likely.token)), likely.logprob);
+      listed = listed || likely.token == sampled.token;
+    }
+    if (!listed)
+      members.emplace_back(token_label(tokenizer_.bytes(sampled.token)), sampled.logprob);
+    return JsonText::object(members);
+  }
+
+  const Tokenizer& tokenizer_;
+  bool with_logprobs_;
+  size_t offset_ = 0;  // in characters, from the start of the prompt
+};
+
+}  // namespace
+
+void answer_completion(const Query& query, Responder& responder) {
+  const CompletionWriter writer({"cmpl-", "text_completion", "text_completion"}, query.model(),
+                                query.body);
+  TurnRequest request = read_completion_request(query.model(), query.body);
+  ChoiceWriter choices(query.model().tokenizer, request);
+  TurnHandle turn = query.service.engine.submit(std::move(request));
+  if (writer.streamed()) {
+    const auto chunks = [&](const TurnUpdate& update) {
+      return update.events.empty() && update.tokens.empty() ? ""
+                                                            : writer.chunk(choices.next(update));
+    };
+    const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", {}}}, chunks);
+    return stream_turn(std::move(turn), format, responder);
+  }
+  const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+  const std::vector<LazyArray> arrays = choices.logprob_arrays(whole.tokens);
+  const std::vector<JsonText> placeholders(arrays.size(), LazyArray::placeholder());
+  respond_with_arrays(
+      writer.whole(ChoiceWriter::choice(whole.events, placeholders), *whole.summary), arrays,
+      responder);
+}
+
+}  // namespace tokspur

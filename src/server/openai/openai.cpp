@@ -1,0 +1,131 @@
+#include "server/openai/openai.h"
+
+#include <ctime>
+
+#include "base/format.h"
+#include "tokenizer/utf8.h"
+
+namespace tokspur {
+namespace {
+
+JsonText finish_reason(const TurnSummary& summary) {
+  if (summary.finish == Finish::length) return "length";
+  return summary.whole_calls > 0 ? "tool_calls" : "stop";
+}
+
+JsonText usage_of(const TurnSummary& summary) {
+  return JsonText::object({
+      {"prompt_tokens", summary.prompt_tokens},
+      {"completion_tokens", summary.generated_tokens},
+      {"total_tokens", summary.prompt_tokens + summary.generated_tokens},
+      {"prompt_tokens_details", JsonText::object({{"cached_tokens", summary.reused_tokens}})},
+      {"completion_tokens_details",
+       JsonText::object({{"reasoning_tokens", summary.reasoning_tokens}})},
+  });
+}
+
+JsonText only_choice(JsonText::Members choice, const JsonText& reason) {
+  choice.insert(choice.begin(), {"index", 0});
+  choice.emplace_back("finish_reason", reason);
+  return JsonText::array({JsonText::object(choice)});
+}
+
+std::string data_event(std::string_view data) { return formatted("data: {}\n\n", data); }
+
+}  // namespace
+
+void read_openai_choice(const Field& body, const Field& allowed,
+                        std::string (*name_of)(const Field& tool), ChatAsk& ask) {
+  ask.one_call = !body["parallel_tool_calls"].flag().value_or(true);
+  const Field choice = body["tool_choice"];
+  if (!choice.given()) return;
+  ReplyDemands& demands = ask.demands;
+  std::string mode = "required";
+  if (choice.is_text()) {
+    mode = choice.one_of({"auto", "none", "required"});
+  } else if (const std::string kind = *choice["type"].required().text(); kind != "allowed_tools") {
+    if (kind != "function" && kind != "custom") refuse_hosted_tool(choice["type"]);
+    demands.allowed_tools = {name_of(choice)};
+    ask.one_call = true;
+  } else {
+    mode = allowed["mode"].one_of({"auto", "required"});
+    const std::vector<Field> tools = allowed["tools"].required().items();
+    for (const Field& tool : tools) {
+      const std::optional<std::string> type = tool["type"].text();
+      if (type == "function" || type == "custom") demands.allowed_tools.push_back(name_of(tool));
+    }
+    if (demands.allowed_tools.empty()) {
+      for (const Field& tool : tools) {
+        // These two are the client's own, though a choice cannot name them.
+        const std::string type = tool["type"].text_start();
+        if (type != "namespace" && type != "tool_search") refuse_hosted_tool(tool["type"]);
+      }
+      if (mode == "required") allowed["tools"].refuse("names no tool that can be called");
+      mode = "none";
+    }
+  }
+  if (mode != "auto")
+    demands.tool_choice = mode == "none" ? ToolChoice::none : ToolChoice::required;
+}
+
+CompletionWriter::CompletionWriter(const Names& names, const ServedModel& model, const Field& body)
+    : names_(names),
+      id_(fresh_id(names.id_prefix)),
+      created_(std::time(nullptr)),
+      model_name_(model.name),
+      streamed_(body["stream"].flag().value_or(false)),
+      usage_chunk_(body["stream_options"]["include_usage"].flag().value_or(false)) {}
+
+JsonText CompletionWriter::envelope(const char* object, JsonText::Members members) const {
+  members.insert(members.begin(),
+                 {{"id", id_}, {"object", object}, {"created", created_}, {"model", model_name_}});
+  return JsonText::object(members);
+}
+
+JsonText CompletionWriter::whole(JsonText::Members choice, const TurnSummary& summary) const {
+  const JsonText choices = only_choice(std::move(choice), finish_reason(summary));
+  return envelope(
+      names_.whole,
+      {{"choices", choices}, {"usage", usage_of(summary)}, {"timings", timings_of(summary)}});
+}
+
+std::string CompletionWriter::chunk(JsonText::Members choice) const {
+  return data_event(
+      envelope(names_.chunk, {{"choices", only_choice(std::move(choice), {})}}).text());
+}
+
+// Usage comes in a chunk without choices if the client has said that it can take one, and
+// otherwise beside the finish reason.
+std::string CompletionWriter::ending(JsonText::Members choice, const TurnSummary& summary) const {
+  std::string events;
+  JsonText choices = only_choice(std::move(choice), finish_reason(summary));
+  if (usage_chunk_) {
+    events = data_event(envelope(names_.chunk, {{"choices", choices}}).text());
+    choices = JsonText::array({});
+  }
+  const JsonText last = envelope(
+      names_.chunk,
+      {{"choices", choices}, {"usage", usage_of(summary)}, {"timings", timings_of(summary)}});
+  return events + data_event(last.text()) + data_event("[DONE]");
+}
+
+EventFormat CompletionWriter::events(std::string opening, const JsonText::Members& empty_choice,
+                                     std::function<std::string(const TurnUpdate&)> chunks) const {
+  return {.opening = std::move(opening),
+          .keep_alive = [this, empty_choice] { return chunk(empty_choice); },
+          .update =
+              [this, empty_choice, chunks = std::move(chunks)](const TurnUpdate& update) {
+                return chunks(update) +
+                       (update.summary ? ending(empty_choice, *update.summary) : "");
+              },
+          .failure = [](const ApiResponse& error) { return data_event(response_body(error, "")); }};
+}
+
+std::string token_label(std::string_view bytes) {
+  if (is_valid_utf8(bytes)) return std::string(bytes);
+  std::string label = "bytes:";
+  for (const char byte : bytes) label += formatted("\\x{:02x}", static_cast<uint8_t>(byte));
+  return label;
+}
+
+}  // namespace tokspur

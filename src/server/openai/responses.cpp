@@ -1,0 +1,321 @@
+// POST /v1/responses and /v1/responses/input_tokens
+#include <ctime>
+#include <utility>
+
+#include "server/generation.h"
+#include "server/openai/responses_request.h"
+#include "server/relay.h"
+
+namespace tokspur {
+namespace {
+
+JsonText response_usage(const TurnSummary& summary) {
+  return JsonText::object({
+      {"input_tokens", summary.prompt_tokens},
+      {"input_tokens_details",
+       JsonText::object({{"cached_tokens", summary.reused_tokens}, {"cache_write_tokens", 0}})},
+      {"output_tokens", summary.generated_tokens},
+      {"output_tokens_details", JsonText::object({{"reasoning_tokens", summary.reasoning_tokens}})},
+      {"total_tokens", summary.prompt_tokens + summary.generated_tokens},
+  });
+}
+
+// The members of a response that never change: most repeat the request.
+JsonText::Members response_frame(const Query& query) {
+  JsonText::Members members = {{"id", fresh_id("resp_")},
+                               {"object", "response"},
+                               {"created_at", static_cast<int64_t>(std::time(nullptr))},
+                               {"model", query.model().name},
+                               {"store", false}};
+  const auto repeat = [&](const char* name, const char* otherwise) {
+    const Field field = query.body[name];
+    members.emplace_back(name, JsonText::raw(field.given() ? field.json() : otherwise));
+  };
+  repeat("tools", "[]");
+  repeat("tool_choice", "\"auto\"");
+  repeat("parallel_tool_calls", "true");
+  repeat("text", R"({"format":{"type":"text"}})");
+  repeat("metadata", "{}");
+  for (const char* name : {"instructions", "max_output_tokens", "reasoning", "temperature", "top_p",
+                           "prompt_cache_key"}) {
+    repeat(name, "null");
+  }
+  return members;
+}
+
+bool asks_for_summary(const Field& reasoning) {
+  return reasoning.is_object() &&
+         (reasoning["summary"].given() || reasoning["generate_summary"].given());
+}
+
+enum class ItemKind : uint8_t { reasoning, message, call };
+
+struct OutputItem {
+  ItemKind kind = ItemKind::message;
+  std::string id;
+  std::string text;  // or a call's arguments
+  ClientTool tool;
+  std::string call_id;
+  FreeTextReader free_text;
+};
+
+JsonText text_part(const char* type, std::string_view text) {
+  JsonText::Members members = {{"type", type}, {"text", text}};
+  if (std::string_view(type) == "output_text") {
+    members.insert(members.end(),
+                   {{"annotations", JsonText::array({})}, {"logprobs", JsonText::array({})}});
+  }
+  return JsonText::object(members);
+}
+
+// An item that has only just been added has no parts.
+JsonText parts_of(const char* type, std::string_view text) {
+  return text.empty() ? JsonText::array({}) : JsonText::array({text_part(type, text)});
+}
+
+JsonText::Members call_item_members(const OutputItem& item, bool whole) {
+  if (item.tool.form == ToolForm::search) {
+    return {{"type", "tool_search_call"},
+            {"call_id", item.call_id},
+            {"execution", "client"},
+            {"arguments", JsonText::raw(whole ? item.text : "{}")}};
+  }
+  const bool free_text = item.tool.form == ToolForm::free_text;
+  JsonText::Members members = {{"type", free_text ? "custom_tool_call" : "function_call"},
+                               {"call_id", item.call_id},
+                               {"name", item.tool.name}};
+  if (!item.tool.space.empty()) members.emplace_back("namespace", item.tool.space);
+  // Half of a free text would look like all of it.
+  if (free_text) members.emplace_back("input", whole ? item.free_text.input() : "");
+  if (!free_text) members.emplace_back("arguments", item.text);
+  return members;
+}
+
+// Builds a response's output items, and the events that tell of them.
+class ResponseWriter {
+ public:
+  ResponseWriter(const Query& query, const ChatAsk& ask)
+      : frame_(response_frame(query)),
+        tools_(ask.tools),
+        streamed_(query.body["stream"].flag().value_or(false)),
+        summarised_(asks_for_summary(query.body["reasoning"])),
+        hide_reasoning_(ask.thinking.hidden) {}
+
+  bool streamed() const { return streamed_; }
+
+  std::string opening() {
+    emit("created", {{"response", response("in_progress", {}, {}, {})}});
+    return progress();
+  }
+
+  std::string progress() {
+    emit("in_progress", {{"response", response("in_progress", {}, {}, {})}});
+    return std::exchange(events_, {});
+  }
+
+  std::string add(const TurnUpdate& update) {
+    for (const ReplyEvent& event : update.events) add(event);
+    if (update.summary) {
+      const char* status = status_of(*update.summary);
+      close_item(status);
+      emit(status, {{"response", ended(*update.summary)}});
+    }
+    return std::exchange(events_, {});
+  }
+
+  std::string failure(const ApiError& error) {
+    const JsonText cause = JsonText::object({{"code", "server_error"}, {"message", error.message}});
+    emit("failed", {{"response", response("failed", cause, {}, {})}});
+    return std::exchange(events_, {});
+  }
+
+  JsonText ended(const TurnSummary& summary) const {
+    const JsonText details = summary.finish == Finish::length
+                                 ? JsonText::object({{"reason", "max_output_tokens"}})
+                                 : JsonText();
+    return response(status_of(summary), {}, details,
+                    {{"usage", response_usage(summary)}, {"timings", timings_of(summary)}});
+  }
+
+ private:
+  using Kind = ReplyEvent::Kind;
+
+  static const char* status_of(const TurnSummary& summary) {
+    return summary.finish == Finish::length ? "incomplete" : "completed";
+  }
+
+  void add(const ReplyEvent& event) {
+    switch (event.kind) {
+      case Kind::reasoning:
+        if (hide_reasoning_) return;
+        if (!open_ || open_->kind != ItemKind::reasoning) {
+          open_item({ItemKind::reasoning, fresh_id("rs_")});
+        }
+        return extend(event.text);
+      case Kind::text:
+        if (!open_ || open_->kind != ItemKind::message) {
+          open_item({ItemKind::message, fresh_id("msg_")});
+        }
+        return extend(event.text);
+      case Kind::call_start:
+        return open_item({.kind = ItemKind::call,
+                          .id = fresh_id("fc_"),
+                          .tool = tools_.original(event.text),
+                          .call_id = event.id});
+      case Kind::call_arguments:
+        return extend(event.text);
+      case Kind::call_end:
+        return close_item("completed");
+      case Kind::call_abandoned:
+        return close_item("incomplete");
+    }
+  }
+
+  JsonText item(std::string_view status) const {
+    JsonText::Members members;
+    if (open_->kind == ItemKind::call) {
+      members = call_item_members(*open_, status == "completed");
+    } else if (open_->kind == ItemKind::message) {
+      members = {{"type", "message"},
+                 {"role", "assistant"},
+                 {"content", parts_of("output_text", open_->text)}};
+    } else {
+      members = {{"type", "reasoning"},
+                 {"summary", parts_of("summary_text", summarised_ ? open_->text : "")},
+                 {"content", parts_of("reasoning_text", open_->text)}};
+    }
+    members.insert(members.end(), {{"id", open_->id}, {"status", status}});
+    return JsonText::object(members);
+  }
+
+  void open_item(OutputItem opened) {
+    close_item("completed");
+    open_ = std::move(opened);
+    emit("output_item.added", {{"output_index", output_.size()}, {"item", item("in_progress")}});
+    emit_parts(".added");
+  }
+
+  void extend(const std::string& text) {
+    open_->text += text;
+    if (open_->kind != ItemKind::call) {
+      emit_text(".delta", "delta", text);
+    } else if (open_->tool.form == ToolForm::function) {
+      emit_in_item("function_call_arguments.delta", {{"delta", text}});
+    } else if (open_->tool.form == ToolForm::free_text) {
+      emit_input(open_->free_text.push(text));
+    }
+  }
+
+  void close_item(std::string_view status) {
+    if (!open_) return;
+    // Clients run each call that is done, whatever its status, so one that was cut off never is.
+    const bool cut_call = open_->kind == ItemKind::call && status != "completed";
+    if (!cut_call) {
+      emit_content_done();
+      emit("output_item.done", {{"output_index", output_.size()}, {"item", item(status)}});
+    }
+    if (!cut_call || streamed_) output_.push_back(item(status));
+    open_.reset();
+  }
+
+  void emit_content_done() {
+    if (open_->kind != ItemKind::call) {
+      emit_text(".done", "text", open_->text);
+      emit_parts(".done");
+    } else if (open_->tool.form == ToolForm::function) {
+      emit_in_item("function_call_arguments.done",
+                   {{"name", open_->tool.name}, {"arguments", open_->text}});
+    } else if (open_->tool.form == ToolForm::free_text) {
+      emit_input(open_->free_text.finish());
+      emit_in_item("custom_tool_call_input.done", {{"input", open_->free_text.input()}});
+    }
+  }
+
+  void emit_input(const std::string& delta) {
+    if (!delta.empty()) emit_in_item("custom_tool_call_input.delta", {{"delta", delta}});
+  }
+
+  void emit_parts(const std::string& stage) {
+    if (open_->kind == ItemKind::call) return;
+    const bool reasoning = open_->kind == ItemKind::reasoning;
+    const JsonText part = text_part(reasoning ? "reasoning_text" : "output_text", open_->text);
+    emit_in_item("content_part" + stage, {{"content_index", 0}, {"part", part}});
+    if (reasoning && summarised_) {
+      emit_in_item("reasoning_summary_part" + stage,
+                   {{"summary_index", 0}, {"part", text_part("summary_text", open_->text)}});
+    }
+  }
+
+  void emit_text(const std::string& stage, const char* key, const JsonText& text) {
+    if (open_->kind == ItemKind::message) {
+      return emit_in_item("output_text" + stage,
+                          {{"content_index", 0}, {key, text}, {"logprobs", JsonText::array({})}});
+    }
+    emit_in_item("reasoning_text" + stage, {{"content_index", 0}, {key, text}});
+    if (summarised_) {
+      emit_in_item("reasoning_summary_text" + stage, {{"summary_index", 0}, {key, text}});
+    }
+  }
+
+  void emit_in_item(const std::string& type, JsonText::Members members) {
+    members.insert(members.begin(), {{"item_id", open_->id}, {"output_index", output_.size()}});
+    emit(type, std::move(members));
+  }
+
+  void emit(const std::string& type, JsonText::Members members) {
+    if (!streamed_) return;
+    members.emplace_back("sequence_number", sequence_number_++);
+    events_ += typed_event("response." + type, std::move(members));
+  }
+
+  JsonText response(const char* status, const JsonText& error, const JsonText& incomplete_details,
+                    JsonText::Members members) const {
+    members.insert(members.begin(), {{"status", status},
+                                     {"error", error},
+                                     {"incomplete_details", incomplete_details},
+                                     {"output", JsonText::array(output_)}});
+    members.insert(members.begin(), frame_.begin(), frame_.end());
+    return JsonText::object(members);
+  }
+
+  JsonText::Members frame_;
+  const Toolbox& tools_;
+  bool streamed_;
+  bool summarised_;  // the reasoning is also given as its own summary
+  bool hide_reasoning_;
+  std::vector<JsonText> output_;  // the closed items
+  std::optional<OutputItem> open_;
+  size_t sequence_number_ = 0;
+  std::string events_;  // not yet handed out
+};
+
+}  // namespace
+
+void answer_response(const Query& query, Responder& responder) {
+  const Field& body = query.body;
+  const ChatAsk ask = read_responses_ask(body);
+  TurnRequest request = chat_turn(query, ask);
+  read_generation_fields(body, body["max_output_tokens"], body["stop"], request);
+  ResponseWriter writer(query, ask);
+  TurnHandle turn = query.service.engine.submit(std::move(request));
+  if (!writer.streamed()) {
+    const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+    writer.add(whole);
+    return responder.respond({200, writer.ended(*whole.summary).text()});
+  }
+  const EventFormat format = {
+      .opening = writer.opening(),
+      .keep_alive = [&] { return writer.progress(); },
+      .update = [&](const TurnUpdate& update) { return writer.add(update); },
+      .failure = [&](const ApiResponse& response) { return writer.failure(*response.error); }};
+  stream_turn(std::move(turn), format, responder);
+}
+
+void answer_response_tokens(const Query& query, Responder& responder) {
+  const size_t tokens = chat_prompt(query, read_responses_ask(query.body)).tokens.size();
+  const JsonText count =
+      JsonText::object({{"object", "response.input_tokens"}, {"input_tokens", tokens}});
+  responder.respond({200, count.text()});
+}
+
+}  // namespace tokspur

@@ -1,0 +1,150 @@
+#include "server/relay.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "memory/admission.h"
+
+namespace tokspur {
+namespace {
+
+constexpr std::chrono::milliseconds kClientCheckInterval{50};
+constexpr std::chrono::seconds kKeepAliveInterval{5};
+// A slow reader lets thousands of tokens gather. They are written out this many at a time.
+constexpr size_t kSliceItems = 32;
+constexpr size_t kPartBytes = 64 << 10;
+// JSON text has no control characters, so no value can hold this.
+constexpr char kArrayMark = '\x01';
+
+template <class Item>
+std::vector<Item> take_slice(std::vector<Item>& items, size_t start) {
+  const auto first = items.begin() + static_cast<ptrdiff_t>(std::min(start, items.size()));
+  const auto last = first + std::min<ptrdiff_t>(kSliceItems, items.end() - first);
+  return {std::move_iterator(first), std::move_iterator(last)};
+}
+
+bool continues(const ReplyEvent& last, const ReplyEvent& next) {
+  using Kind = ReplyEvent::Kind;
+  return last.kind == next.kind && (next.kind == Kind::reasoning || next.kind == Kind::text ||
+                                    next.kind == Kind::call_arguments);
+}
+
+// A bound on what a whole reply takes for an update. A vector that doubles is held three times, and
+// text is copied at each level of the response.
+uint64_t holding_cost(const TurnUpdate& update) {
+  constexpr uint64_t kPerTextByte = 16;
+  constexpr uint64_t kPerAllocation = 16;
+  uint64_t bytes = 0;
+  for (const ReplyEvent& event : update.events) bytes += kPerTextByte * event.text.size();
+  for (const SampledToken& token : update.tokens) {
+    bytes += 3 * sizeof(SampledToken) + kPerAllocation +
+             token.likeliest.capacity() * sizeof(TokenLogprob);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+ApiResponse response_for(const std::exception& error) {
+  if (error_is<RequestTooLarge>(error))
+    return error_response(413, "request_too_large", error.what());
+  if (error_is<ServerStopping>(error)) return error_response(503, "server_stopping", error.what());
+  if (const auto* refusal = dynamic_cast<const RequestError*>(&error)) {
+    const char* code =
+        error_is<ContextOverflow>(error) ? "context_length_exceeded" : "invalid_request";
+    return error_response(400, code, error.what(), refusal->field());
+  }
+  if (error_is<QueueFull>(error)) return error_response(503, "server_busy", error.what());
+  if (error_is<MemoryError>(error) || error_is<std::bad_alloc>(error)) {
+    return error_response(503, "out_of_memory", error.what());
+  }
+  return error_response(500, "internal_error", error.what());
+}
+
+void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responder) {
+  responder.stream(format.opening);
+  auto last_sent = std::chrono::steady_clock::now();
+  const auto send = [&](const std::string& events) {
+    const auto now = std::chrono::steady_clock::now();
+    if (events.empty() && now - last_sent < kKeepAliveInterval) return;
+    responder.stream(events.empty() ? format.keep_alive() : events);
+    last_sent = now;
+  };
+  try {
+    for (bool ended = false; !ended;) {
+      responder.check_client();
+      TurnUpdate update = turn.wait(kClientCheckInterval);
+      ended = update.summary.has_value();
+      const size_t items = std::max({update.events.size(), update.tokens.size(), size_t{1}});
+      for (size_t start = 0; start < items; start += kSliceItems) {
+        if (start > 0) responder.check_client();
+        TurnUpdate slice = {take_slice(update.events, start), take_slice(update.tokens, start)};
+        if (start + kSliceItems >= items) slice.summary = update.summary;
+        send(format.update(slice));
+      }
+    }
+  } catch (const ClientLeft&) {
+    throw;
+  } catch (const std::exception& error) {
+    responder.stream(format.failure(response_for(error)));
+  }
+}
+
+TurnUpdate await_turn(TurnHandle turn, const ApiRequest& request, Responder& responder) {
+  TurnUpdate whole;
+  uint64_t uncharged = 0;
+  while (!whole.summary) {
+    responder.check_client();
+    TurnUpdate update = turn.wait(kClientCheckInterval);
+    uncharged += holding_cost(update);
+    if (uncharged >= kPartBytes) request.reserve(std::exchange(uncharged, 0));
+    for (ReplyEvent& event : update.events) {
+      if (!whole.events.empty() && continues(whole.events.back(), event)) {
+        whole.events.back().text += event.text;
+      } else {
+        whole.events.push_back(std::move(event));
+      }
+    }
+    std::move(update.tokens.begin(), update.tokens.end(), std::back_inserter(whole.tokens));
+    whole.summary = std::move(update.summary);
+  }
+  return whole;
+}
+
+JsonText LazyArray::whole() const {
+  std::vector<JsonText> items;
+  items.reserve(size);
+  for (size_t i = 0; i < size; ++i) items.push_back(item(i));
+  return JsonText::array(items);
+}
+
+JsonText LazyArray::placeholder() { return JsonText::raw({'[', kArrayMark, ']'}); }
+
+void respond_with_arrays(const JsonText& frame, const std::vector<LazyArray>& arrays,
+                         Responder& responder) {
+  if (arrays.empty()) return responder.respond({200, frame.text()});
+  std::string_view rest = frame.text();
+  auto array = arrays.begin();
+  size_t index = 0;  // in that array
+  responder.respond_in_parts([&] {
+    std::string part;
+    while (!rest.empty() && part.size() < kPartBytes) {
+      if (rest.front() != kArrayMark) {
+        const std::string_view text = rest.substr(0, rest.find(kArrayMark));
+        part += text;
+        rest.remove_prefix(text.size());
+      } else if (index < array->size) {
+        if (index > 0) part += ',';
+        part += array->item(index++).text();
+      } else {
+        rest.remove_prefix(1);
+        ++array;
+        index = 0;
+      }
+    }
+    return part;
+  });
+}
+
+}  // namespace tokspur

@@ -1,0 +1,47 @@
+// Carries a turn's updates, or its failure, to a client of any protocol.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "server/exchange.h"
+#include "server/json.h"
+
+namespace tokspur {
+
+ApiResponse response_for(const std::exception& error);
+
+// One protocol's server-sent events.
+struct EventFormat {
+  std::string opening;
+  std::function<std::string()> keep_alive;  // a real event: some agents' time-outs ignore comments
+  std::function<std::string(const TurnUpdate&)> update;
+  std::function<std::string(const ApiResponse&)> failure;
+};
+
+// Sends the opening at once, and something every few seconds until the turn has ended.
+void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responder);
+
+// The whole turn as one update, in which each run of text is one event. What it holds is charged
+// to `request`. Throws what made the turn fail.
+TurnUpdate await_turn(TurnHandle turn, const ApiRequest& request, Responder& responder);
+
+// A JSON array whose items are written only as they are sent. The log-probabilities of one token
+// take 200 bytes in memory, but 1,500 as JSON.
+struct LazyArray {
+  size_t size = 0;
+  std::function<JsonText(size_t index)> item;  // called for each index in turn
+
+  JsonText whole() const;
+  // Stands for an array in the frame below.
+  static JsonText placeholder();
+};
+
+// Responds with `frame`, whose placeholders stand for `arrays`, in their order.
+void respond_with_arrays(const JsonText& frame, const std::vector<LazyArray>& arrays,
+                         Responder& responder);
+
+}  // namespace tokspur

@@ -1,0 +1,14 @@
+// Who is asking, from the marks that coding agents leave on their requests.
+#pragma once
+
+#include "engine/request.h"
+#include "server/exchange.h"
+#include "server/json.h"
+
+namespace tokspur {
+
+// These are hints, so a mark that cannot be read is passed over.
+Requester read_requester(const ApiRequest& request, const Field& body,
+                         const Conversation& conversation);
+
+}  // namespace tokspur

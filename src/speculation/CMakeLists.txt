@@ -1,0 +1,2 @@
+tokspur_library(speculation tokspur_chat tokspur_memory)
+tokspur_add_sources(speculation lookup)

@@ -1,0 +1,141 @@
+#include "speculation/lookup/call_framing.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+#include "chat/call_reader.h"
+#include "chat/tool_schema.h"
+#include "jinja/json.h"
+
+namespace tokspur {
+namespace {
+
+// Each byte of a reply is held against every joint.
+constexpr size_t kMostJoints = 256;
+
+const jinja::Value* member_of_kind(const jinja::Value& object, std::string_view key,
+                                   jinja::Kind kind) {
+  const jinja::Value* value =
+      object.is(jinja::Kind::mapping) ? object.mapping().find(key) : nullptr;
+  return value != nullptr && value->is(kind) ? value : nullptr;
+}
+
+bool is_required(const jinja::Value& schema, const jinja::Value& name) {
+  const jinja::Value* names = member_of_kind(schema, "required", jinja::Kind::sequence);
+  return names != nullptr &&
+         std::any_of(names->sequence().items.begin(), names->sequence().items.end(),
+                     [&](const jinja::Value& other) { return jinja::equal(other, name); });
+}
+
+std::string call_opening(CallDialect dialect, const std::string& name) {
+  if (dialect == CallDialect::xml) return formatted("{}\n{}{}>\n", kCallOpen, kFunctionOpen, name);
+  const std::string named = "{\"name\": " + jinja::json_quoted(name);
+  if (dialect == CallDialect::llama) return named + ", \"parameters\": {";
+  return formatted("{}\n{}, \"arguments\": {{", kCallOpen, named);
+}
+
+}  // namespace
+
+CallFraming::CallFraming(CallDialect dialect, std::span<const Tool> tools) : dialect_(dialect) {
+  for (const Tool& tool : tools.first(std::min(tools.size(), kMostJoints))) {
+    tools_.push_back(describe(tool));
+    openings_.push_back({tools_.back().opening});
+  }
+}
+
+CallFraming::Callable CallFraming::describe(const Tool& tool) const {
+  Callable callable = {call_opening(dialect_, tool.name)};
+  const ToolSchema schema(tool.definition);
+  const jinja::Value* named = member_of_kind(schema.root(), "properties", jinja::Kind::mapping);
+  if (named == nullptr) return callable;
+  for (const auto& [name, property] : named->mapping().entries()) {
+    if (callable.parameters.size() == kMostJoints) break;
+    const jinja::Value* type = member_of_kind(property, "type", jinja::Kind::string);
+    const bool quoted = type != nullptr && type->view() == "string";
+    callable.parameters.push_back({dialect_ == CallDialect::xml
+                                       ? formatted("{}{}>\n", kParameterOpen, name.view())
+                                       : jinja::json_quoted(name.view()) + (quoted ? ": \"" : ":"),
+                                   is_required(schema.root(), name)});
+  }
+  std::stable_partition(callable.parameters.begin(), callable.parameters.end(),
+                        [](const Parameter& parameter) { return parameter.required; });
+  return callable;
+}
+
+// To each parameter that is left, and to the call's end, which is likelier than an optional one.
+std::vector<CallFraming::Joint> CallFraming::joints_to(const std::vector<Parameter>& left,
+                                                       bool first) const {
+  std::string between = first ? "" : ", ";
+  std::string ending = dialect_ == CallDialect::llama ? "}}" : formatted("}}}}\n{}", kCallClose);
+  if (dialect_ == CallDialect::xml) {
+    between = first ? "" : formatted("\n{}\n", kParameterClose);
+    ending = formatted("{}{}\n{}", between, kFunctionClose, kCallClose);
+  }
+  std::vector<Joint> joints;
+  joints.reserve(left.size() + 1);
+  for (const Parameter& parameter : left) joints.push_back({between + parameter.head});
+  const auto required =
+      std::count_if(left.begin(), left.end(), [](const Parameter& it) { return it.required; });
+  joints.insert(joints.begin() + required, {ending});
+  return joints;
+}
+
+void CallFraming::add(std::string_view bytes) {
+  for (const char byte : bytes) {
+    const auto completes = [byte](Joint& joint) {
+      if (joint.text[joint.seen] != byte) joint.seen = 0;
+      if (joint.text[joint.seen] == byte) ++joint.seen;
+      if (joint.seen < joint.text.size()) return false;
+      joint.seen = 0;
+      return true;
+    };
+    ++since_opening_;
+    for (Joint& joint : joints_) {
+      if (!completes(joint)) continue;
+      pass_joint(joint.text);
+      break;
+    }
+    for (size_t i = 0; i < tools_.size(); ++i) {
+      if (!completes(openings_[i])) continue;
+      left_ = tools_[i].parameters;
+      joints_ = joints_to(left_, true);
+      since_opening_ = 0;
+    }
+  }
+}
+
+void CallFraming::pass_joint(const std::string& text) {
+  const bool goes_on =
+      std::erase_if(left_, [&](const Parameter& it) { return text.ends_with(it.head); }) > 0;
+  joints_ = goes_on ? joints_to(left_, false) : std::vector<Joint>();
+}
+
+CallFraming::Ahead CallFraming::ahead(bool in_string) const {
+  // Any text may hold a line break and "<", or a comma and a space.
+  constexpr size_t kTelling = 3;
+  Ahead best;
+  const auto consider = [&](const Joint& joint) {
+    const std::string_view rest = std::string_view(joint.text).substr(joint.seen);
+    const bool leads = best.text.empty() || joint.seen > best.seen;
+    if (leads) best = {std::string(rest), joint.seen, rest.size()};
+    if (joint.seen == best.seen) {
+      const auto fork = std::mismatch(rest.begin(), rest.end(), best.text.begin(), best.text.end());
+      best.sure = std::min<size_t>(best.sure, fork.first - rest.begin());
+    }
+    return leads;
+  };
+  const bool between_values = dialect_ != CallDialect::xml && !in_string;
+  for (const Joint& joint : joints_) {
+    if (joint.seen >= (between_values ? 1 : kTelling) || joint.seen == since_opening_) {
+      consider(joint);
+    }
+  }
+  for (size_t i = 0; i < tools_.size(); ++i) {
+    if (openings_[i].seen >= kTelling && consider(openings_[i])) {
+      best.text += joints_to(tools_[i].parameters, true).front().text;
+    }
+  }
+  return best;
+}
+
+}  // namespace tokspur

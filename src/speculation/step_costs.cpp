@@ -1,0 +1,117 @@
+#include "speculation/step_costs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace tokspur {
+namespace {
+
+constexpr size_t kRecentValues = 5;
+constexpr size_t kFirstPlainSteps = 3;
+constexpr double kSurprise = 1.5;  // times the expected cost
+constexpr double kMostNoise = 0.3;
+constexpr double kNoiseSteps = 32;  // that it is averaged over
+// In rounds.
+constexpr uint64_t kPlainStepInterval = 128;
+constexpr uint64_t kStaleAge = 256;
+constexpr double kHalfTrustAge = 2048;
+
+}  // namespace
+
+void RecentMedian::add(double value) {
+  if (values_.size() == kRecentValues) values_.erase(values_.begin());
+  values_.push_back(value);
+  std::vector<double> sorted = values_;
+  std::sort(sorted.begin(), sorted.end());
+  median_ = sorted[(sorted.size() - 1) / 2];
+}
+
+void RecentMedian::condense() { values_.assign(std::min<size_t>(values_.size(), 1), median_); }
+
+void RoundCosts::record_round(uint32_t rows, double seconds) {
+  ++rounds_;
+  if (rows == 1) return record_plain_step(seconds);
+  const size_t index =
+      std::find(kRoundWidths.begin(), kRoundWidths.end(), rows) - kRoundWidths.begin();
+  TOKSPUR_ASSERT(index < kRoundWidths.size() && step_seconds() > 0);
+  const double steps = seconds / step_seconds();
+  if (steps > kSurprise * measured(index).value_or(guess(index))) {
+    surprise_ = {index, seconds};
+  } else {
+    add_sample(index, steps);
+  }
+}
+
+void RoundCosts::record_plain_step(double seconds) {
+  constexpr double kClockTick = 1e-9;
+  const std::optional<Surprise> surprise = std::exchange(surprise_, {});
+  if (rounds_ > kFirstPlainSteps) {
+    noise_ += (std::min(std::abs(seconds / step_seconds() - 1), kMostNoise) - noise_) / kNoiseSteps;
+  }
+  // Two slow rounds in a row say that the machine has slowed.
+  if (surprise && seconds > kSurprise * step_seconds()) step_seconds_ = {};
+  if (rounds_ - widths_[0].last_run > kPlainStepInterval) step_seconds_.condense();
+  step_seconds_.add(std::max(seconds, kClockTick));
+  widths_[0].last_run = rounds_;
+  if (surprise) add_sample(surprise->index, surprise->seconds / step_seconds());
+}
+
+void RoundCosts::add_sample(size_t index, double steps) {
+  Width& width = widths_[index];
+  const double before = width.steps.value();
+  if (rounds_ - width.last_run > kStaleAge) width.steps.condense();
+  // No round pays at this cost. To believe a higher one would only put off the next try.
+  const double dearest = 1.25 * kRoundWidths[index];
+  width.steps.add(std::clamp(steps, 1.0, dearest));
+  width.last_run = rounds_;
+  // Whatever made this width dear has passed, and may have done the same to the wider ones.
+  if (kSurprise * width.steps.value() < before) {
+    for (size_t wider = index + 1; wider < widths_.size(); ++wider) widths_[wider] = {};
+  }
+}
+
+void RoundCosts::record_draft_pass(double seconds) { draft_pass_.add(seconds / step_seconds()); }
+
+bool RoundCosts::wants_plain_step() const {
+  return rounds_ < kFirstPlainSteps || surprise_ ||
+         rounds_ - widths_[0].last_run >= kPlainStepInterval;
+}
+
+std::optional<double> RoundCosts::measured(size_t index) const {
+  if (index == 0) return 1;
+  const RecentMedian& steps = widths_[index].steps;
+  return steps.count() < 2 ? std::nullopt : std::optional(steps.value());
+}
+
+// A width that was found dear looks cheaper as time passes, until it is tried again.
+double RoundCosts::round(size_t index) const {
+  const std::optional<double> known = measured(index);
+  if (!known) return guess(index);
+  const auto age = static_cast<double>(rounds_ - widths_[index].last_run);
+  return 1 + (*known - 1) / (1 + age / kHalfTrustAge);
+}
+
+// On the line between the measured widths around it. Beyond them, rows count at half their price
+// so far, up to twice the width.
+double RoundCosts::guess(size_t index) const {
+  size_t below = index - 1;
+  while (!measured(below)) --below;
+  size_t above = index + 1;
+  while (above < kRoundWidths.size() && !measured(above)) ++above;
+  const double base = *measured(below);
+  const double more_rows = kRoundWidths[index] - kRoundWidths[below];
+  if (above < kRoundWidths.size()) {
+    return base +
+           (*measured(above) - base) * more_rows / (kRoundWidths[above] - kRoundWidths[below]);
+  }
+  if (kRoundWidths[index] > std::max(4U, 2 * kRoundWidths[below])) {
+    return std::numeric_limits<double>::infinity();
+  }
+  return base + (base - 1) / kRoundWidths[below] * more_rows / 2;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,279 @@
+// Reads tokenizer.json, and what tokenizer_config.json and config.json add to it.
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/format.h"
+#include "base/mapped_file.h"
+#include "tokenizer/tokenizer_parts.h"
+
+namespace tokspur {
+namespace {
+
+using Json = nlohmann::json;
+
+// Builds a file's tree, except that the entries of model.vocab and model.merges go straight into
+// the parts: as a tree they would take ten times the memory.
+class TokenizerJsonReader final : public Json::json_sax_t {
+ public:
+  TokenizerJsonReader(Json& root, TokenizerParts& parts) : root_(root), parts_(parts) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override {
+    if (table_ != Table::vocab) return add(value);
+    parts_.spellings.push_back(key_);
+    parts_.ids.push_back(value);
+    return true;
+  }
+  bool number_unsigned(uint64_t value) override {
+    return number_integer(static_cast<int64_t>(value));
+  }
+  bool number_float(double value, const std::string& /*spelling*/) override { return add(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+  bool string(std::string& value) override {
+    if (table_ == Table::merges) {
+      parts_.add_merge(value);
+    } else if (table_ == Table::pair) {
+      parts_.merge_halves.push_back(value);
+    } else {
+      add(value);
+    }
+    return true;
+  }
+  bool key(std::string& name) override {
+    key_ = name;
+    if (open_.size() == 1) in_model_ = name == "model";
+    return true;
+  }
+
+  bool start_object(size_t /*size*/) override {
+    return open(Json::object(), "vocab", Table::vocab);
+  }
+  bool start_array(size_t /*size*/) override {
+    if (table_ != Table::merges) return open(Json::array(), "merges", Table::merges);
+    table_ = Table::pair;
+    pair_start_ = parts_.merge_halves.size();
+    return true;
+  }
+  bool end_object() override { return close(); }
+  bool end_array() override {
+    if (table_ != Table::pair) return close();
+    if (parts_.merge_halves.size() != pair_start_ + 2) {
+      throw Error(formatted("merge {} is not a pair", pair_start_ / 2));
+    }
+    table_ = Table::merges;
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    throw Error(formatted("cut short or not JSON, at byte {}", position));
+  }
+
+ private:
+  enum class Table : uint8_t { none, vocab, merges, pair };
+  static constexpr size_t kMaxDepth = 64;
+
+  Json& place_for_value() {
+    if (table_ == Table::vocab) throw Error(formatted("the token '{}' has no whole id", key_));
+    if (table_ != Table::none) throw Error("a merge is neither a string nor a pair of strings");
+    if (open_.empty()) return root_;
+    return open_.back()->is_array() ? open_.back()->emplace_back() : (*open_.back())[key_];
+  }
+  bool add(Json value) {
+    place_for_value() = std::move(value);
+    return true;
+  }
+  bool open(Json empty, std::string_view table_name, Table table) {
+    if (open_.size() == kMaxDepth) throw Error("nested too deeply");
+    open_.push_back(&(place_for_value() = std::move(empty)));
+    if (in_model_ && open_.size() == 3 && key_ == table_name) table_ = table;
+    return true;
+  }
+  bool close() {
+    open_.pop_back();
+    table_ = Table::none;
+    return true;
+  }
+
+  Json& root_;
+  TokenizerParts& parts_;
+  std::vector<Json*> open_;
+  std::string key_;
+  bool in_model_ = false;
+  Table table_ = Table::none;
+  size_t pair_start_ = 0;
+};
+
+Json read_tree(const std::filesystem::path& path, TokenizerParts& parts) {
+  const MappedFile file(path);
+  if (file.text().starts_with("version https://git-lfs")) {
+    throw Error("a Git LFS pointer, not the file itself: run `git lfs pull`");
+  }
+  Json root;
+  TokenizerJsonReader reader(root, parts);
+  Json::sax_parse(file.text(), &reader);
+  if (!root.is_object()) throw Error("not a JSON object");
+  return root;
+}
+
+// Null if it is absent, or `object` is not one.
+const Json& member(const Json& object, const char* name) {
+  static const Json kNull;
+  const auto found = object.find(name);
+  return found == object.end() ? kNull : *found;
+}
+
+[[noreturn]] void refuse(std::string_view what, const Json& value) {
+  throw Error(formatted("{} {} is not supported", what, value.dump().substr(0, 400)));
+}
+
+// The steps of a stage, which is null, one step, or a Sequence that lists them under `list`.
+std::vector<Json> steps_of(const Json& stage, const char* list) {
+  if (stage.is_null()) return {};
+  if (member(stage, "type") != "Sequence") return {stage};
+  std::vector<Json> steps;
+  for (const Json& step : member(stage, list)) {
+    for (Json& inner : steps_of(step, list)) steps.push_back(std::move(inner));
+  }
+  return steps;
+}
+
+void read_model(const Json& model, TokenizerParts& parts) {
+  const Json& type = member(model, "type");
+  if (type != "BPE" && !(type.is_null() && model.contains("merges"))) {
+    refuse("the tokenizer model", type);
+  }
+  for (const char* name : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    const Json& value = member(model, name);
+    if (!value.is_null() && value != Json("") && value != 0) refuse(name, value);
+  }
+  parts.ignore_merges = member(model, "ignore_merges") == true;
+  parts.needs_every_byte =
+      !member(model, "unk_token").is_null() || member(model, "byte_fallback") == true;
+}
+
+SplitRule read_pre_tokenizer(const Json& stage) {
+  const std::vector<Json> steps = steps_of(stage, "pretokenizers");
+  if (!steps.empty() && steps.size() <= 2 && member(steps.back(), "type") == "ByteLevel" &&
+      member(steps.back(), "add_prefix_space") != true) {
+    const Json& first = steps.front();
+    const Json& pattern = member(member(first, "pattern"), "Regex");
+    if (member(steps.back(), "use_regex") != false) {
+      if (steps.size() == 1) return SplitRule::gpt2;
+      if (member(first, "individual_digits") == true) return SplitRule::smollm;
+    } else if (pattern.is_string()) {
+      // The patterns match every character, so removing what does not match changes nothing.
+      const char* keeps_all = member(first, "invert") == true ? "Removed" : "Isolated";
+      const auto rule = split_rule_of_pattern(pattern.get_ref<const std::string&>());
+      if (rule && member(first, "behavior") == keeps_all) return *rule;
+    }
+  }
+  refuse("the pre-tokenizer", stage);
+}
+
+void read_post_processor(const Json& stage, TokenizerParts& parts) {
+  for (const Json& step : steps_of(stage, "processors")) {
+    if (member(step, "type") == "ByteLevel") continue;  // it changes only offsets
+    const Json& layout = member(step, "single");
+    if (!layout.is_array() || layout.empty() || layout.size() > 2 ||
+        !layout.back().contains("Sequence")) {
+      refuse("the post-processor", step);
+    }
+    if (layout.size() == 1) continue;
+    const Json& name = member(member(layout.front(), "SpecialToken"), "id");
+    if (!name.is_string()) refuse("the post-processor", step);
+    const Json& token = member(member(step, "special_tokens"), name.get<std::string>().c_str());
+    const Json& ids = member(token, "ids");
+    if (ids.size() != 1 || !ids.front().is_number_integer()) refuse("the post-processor", step);
+    parts.bos = ids.front().get<int64_t>();
+    parts.add_bos = true;
+  }
+}
+
+void read_added_token(const Json& id, const Json& token, TokenizerParts& parts) {
+  const Json& content = member(token, "content");
+  if (!id.is_number_integer() || !content.is_string()) {
+    throw Error("an added token lacks its id or content: " + token.dump().substr(0, 400));
+  }
+  for (const char* option : {"lstrip", "rstrip", "single_word"}) {
+    if (member(token, option) == true) refuse(formatted("{} on the added token", option), content);
+  }
+  const bool special = member(token, "special") == true;
+  parts.added.push_back({id.get<int64_t>(), content.get<std::string>(),
+                         special ? TokenKind::control : TokenKind::user_defined});
+}
+
+// `token` is a spelling, or an object that has one.
+std::optional<int64_t> id_of_named_token(const Json& token, const TokenizerParts& parts) {
+  const Json& content = token.is_object() ? member(token, "content") : token;
+  if (!content.is_string()) return std::nullopt;
+  const auto& spelling = content.get_ref<const std::string&>();
+  for (const TokenizerParts::Added& added : parts.added) {
+    if (added.spelling == spelling) return added.id;
+  }
+  for (size_t i = 0; i < parts.ids.size(); ++i) {
+    if (parts.spellings[i] == spelling) return parts.ids[i];
+  }
+  return std::nullopt;
+}
+
+bool text_starts_with(const Json& value, std::string_view start) {
+  return value.is_string() && value.get_ref<const std::string&>().starts_with(start);
+}
+
+// A Qwen3.5 pack that passed through Qwen2's tokenizer class was saved with Qwen2's pattern, which
+// cuts words at every combining mark. transformers goes by the family and not by that pattern.
+void restore_qwen35_rule(TokenizerParts& parts) {
+  if (parts.split_rule == SplitRule::qwen2) parts.split_rule = SplitRule::qwen35;
+}
+
+void read_model_config(const Json& config, TokenizerParts& parts) {
+  if (text_starts_with(member(config, "model_type"), "qwen3_5")) restore_qwen35_rule(parts);
+}
+
+void read_tokenizer_config(const Json& config, TokenizerParts& parts) {
+  if (text_starts_with(member(config, "tokenizer_class"), "Qwen3_5")) restore_qwen35_rule(parts);
+  // The publisher's own statement of the pattern, which outlives such a saving.
+  if (const Json& pattern = member(config, "pretokenize_regex"); !pattern.is_null()) {
+    const auto rule = split_rule_of_pattern(pattern.is_string() ? pattern.get<std::string>() : "");
+    if (!rule) refuse("pretokenize_regex", pattern);
+    parts.split_rule = *rule;
+  }
+  // Some models list here added tokens that tokenizer.json lacks.
+  for (const auto& entry : member(config, "added_tokens_decoder").items()) {
+    read_added_token(Json::parse(entry.key(), nullptr, false), entry.value(), parts);
+  }
+  if (!parts.bos) parts.bos = id_of_named_token(member(config, "bos_token"), parts);
+  parts.eos = id_of_named_token(member(config, "eos_token"), parts);
+}
+
+void read_if_present(const std::filesystem::path& file, TokenizerParts& parts,
+                     void (*read)(const Json&, TokenizerParts&)) {
+  std::error_code absent;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(file, absent))) return;
+  TokenizerParts unused;
+  naming_file(file.string(), [&] { read(read_tree(file, unused), parts); });
+}
+
+}  // namespace
+
+TokenizerParts read_tokenizer_json(const std::filesystem::path& file) {
+  TokenizerParts parts;
+  const Json root = read_tree(file, parts);
+  read_model(member(root, "model"), parts);
+  for (const Json& step : steps_of(member(root, "normalizer"), "normalizers")) {
+    if (member(step, "type") != "NFC") refuse("the normalizer", step);
+    parts.nfc = true;
+  }
+  parts.split_rule = read_pre_tokenizer(member(root, "pre_tokenizer"));
+  read_post_processor(member(root, "post_processor"), parts);
+  for (const Json& token : member(root, "added_tokens")) {
+    read_added_token(member(token, "id"), token, parts);
+  }
+  read_if_present(file.parent_path() / "config.json", parts, read_model_config);
+  read_if_present(file.parent_path() / "tokenizer_config.json", parts, read_tokenizer_config);
+  return parts;
+}
+
+}  // namespace tokspur

@@ -1,0 +1,89 @@
+// The real server over a scripted token source, for tests of what a model's reply leads to.
+//
+//     scripted_server MODEL CONTEXT [DIALOGUE]
+//
+// The model gives only its tokenizer and template. A prompt carries its own script: the last
+// "script(STEP ...)" in it. A step is a token id, "pause MILLISECONDS", "fail" or "show",
+// which logs the request.
+// With DIALOGUE, the replies come from that folder instead: see dialogue.h.
+#include <sstream>
+
+#include "base/log.h"
+#include "dialogue.h"
+#include "engine/engine.h"
+#include "server/api.h"
+#include "server/http/server.h"
+
+namespace tokspur {
+namespace {
+
+class ScriptedSource final : public TokenSource {
+ public:
+  explicit ScriptedSource(const ServedModel& model) : model_(model) {}
+
+  void generate(const TurnRequest& request, Sampler& /*sampler*/, TokenSink& sink) override {
+    std::istringstream script(script_of(request));
+    for (std::string step; script >> step;) {
+      if (step == "fail") throw DeviceError("the script asked for a failure");
+      if (step == "show") {
+        show(request);
+      } else if (step == "pause") {
+        int milliseconds = 0;
+        script >> milliseconds;
+        log_line("pausing");
+        for (; milliseconds > 0 && !sink.cancelled(); milliseconds -= 20) {
+          std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        }
+        if (sink.cancelled()) return;
+      } else if (!sink.take({.token = std::stoi(step)})) {
+        return;
+      }
+    }
+    sink.take({.token = model_.end_tokens.front()});
+  }
+
+ private:
+  void show(const TurnRequest& request) const {
+    const std::vector<JsonText> tokens(request.prompt.begin(), request.prompt.end());
+    const JsonText shown = JsonText::object({{"kind", kind_name(request.requester.kind)},
+                                             {"conversation", request.requester.conversation},
+                                             {"text", model_.tokenizer.decode(request.prompt)},
+                                             {"tokens", JsonText::array(tokens)}});
+    log_line("showing " + shown.text());
+  }
+
+  std::string script_of(const TurnRequest& request) const {
+    const std::string prompt = model_.tokenizer.decode(request.prompt);
+    const size_t mark = prompt.rfind("script(");
+    if (mark == std::string::npos) return "";
+    const size_t start = prompt.find('(', mark) + 1;
+    return prompt.substr(start, prompt.find(')', start) - start);
+  }
+
+  const ServedModel& model_;
+};
+
+void serve_scripts(const char* path, uint32_t context, const char* folder) {
+  ServedModel model = describe_model(ModelFiles(path));
+  model.context = context;
+  ScriptedSource source(model);
+  std::optional<Dialogue> dialogue;
+  if (folder != nullptr) dialogue.emplace(model, folder);
+  Engine engine(model, dialogue ? static_cast<TokenSource&>(*dialogue) : source, log_line);
+  Server server({.port = 0});
+  const auto handler = [&](const ApiRequest& request, Responder& responder) {
+    if (dialogue) dialogue->record(request);
+    answer_request({engine}, request, responder);
+  };
+  server.start(handler);
+  log_line("serving scripts at " + server.url());
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
+}  // namespace
+}  // namespace tokspur
+
+int main(int count, char** arguments) {
+  if (count != 3 && count != 4) return 2;
+  tokspur::serve_scripts(arguments[1], std::stoi(arguments[2]), arguments[3]);
+}
