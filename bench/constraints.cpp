@@ -24,9 +24,9 @@ constexpr size_t kRowShift = 997;
 
 struct Case {
   const char* name;
-  CallDialect dialect;
+  ToolFormatKind dialect;
   bool strict;
-  ReplyDemands demands;
+  Constraints constraints;
   std::string script;
 };
 
@@ -62,15 +62,15 @@ std::vector<Case> bench_cases() {
   const std::string json = R"(<tool_call>{"name": "write7", "arguments": {"path": "src/main.py", )"
                            R"("line": 12, "text": ")" +
                            code + "\"}}";
-  const auto strings = [](const char* limits) -> ReplyDemands {
+  const auto strings = [](const char* limits) -> Constraints {
     return {
         .output_schema = formatted(
             R"({{"type": "array", "minItems": 999, "items": {{"type": "string", {}}}}})", limits)};
   };
-  return {{"XML call", CallDialect::xml, false, {}, xml},
-          {"strict XML call", CallDialect::xml, true, {}, xml},
-          {"strict JSON call", CallDialect::json, true, {}, json},
-          {"random: required XML call", CallDialect::xml, true, {ToolChoice::required}},
+  return {{"XML call", ToolFormatKind::xml, false, {}, xml},
+          {"strict XML call", ToolFormatKind::xml, true, {}, xml},
+          {"strict JSON call", ToolFormatKind::json, true, {}, json},
+          {"random: required XML call", ToolFormatKind::xml, true, {ToolChoice::required}},
           {"random: short strings", {}, false, strings(R"("maxLength": 36)")},
           {"random: dates", {}, false, strings(R"("format": "date-time")")},
           {"random: pattern and length",
@@ -83,7 +83,7 @@ void measure(const ReplyVocabulary& vocabulary, std::span<const float> noise, co
              const Sampling& sampling) {
   const std::vector<Token> script = vocabulary.tokenizer.encode(trial.script);
   const size_t steps = script.empty() ? kSteps : std::min(kSteps, script.size());
-  const bool has_tools = trial.demands.output_schema.empty();
+  const bool has_tools = trial.constraints.output_schema.empty();
   const std::vector<Tool> tools = has_tools ? agent_tools(trial.strict) : std::vector<Tool>();
   const ReplySyntax syntax = {.dialect = trial.dialect,
                               .call_open = vocabulary.tokenizer.find(kCallOpen)};
@@ -92,9 +92,9 @@ void measure(const ReplyVocabulary& vocabulary, std::span<const float> noise, co
   double setup = 1e9;
   const auto keep_least = [](double& least, double time) { least = std::min(least, time); };
   for (int round = 0; round < kRounds; ++round) {
-    std::optional<ReplyConstraint> constraint;
+    std::optional<ConstraintMatcher> constraint;
     keep_least(setup, microseconds([&] {
-                 constraint.emplace(vocabulary, syntax, tools, trial.demands, SIZE_MAX);
+                 constraint.emplace(vocabulary, syntax, tools, trial.constraints, SIZE_MAX);
                }));
     Sampler held(sampling, {}, {}, &*constraint);
     Sampler free(sampling, {}, {});

@@ -23,7 +23,7 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 size_t rounds_for(Lookup& lookup, std::span<const Token> reply, size_t rows) {
   size_t rounds = 0;
   for (size_t done = 0; done < reply.size(); ++rounds) {
-    for (const Guess& guess : lookup.propose(rows - 1)) {
+    for (const DraftToken& guess : lookup.propose(rows - 1)) {
       if (done + 1 == reply.size() || guess.token != reply[done]) break;
       lookup.add(reply[done++]);
     }
@@ -40,7 +40,8 @@ void replay(const Tokenizer& tokenizer, const jinja::Mapping& turn) {
   }
   const std::vector<Token> prompt = tokenizer.encode(turn.find("prompt")->view());
   const std::vector<Token> reply = tokenizer.encode(turn.find("reply")->view());
-  const CallDialect dialect = turn.find("xml")->truthy() ? CallDialect::xml : CallDialect::json;
+  const ToolFormatKind dialect =
+      turn.find("xml")->truthy() ? ToolFormatKind::xml : ToolFormatKind::json;
   const ReplySetting setting = {prompt, SIZE_MAX, dialect, tools};
 
   Ledger ledger;

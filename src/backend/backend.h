@@ -33,10 +33,10 @@ struct KvWindow {
 
   // The first and the last position that one of a call's `rows` sees.
   uint32_t first_seen(const Attention& layer, uint32_t row) const {
-    return std::max(start, position + row + 1 - std::min(position + row + 1, layer.reach));
+    return std::max(start, position + row + 1 - std::min(position + row + 1, layer.sliding_window));
   }
   uint32_t last_seen(const Attention& layer, uint32_t row, uint32_t rows) const {
-    return position + (layer.sees_block ? rows - 1 : row);
+    return position + (layer.non_causal ? rows - 1 : row);
   }
 };
 
@@ -44,7 +44,7 @@ struct KvWindow {
 enum class StateUpdate : uint8_t { advance, keep };
 
 // A copy of a recurrent state as it stands after the first `rows` rows of a call.
-struct StateSave {
+struct StateCheckpoint {
   uint32_t rows = 0;
   Slice to;
 };
@@ -68,7 +68,7 @@ struct TwoTaps {
   Rows entered;
 };
 
-inline constexpr uint32_t kMaxChosen = 64;
+inline constexpr uint32_t kMaxTopLogits = 64;
 inline constexpr float kLargestScore = 3e38F;
 
 // Used from one thread at a time. Operators take effect in the order of their calls, but may
@@ -124,9 +124,10 @@ class Backend {
                          Rows x, Phase phase) = 0;
 
   // delta_net that advances, and also makes the `saves`, given in the order of their rows.
-  virtual void delta_net_saving(const DeltaNet& layer, Rows projected, Slice state,
-                                std::span<const StateSave> saves, Rows x, Phase phase) {
-    between_saves(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
+  virtual void delta_net_with_checkpoints(const DeltaNet& layer, Rows projected, Slice state,
+                                          std::span<const StateCheckpoint> saves, Rows x,
+                                          Phase phase) {
+    between_checkpoints(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
       delta_net(layer, projected.part(first, rows), state, StateUpdate::advance,
                 x.part(first, rows), phase);
     });
@@ -146,20 +147,20 @@ class Backend {
   // Puts N(x) in `out` from `column` on, which is a multiple of 32. The two do not overlap.
   virtual void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) = 0;
   virtual void mix_taps(const TwoTaps& taps, Rows in, Rows out) = 0;
-  // Lists each row's scores.width highest logits, up to kMaxChosen, with their Tokens. The best
+  // Lists each row's scores.width highest logits, up to kMaxTopLogits, with their Tokens. The best
   // comes first and, of equal ones, the lowest token. Scores are held within kLargestScore of
   // zero, and a NaN counts as that largest.
-  virtual void choose(Rows logits, Slice tokens, Rows scores) = 0;
-  // embed() for tokens in the back end's memory, which spares a wait for choose().
-  virtual void embed_chosen(const Matrix& table, Slice tokens, Rows x) = 0;
+  virtual void top_k(Rows logits, Slice tokens, Rows scores) = 0;
+  // embed() for tokens in the back end's memory, which spares a wait for top_k().
+  virtual void embed_device_tokens(const Matrix& table, Slice tokens, Rows x) = 0;
 
  protected:
   // Calls advance(first, rows) for each stretch of rows, and makes the save that follows it.
   template <class Advance>
-  void between_saves(Slice state, std::span<const StateSave> saves, uint32_t rows,
-                     const Advance& advance) {
+  void between_checkpoints(Slice state, std::span<const StateCheckpoint> saves, uint32_t rows,
+                           const Advance& advance) {
     uint32_t done = 0;
-    for (const StateSave& save : saves) {
+    for (const StateCheckpoint& save : saves) {
       if (save.rows > done) advance(done, save.rows - done);
       done = save.rows;
       copy(save.to, state);

@@ -93,12 +93,12 @@ void HostBackend::normalize(const Norm& norm, Rows x, Rows out, uint32_t column)
   for (uint32_t i = 0; i < x.count; ++i) {
     float* row = out.row(i) + column;
     std::copy_n(x.row(i), x.width, row);
-    if (norm.gain == nullptr) continue;
+    if (norm.weight == nullptr) continue;
     double squares = 0;
     for (uint32_t j = 0; j < x.width; ++j) squares += double{row[j]} * row[j];
     const auto scale = static_cast<float>(1 / std::sqrt(squares / x.width + norm.epsilon));
-    const float* gain = norm.gain->all().as<float>();
-    for (uint32_t j = 0; j < x.width; ++j) row[j] *= scale * gain[j];
+    const float* weight = norm.weight->all().as<float>();
+    for (uint32_t j = 0; j < x.width; ++j) row[j] *= scale * weight[j];
   }
 }
 
@@ -119,7 +119,7 @@ void HostBackend::mix_taps(const TwoTaps& taps, Rows in, Rows out) {
   }
 }
 
-void HostBackend::choose(Rows logits, Slice tokens, Rows scores) {
+void HostBackend::top_k(Rows logits, Slice tokens, Rows scores) {
   const size_t count = scores.width;
   for (uint32_t i = 0; i < logits.count; ++i) {
     float* best = scores.row(i);

@@ -20,8 +20,8 @@ class HostBackend : public Backend {
 
   void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) final;
   void mix_taps(const TwoTaps& taps, Rows in, Rows out) final;
-  void choose(Rows logits, Slice tokens, Rows scores) final;
-  void embed_chosen(const Matrix& table, Slice tokens, Rows x) final {
+  void top_k(Rows logits, Slice tokens, Rows scores) final;
+  void embed_device_tokens(const Matrix& table, Slice tokens, Rows x) final {
     embed(table, {tokens.as<Token>(), x.count}, x);
   }
 

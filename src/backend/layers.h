@@ -34,7 +34,7 @@ class Matrix {
 
 // N(x) = gain * x / sqrt(mean(x^2) + epsilon), or x itself if the gain is null.
 struct Norm {
-  std::unique_ptr<Buffer> gain;
+  std::unique_ptr<Buffer> weight;
   float epsilon = 0;
 };
 
@@ -49,7 +49,7 @@ struct Projection {
 // equal ones, the first), and weighs their outputs by the softmax of those logits.
 struct Experts {
   static constexpr uint32_t kMaxCount = 512;
-  static constexpr uint32_t kMaxUsed = 16;
+  static constexpr uint32_t kMaxTopK = 16;
 
   uint32_t count = 0;
   uint32_t used = 0;
@@ -73,7 +73,7 @@ struct FeedForward {
 inline constexpr uint32_t kPageTokens = 64;
 
 // Which two of a head's dimensions rotate together, for frequency j.
-enum class RotaryPairs : uint8_t {
+enum class RopePairs : uint8_t {
   halves,    // (j, j + rotary_dim / 2)
   adjacent,  // (2j, 2j + 1)
 };
@@ -91,7 +91,7 @@ struct AttentionShape {
   uint32_t kv_heads = 0;    // query head h reads KV head h / (query_heads / kv_heads)
   uint32_t head_dim = 0;    // 64, 128 or 256
   uint32_t rotary_dim = 0;  // the first dimensions of a head; the rest do not rotate
-  RotaryPairs pairs = RotaryPairs::halves;
+  RopePairs pairs = RopePairs::halves;
   bool gated = false;  // each query head is followed by head_dim values of output gate
   KvType kv_type = KvType::floats;
 
@@ -109,14 +109,14 @@ struct Attention {
   Norm key_norm;
   // [rotary_dim / 2] radians per position. The angle is the float32 product with the position.
   // They are all zero in a layer that does not rotate.
-  std::shared_ptr<const Buffer> frequencies;
+  std::shared_ptr<const Buffer> inv_freq;
   float rope_scale = 1;  // YaRN's attention factor, which multiplies the dimensions that rotate
   std::unique_ptr<Matrix> output;
   size_t page_offset = 0;  // where this layer's Backend::page_bytes start in every KV page
   // A row sees at most this many positions up to its own.
-  uint32_t reach = INT32_MAX;
+  uint32_t sliding_window = INT32_MAX;
   // Whether it also sees the later rows of its call, and so depends on how calls are cut.
-  bool sees_block = false;
+  bool non_causal = false;
 };
 
 // Which key head a value head h reads.

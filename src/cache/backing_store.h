@@ -14,9 +14,9 @@
 namespace tokspur {
 
 // Used from the back end's thread. It reports its own faults, and treats them as misses.
-class LowerTier {
+class BackingStore {
  public:
-  virtual ~LowerTier() = default;
+  virtual ~BackingStore() = default;
 
   // The sequence for the longest stored prefix of `tokens`, if that is enough longer than `held`,
   // which has read a shorter one, to be worth loading. Asked before each prompt that has more than

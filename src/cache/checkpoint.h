@@ -11,7 +11,7 @@ namespace tokspur {
 inline constexpr size_t kAllowance = 32;
 
 // From the least to the most telling: a state that is at two places counts as at the later one.
-enum class Place : uint8_t {
+enum class CheckpointKind : uint8_t {
   interval,  // inside a long message
   message,   // before a message or a tool result, or between the tools and the system text
   calls,     // inside a reply, before a call
@@ -27,11 +27,11 @@ enum class Need : uint8_t {
   current,  // the end of the latest main turn
 };
 
-struct Mark {
+struct Checkpoint {
   size_t position = 0;  // the tokens before it
-  Place place = Place::message;
+  CheckpointKind place = CheckpointKind::message;
 
-  bool operator==(const Mark&) const = default;
+  bool operator==(const Checkpoint&) const = default;
 };
 
 }  // namespace tokspur

@@ -15,13 +15,13 @@ struct Reading {
   size_t start = 0;  // the tokens that are held, with a state after them
   size_t end = 0;
   size_t pass_rows = 1;
-  size_t most_saves = SIZE_MAX;
+  size_t most_checkpoints = SIZE_MAX;
 };
 
 // Ascending, and each after the start. The preamble and the reply get a state of their own, and
 // every other mark has one at most kAllowance tokens before it. Intervals fall between passes,
-// where a save splits no work. If that comes to more than `most_saves`, all but the last few marks
-// are served from further back.
-std::vector<Mark> plan_saves(std::span<const Mark> marks, const Reading& reading);
+// where a save splits no work. If that comes to more than `most_checkpoints`, all but the last few
+// marks are served from further back.
+std::vector<Checkpoint> plan_checkpoints(std::span<const Checkpoint> marks, const Reading& reading);
 
 }  // namespace tokspur

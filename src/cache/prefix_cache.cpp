@@ -24,7 +24,7 @@ uint64_t default_budget(const Ledger& ledger, SequenceCosts costs, size_t contex
 
 }  // namespace
 
-Context::Context(Model& model, const Ledger& ledger, const ContextOptions& options)
+PrefixCache::PrefixCache(Model& model, const Ledger& ledger, const PrefixCacheOptions& options)
     : model_(model),
       ledger_(ledger),
       lower_(options.lower),
@@ -32,21 +32,21 @@ Context::Context(Model& model, const Ledger& ledger, const ContextOptions& optio
       budget_(options.budget.value_or(default_budget(ledger, costs_, options.context))),
       tree_(costs_) {}
 
-Resumption Context::begin_turn(std::span<const Token> prompt, Standing standing,
-                               const Interruption& cancelled) {
+CacheHit PrefixCache::begin_request(std::span<const Token> prompt, Priority priority,
+                                    const Interruption& cancelled) {
   TOKSPUR_ASSERT(!prompt.empty() && tokens_.empty());
-  tree_.begin_turn(standing);
+  tree_.begin_request(priority);
   return resume(prompt, prompt.size() - 1, cancelled);
 }
 
-Resumption Context::resume(std::span<const Token> tokens, size_t limit,
-                           const Interruption& cancelled) {
+CacheHit PrefixCache::resume(std::span<const Token> tokens, size_t limit,
+                             const Interruption& cancelled) {
   const PrefixTree::Match match = tree_.visit(tokens, limit);
   const auto start_from = [&](Sequence sequence, size_t length) {
     live_ = std::move(sequence);
     live_.truncate(static_cast<uint32_t>(length));
     tokens_.assign(tokens.data(), tokens.data() + length);
-    last_save_ = length;
+    last_checkpoint_ = length;
   };
   start_from(match.sequence != nullptr ? *match.sequence : Sequence(), match.held);
 
@@ -55,7 +55,7 @@ Resumption Context::resume(std::span<const Token> tokens, size_t limit,
       const std::optional<Sequence> stored = lower_->restore(tokens.first(limit), live_, cancelled);
       if (!stored) break;
       start_from(*stored, stored->length());
-      keep(live_, Place::message);
+      keep(live_, CheckpointKind::message);
       tree_.mark_taken(tokens_);
       break;
     } catch (const MemoryError&) {
@@ -66,20 +66,23 @@ Resumption Context::resume(std::span<const Token> tokens, size_t limit,
           match.differs && match.seen >= tokens_.size()};
 }
 
-std::optional<uint32_t> Context::read(std::span<const Token> prompt, std::span<const Mark> marks,
-                                      const Interruption& cancelled) {
-  return read_passes(prompt, marks, model_.backend().prefill_rows(), Pinned::may_go, cancelled);
+std::optional<uint32_t> PrefixCache::read(std::span<const Token> prompt,
+                                          std::span<const Checkpoint> marks,
+                                          const Interruption& cancelled) {
+  return prefill_chunks(prompt, marks, model_.backend().prefill_rows(), Pinned::may_go, cancelled);
 }
 
-std::optional<uint32_t> Context::read_passes(std::span<const Token> tokens,
-                                             std::span<const Mark> marks, size_t pass_rows,
-                                             Pinned pinned, const Interruption& cancelled) {
-  std::vector<Mark> plan;
+std::optional<uint32_t> PrefixCache::prefill_chunks(std::span<const Token> tokens,
+                                                    std::span<const Checkpoint> marks,
+                                                    size_t pass_rows, Pinned pinned,
+                                                    const Interruption& cancelled) {
+  std::vector<Checkpoint> plan;
   if (costs_.state_bytes > 0) {  // attention alone can be cut anywhere
     const size_t most = std::max<uint64_t>(budget_ / costs_.state_bytes / 2, kFewStates / 2);
-    plan = plan_saves(marks, {tokens_.size(), tokens.size(), pass_rows, most});
-    for (const Mark& mark : marks) {
-      if (mark.position == tokens_.size() && mark.place >= Place::reply) keep(live_, mark.place);
+    plan = plan_checkpoints(marks, {tokens_.size(), tokens.size(), pass_rows, most});
+    for (const Checkpoint& mark : marks) {
+      if (mark.position == tokens_.size() && mark.place >= CheckpointKind::reply)
+        keep(live_, mark.place);
     }
   }
   for (auto next = plan.begin();;) {
@@ -87,31 +90,31 @@ std::optional<uint32_t> Context::read_passes(std::span<const Token> tokens,
     const size_t rows = std::min(pass_rows, tokens.size() - start);
     const auto first = next;
     while (next != plan.end() && next->position <= start + rows) ++next;
-    if (!read_pass(tokens.subspan(start, rows), {first, next}, pinned, cancelled)) return {};
+    if (!prefill_chunk(tokens.subspan(start, rows), {first, next}, pinned, cancelled)) return {};
     if (start + rows == tokens.size()) return rows - 1;
     // A GPU would otherwise be handed the whole prompt before a cancellation could be seen.
     model_.backend().finish();
   }
 }
 
-bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, Pinned pinned,
-                        const Interruption& cancelled) {
+bool PrefixCache::prefill_chunk(std::span<const Token> chunk, std::vector<Checkpoint> saves,
+                                Pinned pinned, const Interruption& cancelled) {
   // A refusal that can be foreseen would first allocate and clear each state that fits.
   const auto too_much = [&] {
     return ledger_.used() + saves.size() * costs_.state_bytes > ledger_.ceiling();
   };
-  while (!saves.empty() && too_much()) give_way(saves, pinned);
+  while (!saves.empty() && too_much()) make_room(saves, pinned);
 
   std::optional<std::vector<Sequence>> states;
   for (;;) {
-    std::vector<uint32_t> save_after;
-    save_after.reserve(saves.size());
-    for (const Mark& mark : saves) save_after.push_back(mark.position - tokens_.size());
+    std::vector<uint32_t> checkpoint_after;
+    checkpoint_after.reserve(saves.size());
+    for (const Checkpoint& mark : saves) checkpoint_after.push_back(mark.position - tokens_.size());
     try {
-      states = model_.prefill(live_, chunk, {save_after, cancelled});
+      states = model_.prefill(live_, chunk, {checkpoint_after, cancelled});
       break;
     } catch (const MemoryError&) {
-      if (!give_way(saves, pinned)) throw;
+      if (!make_room(saves, pinned)) throw;
     }
   }
   if (!states) return false;
@@ -119,7 +122,7 @@ bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, P
   try {
     check_logits(chunk.size() - 1, pinned);
   } catch (...) {
-    abandon_turn();
+    abandon_request();
     throw;
   }
   for (size_t i = 0; i < saves.size(); ++i) keep((*states)[i], saves[i].place);
@@ -129,7 +132,7 @@ bool Context::read_pass(std::span<const Token> chunk, std::vector<Mark> saves, P
 }
 
 // A NaN in a page or a state reaches every later row, so a pass's last row vouches for all of it.
-void Context::check_logits(uint32_t row, Pinned pinned) {
+void PrefixCache::check_logits(uint32_t row, Pinned pinned) {
   for (;;) {
     try {
       if (model_.highest(model_.logit_rows(row, 1), 1).logits.front() < kLargestScore) return;
@@ -145,64 +148,65 @@ void Context::check_logits(uint32_t row, Pinned pinned) {
 
 // Makes room for a pass by dropping one state, and returns false if none is left. Those that are
 // yet to be saved share the loss with those in the tree.
-bool Context::give_way(std::vector<Mark>& saves, Pinned pinned) {
-  if (tree_.saved_count() > saves.size() && tree_.evict(Pinned::stay)) return true;
+bool PrefixCache::make_room(std::vector<Checkpoint>& saves, Pinned pinned) {
+  if (tree_.checkpoint_count() > saves.size() && tree_.evict(Pinned::stay)) return true;
   if (saves.empty()) return tree_.evict(pinned);
-  saves.erase(std::min_element(saves.begin(), saves.end(),
-                               [](const Mark& a, const Mark& b) { return a.place < b.place; }));
+  saves.erase(
+      std::min_element(saves.begin(), saves.end(),
+                       [](const Checkpoint& a, const Checkpoint& b) { return a.place < b.place; }));
   return true;
 }
 
-void Context::append(Token token) {
-  save_if_due();
+void PrefixCache::append(Token token) {
+  checkpoint_if_due();
   with_room([&] { model_.decode(live_, {&token, 1}); });
   tokens_.push_back(token);
 }
 
-void Context::verify(std::span<const Token> tokens) {
-  save_if_due();
+void PrefixCache::verify(std::span<const Token> tokens) {
+  checkpoint_if_due();
   with_room([&] { model_.verify(live_, tokens); });
 }
 
-void Context::commit(std::span<const Token> accepted) {
+void PrefixCache::commit(std::span<const Token> accepted) {
   with_room([&] { model_.commit(live_, accepted.size()); });
   tokens_.insert(tokens_.end(), accepted.begin(), accepted.end());
 }
 
-std::vector<Token> Context::propose(Token next, uint32_t count) {
+std::vector<Token> PrefixCache::propose(Token next, uint32_t count) {
   std::vector<Token> tokens;
   with_room([&] { tokens = model_.propose(live_, next, count); });
   return tokens;
 }
 
-size_t Context::rows_before_save() const {
-  const size_t unsaved = tokens_.size() - last_save_;
+size_t PrefixCache::rows_before_checkpoint() const {
+  const size_t unsaved = tokens_.size() - last_checkpoint_;
   return unsaved < kReplyInterval ? kReplyInterval - unsaved : kReplyInterval;
 }
 
-void Context::save_if_due() {
-  if (tokens_.size() >= last_save_ + kReplyInterval) save(Place::interval);
+void PrefixCache::checkpoint_if_due() {
+  if (tokens_.size() >= last_checkpoint_ + kReplyInterval) save(CheckpointKind::interval);
 }
 
-void Context::save(Place place) {
-  if (costs_.state_bytes == 0 || tokens_.size() - last_save_ <= kAllowance) return;
+void PrefixCache::save(CheckpointKind place) {
+  if (costs_.state_bytes == 0 || tokens_.size() - last_checkpoint_ <= kAllowance) return;
   keep(live_, place);
   trim();
 }
 
-void Context::end_turn() {
-  keep(live_, Place::end);
-  abandon_turn();
+void PrefixCache::end_request() {
+  keep(live_, CheckpointKind::end);
+  abandon_request();
 }
 
-void Context::abandon_turn() {
+void PrefixCache::abandon_request() {
   live_ = {};
   tokens_.clear();
   trim();
 }
 
-bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> marks,
-                         const Interruption& interrupted) {
+bool PrefixCache::prefetch(std::span<const Token> tokens, std::span<const Checkpoint> marks,
+                           const Interruption& interrupted) {
   tree_.return_to_main();
   if (tokens.size() - tree_.visit(tokens, tokens.size()).held <= kAllowance) return true;
   // Waiting for each layer leaves a GPU with no more than that one to finish.
@@ -214,15 +218,15 @@ bool Context::read_ahead(std::span<const Token> tokens, std::span<const Mark> ma
   try {
     const size_t rows = std::min(model_.backend().prefill_rows(), kIdlePassRows);
     done = resume(tokens, tokens.size(), cancelled).reused == tokens.size() ||
-           read_passes(tokens, marks, rows, Pinned::stay, cancelled).has_value();
+           prefill_chunks(tokens, marks, rows, Pinned::stay, cancelled).has_value();
   } catch (const MemoryError&) {
     live_ = {};
   }
-  end_turn();
+  end_request();
   return done;
 }
 
-void Context::offer_to_lower(const Interruption& interrupted, Need least) {
+void PrefixCache::write_back(const Interruption& interrupted, Need least) {
   while (lower_ != nullptr && !interrupted()) {
     const std::optional<PrefixTree::Offer> offer = tree_.next_offer();
     if (!offer || offer->need < least) return;
@@ -231,7 +235,7 @@ void Context::offer_to_lower(const Interruption& interrupted, Need least) {
   }
 }
 
-void Context::with_room(const std::function<void()>& work) {
+void PrefixCache::with_room(const std::function<void()>& work) {
   for (;;) {
     try {
       return work();
@@ -242,34 +246,34 @@ void Context::with_room(const std::function<void()>& work) {
   }
 }
 
-void Context::shed(uint64_t bytes) {
+void PrefixCache::evict(uint64_t bytes) {
   const uint64_t target = used_bytes() - std::min(bytes, used_bytes());
   while (used_bytes() > target && tree_.evict(Pinned::may_go)) {
   }
 }
 
-void Context::clear() {
+void PrefixCache::clear() {
   live_ = {};
   tokens_.clear();
   tree_.clear();
 }
 
-ContextUsage Context::usage() const {
-  return {budget_, used_bytes(), tree_.saved_count(), tree_.held_tokens(), tree_.evictions()};
+PrefixCacheUsage PrefixCache::usage() const {
+  return {budget_, used_bytes(), tree_.checkpoint_count(), tree_.held_tokens(), tree_.evictions()};
 }
 
-void Context::keep(const Sequence& sequence, Place place) {
+void PrefixCache::keep(const Sequence& sequence, CheckpointKind place) {
   if (sequence.length() == 0) return;
   tree_.keep(std::span(tokens_).first(sequence.length()), sequence, place);
-  last_save_ = sequence.length();
+  last_checkpoint_ = sequence.length();
 }
 
-void Context::trim() {
+void PrefixCache::trim() {
   while (used_bytes() > budget_ && tree_.evict(Pinned::stay)) {
   }
 }
 
-uint64_t Context::used_bytes() const {
+uint64_t PrefixCache::used_bytes() const {
   return ledger_.used(Use::kv_pages) + ledger_.used(Use::recurrent_state);
 }
 

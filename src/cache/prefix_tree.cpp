@@ -16,7 +16,7 @@ namespace {
 // A sequence's worth halves in this many turns without use. The weights below are rough odds that
 // it is used again, as powers of two.
 constexpr double kHalfLife = 32;
-constexpr std::array<double, 3> kStandingOdds = {-4, -2, 0};
+constexpr std::array<double, 3> kPriorityOdds = {-4, -2, 0};
 constexpr double kPassedOdds = -3;    // the conversation has gone on, so it takes an edit
 constexpr double kIntervalOdds = -5;  // it takes an edit inside that very message
 
@@ -40,8 +40,8 @@ size_t shared_length(std::span<const Token> a, std::span<const Token> b) {
 struct PrefixTree::Node {
   struct Saved {
     Sequence sequence;
-    Place place = Place::interval;
-    Standing standing = Standing::side;
+    CheckpointKind place = CheckpointKind::interval;
+    Priority priority = Priority::side;
     uint64_t kept = 0;   // in turns, as are the others
     uint64_t ended = 0;  // when it was last the end of a main turn
     bool taken = false;
@@ -96,10 +96,10 @@ PrefixTree::PrefixTree(SequenceCosts costs) : costs_(costs), root_(std::make_uni
 
 PrefixTree::~PrefixTree() = default;
 
-void PrefixTree::begin_turn(Standing standing) {
+void PrefixTree::begin_request(Priority priority) {
   ++turn_;
-  standing_ = standing;
-  if (standing == Standing::main) main_turn_ = turn_;
+  priority_ = priority;
+  if (priority == Priority::main) main_request_ = turn_;
 }
 
 PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit) {
@@ -119,7 +119,7 @@ PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit)
     }
     if (!whole) break;
     node->used = turn_;
-    if (node->saved) node->saved->standing = std::max(node->saved->standing, standing_);
+    if (node->saved) node->saved->priority = std::max(node->saved->priority, priority_);
   }
   match.differs = match.differs && match.seen < tokens.size();
   if (match.held == 0) return match;
@@ -129,9 +129,9 @@ PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit)
              })->get();
   }
   // The messages that follow it closely get no state of their own.
-  source->saved->place = std::max(source->saved->place, Place::message);
+  source->saved->place = std::max(source->saved->place, CheckpointKind::message);
   // Offered again, so that the lower tier does not let it expire while conversations start from it.
-  if (source->saved->place == Place::preamble && standing_ != Standing::side) {
+  if (source->saved->place == CheckpointKind::preamble && priority_ != Priority::side) {
     source->saved->taken = false;
   }
   match.sequence = &source->saved->sequence;
@@ -156,7 +156,7 @@ PrefixTree::Node& PrefixTree::insert(std::span<const Token> tokens) {
   return *node;
 }
 
-void PrefixTree::keep(std::span<const Token> tokens, Sequence sequence, Place place) {
+void PrefixTree::keep(std::span<const Token> tokens, Sequence sequence, CheckpointKind place) {
   TOKSPUR_ASSERT(!tokens.empty());
   Node& node = insert(tokens);
   if (!node.saved) {
@@ -164,43 +164,44 @@ void PrefixTree::keep(std::span<const Token> tokens, Sequence sequence, Place pl
     for (Node* above = &node; above != nullptr; above = above->parent) ++above->saved_within;
   }
   node.saved->place = std::max(node.saved->place, place);
-  node.saved->standing = std::max(node.saved->standing, standing_);
+  node.saved->priority = std::max(node.saved->priority, priority_);
   node.saved->kept = turn_;
-  if (place == Place::end && standing_ == Standing::main) node.saved->ended = main_turn_;
+  if (place == CheckpointKind::end && priority_ == Priority::main)
+    node.saved->ended = main_request_;
 
   // A sequence that can be cut stands for all the shorter ones.
   for (Node* above = node.parent; above->parent != nullptr;) {
     Node& current = *std::exchange(above, above->parent);
-    if (costs_.state_bytes == 0 && current.saved && current.saved->standing <= standing_) {
+    if (costs_.state_bytes == 0 && current.saved && current.saved->priority <= priority_) {
       drop(current);
     } else {
       tidy(current);  // the new tokens may have continued evicted ones
     }
   }
-  if (saved_count() > kMaxSaved) evict(Pinned::stay);
+  if (checkpoint_count() > kMaxCheckpoints) evict(Pinned::stay);
   forget_excess();
 }
 
 bool PrefixTree::is_pinned(const Node& node) const {
-  return main_turn_ > 0 && node.saved->ended == main_turn_;
+  return main_request_ > 0 && node.saved->ended == main_request_;
 }
 
 // The logarithm of the tokens that it saves for each byte, times the odds of its use.
 double PrefixTree::worth(const Node& node) const {
   const Node::Saved& saved = *node.saved;
   const bool last = node.saved_within == 1;
-  double odds = kStandingOdds[static_cast<size_t>(saved.standing)];
+  double odds = kPriorityOdds[static_cast<size_t>(saved.priority)];
   const Node* from = node.parent;
-  if (saved.place == Place::preamble) {
+  if (saved.place == CheckpointKind::preamble) {
     from = root_.get();
   } else if (last) {
     // It stands for its whole branch, back to where a later turn went another way.
     while (from->parent != nullptr && from->used == node.used) from = from->parent;
   } else {
     while (from->parent != nullptr && !from->saved) from = from->parent;
-    if (saved.place == Place::interval) {
+    if (saved.place == CheckpointKind::interval) {
       odds += kIntervalOdds;
-    } else if (saved.place == Place::message || saved.kept != node.used) {
+    } else if (saved.place == CheckpointKind::message || saved.kept != node.used) {
       odds += kPassedOdds;
     }
   }
@@ -263,11 +264,13 @@ void PrefixTree::clear() { root_ = std::make_unique<Node>(); }
 
 std::optional<Need> PrefixTree::need_of(const Node& node) const {
   const std::optional<Node::Saved>& saved = node.saved;
-  if (!saved || saved->standing == Standing::side || saved->place == Place::interval) return {};
+  if (!saved || saved->priority == Priority::side || saved->place == CheckpointKind::interval)
+    return {};
   if (is_pinned(node)) return Need::current;
-  const bool latest = saved->place >= Place::reply && saved->kept == node.used;
+  const bool latest = saved->place >= CheckpointKind::reply && saved->kept == node.used;
   const bool whole_branch = costs_.state_bytes == 0;
-  return latest || whole_branch || saved->place == Place::preamble ? Need::latest : Need::earlier;
+  return latest || whole_branch || saved->place == CheckpointKind::preamble ? Need::latest
+                                                                            : Need::earlier;
 }
 
 std::optional<PrefixTree::Offer> PrefixTree::next_offer() const {
@@ -299,7 +302,7 @@ void PrefixTree::mark_taken(std::span<const Token> tokens) {
   if (Node* node = saved_at(tokens)) node->saved->taken = true;
 }
 
-size_t PrefixTree::saved_count() const { return root_->saved_within; }
+size_t PrefixTree::checkpoint_count() const { return root_->saved_within; }
 
 size_t PrefixTree::held_tokens() const {
   size_t tokens = 0;

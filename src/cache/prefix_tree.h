@@ -15,7 +15,7 @@
 namespace tokspur {
 
 // How much a turn's sequences matter to the user, ascending.
-enum class Standing : uint8_t { side, sub_agent, main };
+enum class Priority : uint8_t { side, sub_agent, main };
 
 struct SequenceCosts {
   uint64_t state_bytes = 0;  // 0 if a sequence can be cut at any token
@@ -25,8 +25,8 @@ struct SequenceCosts {
 class PrefixTree {
  public:
   // Limits on the bookkeeping, which the ledger does not count.
-  static constexpr size_t kMaxSaved = 1024;
-  static constexpr size_t kMaxNodes = 3 * kMaxSaved;
+  static constexpr size_t kMaxCheckpoints = 1024;
+  static constexpr size_t kMaxNodes = 3 * kMaxCheckpoints;
   static constexpr size_t kMaxTokens = size_t{1} << 21;  // beyond it, evicted ones are forgotten
 
   struct Match {
@@ -52,14 +52,14 @@ class PrefixTree {
   PrefixTree& operator=(const PrefixTree&) = delete;
 
   // What follows is done for this turn, until the next. Turns are the tree's only clock.
-  void begin_turn(Standing standing);
+  void begin_request(Priority priority);
   // What follows is done for the latest main turn, although others may have come since.
-  void return_to_main() { standing_ = Standing::main; }
+  void return_to_main() { priority_ = Priority::main; }
 
   // Finds at most `limit` held tokens, and counts each sequence along `tokens` as used.
   Match visit(std::span<const Token> tokens, size_t limit);
   // `sequence` has read `tokens`. One that is already there stays.
-  void keep(std::span<const Token> tokens, Sequence sequence, Place place);
+  void keep(std::span<const Token> tokens, Sequence sequence, CheckpointKind place);
 
   // Drops the sequence that is worth least. Returns false if there was none to drop.
   bool evict(Pinned pinned);
@@ -70,7 +70,7 @@ class PrefixTree {
   std::optional<Offer> next_offer() const;
   void mark_taken(std::span<const Token> tokens);
 
-  size_t saved_count() const;
+  size_t checkpoint_count() const;
   size_t held_tokens() const;  // those that branches share are counted once
   uint64_t evictions() const { return evictions_; }
 
@@ -89,8 +89,8 @@ class PrefixTree {
   SequenceCosts costs_;
   std::unique_ptr<Node> root_;
   uint64_t turn_ = 0;
-  uint64_t main_turn_ = 0;
-  Standing standing_ = Standing::main;
+  uint64_t main_request_ = 0;
+  Priority priority_ = Priority::main;
   uint64_t evictions_ = 0;
 };
 

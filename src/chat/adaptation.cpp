@@ -114,20 +114,22 @@ Turns spell_out_results(Turns turns, ToolPromptStyle style) {
 }
 
 // Gives `turn` a role that the template takes at this place, if there is one.
-bool choose_role(Turn& turn, const Abilities& abilities, bool Abilities::Places::* place) {
-  if (turn.role == Role::developer && abilities.developer.*place) return true;
+bool choose_role(Turn& turn, const TemplateCapabilities& capabilities,
+                 bool TemplateCapabilities::Places::* place) {
+  if (turn.role == Role::developer && capabilities.developer.*place) return true;
   turn.role = Role::system;
-  return abilities.system.*place;
+  return capabilities.system.*place;
 }
 
-Turns place_instructions(Turns turns, const Abilities& abilities) {
+Turns place_instructions(Turns turns, const TemplateCapabilities& capabilities) {
   Turns placed;
   auto next = turns.begin();
   bool has_place = true;
   for (const auto end = after_instructions(turns); next != end; ++next) {
     if (placed.empty()) {
-      has_place = choose_role(*next, abilities, &Abilities::Places::first);
-    } else if (!has_place || !choose_role(*next, abilities, &Abilities::Places::second)) {
+      has_place = choose_role(*next, capabilities, &TemplateCapabilities::Places::first);
+    } else if (!has_place ||
+               !choose_role(*next, capabilities, &TemplateCapabilities::Places::second)) {
       absorb(placed.back(), *next);
       continue;
     }
@@ -141,7 +143,8 @@ Turns place_instructions(Turns turns, const Abilities& abilities) {
   // A later instruction joins a neighbour where it can. As a user message of its own, it would
   // make templates drop the reasoning before it, and with that the cached prefix.
   for (; next != turns.end(); ++next) {
-    if (next->instructs() && !choose_role(*next, abilities, &Abilities::Places::later)) {
+    if (next->instructs() &&
+        !choose_role(*next, capabilities, &TemplateCapabilities::Places::later)) {
       wrap_text(*next, "<system-reminder>\n", "\n</system-reminder>");
       next->role = Role::user;
       if (is_from_outside(placed.back())) {
@@ -174,26 +177,30 @@ Turns merge_repeated_roles(Turns turns) {
 
 }  // namespace
 
-Turns adapt_turns(Turns turns, const jinja::Values& tools, const Abilities& abilities) {
-  if (!abilities.calls || !abilities.result_ids || !abilities.parallel_calls) sort_results(turns);
-  if (abilities.calls && !abilities.parallel_calls) turns = split_parallel_calls(std::move(turns));
+Turns adapt_turns(Turns turns, const jinja::Values& tools,
+                  const TemplateCapabilities& capabilities) {
+  if (!capabilities.calls || !capabilities.result_ids || !capabilities.parallel_calls)
+    sort_results(turns);
+  if (capabilities.calls && !capabilities.parallel_calls)
+    turns = split_parallel_calls(std::move(turns));
   for (Turn& turn : turns) {
     const bool template_writes =
-        abilities.calls && (abilities.text_with_calls || turn.text.empty());
+        capabilities.calls && (capabilities.text_with_calls || turn.text.empty());
     if (turn.calls.empty() || template_writes) continue;
-    append_calls(turn.text, std::exchange(turn.calls, {}), abilities.dialect, abilities.style);
+    append_calls(turn.text, std::exchange(turn.calls, {}), capabilities.dialect,
+                 capabilities.style);
     turn.text.seal();
   }
-  if (!abilities.results) turns = spell_out_results(std::move(turns), abilities.style);
-  if (!tools.empty() && !abilities.explains_calls) {
-    prepend_instructions(
-        turns,
-        tools_prompt(abilities.tools_variable.empty() ? tools : jinja::Values(), abilities.style));
+  if (!capabilities.results) turns = spell_out_results(std::move(turns), capabilities.style);
+  if (!tools.empty() && !capabilities.explains_calls) {
+    prepend_instructions(turns,
+                         tools_prompt(capabilities.tools_variable.empty() ? tools : jinja::Values(),
+                                      capabilities.style));
   }
-  turns = place_instructions(std::move(turns), abilities);
-  if (!abilities.repeated_roles) turns = merge_repeated_roles(std::move(turns));
-  if (const auto first = after_instructions(turns);
-      !tools.empty() && !abilities.opening_call && first != turns.end() && !first->calls.empty()) {
+  turns = place_instructions(std::move(turns), capabilities);
+  if (!capabilities.repeated_roles) turns = merge_repeated_roles(std::move(turns));
+  if (const auto first = after_instructions(turns); !tools.empty() && !capabilities.opening_call &&
+                                                    first != turns.end() && !first->calls.empty()) {
     insert_opening_user(turns);
   }
   return turns;

@@ -9,7 +9,8 @@ namespace tokspur {
 
 // `tools` are the request's definitions. They are written into the turns if the template does not
 // list them.
-Turns adapt_turns(Turns turns, const jinja::Values& tools, const Abilities& abilities);
+Turns adapt_turns(Turns turns, const jinja::Values& tools,
+                  const TemplateCapabilities& capabilities);
 
 // Puts an empty user message after the leading system text.
 void insert_opening_user(Turns& turns);

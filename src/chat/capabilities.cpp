@@ -23,10 +23,10 @@ bool has_in_order(std::string_view text, std::initializer_list<std::string_view>
 }
 
 // Of a call as a template writes it, or of the example in its instructions.
-std::optional<CallDialect> dialect_of(std::string_view text) {
-  if (has_in_order(text, {kCallOpen, "<function=", "<parameter="})) return CallDialect::xml;
-  if (has_in_order(text, {kCallOpen, "{", "\"name\""})) return CallDialect::json;
-  if (has_in_order(text, {"{", "\"name\"", "\"parameters\""})) return CallDialect::llama;
+std::optional<ToolFormatKind> tool_format_of(std::string_view text) {
+  if (has_in_order(text, {kCallOpen, "<function=", "<parameter="})) return ToolFormatKind::xml;
+  if (has_in_order(text, {kCallOpen, "{", "\"name\""})) return ToolFormatKind::json;
+  if (has_in_order(text, {"{", "\"name\"", "\"parameters\""})) return ToolFormatKind::llama;
   return std::nullopt;
 }
 
@@ -35,8 +35,8 @@ class Prober {
   Prober(const jinja::Template& source, const jinja::Mapping& variables)
       : source_(source), variables_(variables) {}
 
-  Abilities run() const {
-    Abilities found;
+  TemplateCapabilities run() const {
+    TemplateCapabilities found;
     const std::string plain = render({question_}, variables_);
     found.closes_thinking_by_default = has_in_order(plain, {"@question", kThinkClose});
     found.system = places(Role::system);
@@ -72,7 +72,7 @@ class Prober {
     return attempt(messages, variables_);
   }
 
-  Abilities::Places places(Role role) const {
+  TemplateCapabilities::Places places(Role role) const {
     const Message rule{.role = role, .text = "@rule"};
     const Message note{.role = role, .text = "@note"};
     const Message answer{.role = Role::assistant, .text = "@answer"};
@@ -100,7 +100,7 @@ class Prober {
     return variables;
   }
 
-  void probe_tools(Abilities& found) const {
+  void probe_tools(TemplateCapabilities& found) const {
     std::string listing;
     for (const char* variable : {"tools", "xml_tools"}) {
       listing = attempt({question_}, with_tools(variable));
@@ -129,18 +129,18 @@ class Prober {
     const size_t value_at = closed.find("@value");
     if (value_at == std::string::npos) {
       // The list itself is JSON with a name and parameters, so only tags tell of instructions.
-      const CallDialect taught = dialect_of(listing).value_or(CallDialect::llama);
-      found.explains_calls = lists && taught != CallDialect::llama;
+      const ToolFormatKind taught = tool_format_of(listing).value_or(ToolFormatKind::llama);
+      found.explains_calls = lists && taught != ToolFormatKind::llama;
       if (found.explains_calls) found.dialect = taught;
       return;
     }
     const size_t call_at = closed.rfind("@question", value_at);
-    const std::optional<CallDialect> written =
+    const std::optional<ToolFormatKind> written =
         call_at == std::string::npos
             ? std::nullopt
-            : dialect_of(closed.substr(call_at, closed.find("@result") - call_at));
+            : tool_format_of(closed.substr(call_at, closed.find("@result") - call_at));
     // Our own description of the tools teaches the JSON dialect.
-    if (written && (lists || written == CallDialect::json)) {
+    if (written && (lists || written == ToolFormatKind::json)) {
       found.dialect = *written;
       found.calls = true;
       found.explains_calls = lists;
@@ -176,9 +176,9 @@ class Prober {
 
 }  // namespace
 
-Abilities probe_abilities(std::string_view text, const jinja::Template& source,
-                          const jinja::Mapping& variables) {
-  Abilities found = Prober(source, variables).run();
+TemplateCapabilities probe_capabilities(std::string_view text, const jinja::Template& source,
+                                        const jinja::Mapping& variables) {
+  TemplateCapabilities found = Prober(source, variables).run();
   found.think_blocks = has_in_order(text, {kThinkOpen}) || has_in_order(text, {kThinkClose});
   // A template that prints whatever role it is given shows no more than that it knows no results.
   found.results &=

@@ -12,7 +12,7 @@
 namespace tokspur {
 
 // An ability is missing if the template raises an error, and also if it drops or moves the text.
-struct Abilities {
+struct TemplateCapabilities {
   struct Places {
     bool first = false;
     bool second = false;  // straight after a system or developer message
@@ -25,7 +25,7 @@ struct Abilities {
   // write calls in a dialect that the reply parser cannot read.
   std::string tools_variable;
   bool explains_calls = false;  // beside that list, or by the calls that it writes
-  CallDialect dialect = CallDialect::json;
+  ToolFormatKind dialect = ToolFormatKind::json;
   bool calls = false;  // it writes an assistant's calls, in that dialect
   ToolPromptStyle style = ToolPromptStyle::blocks;  // of what we write where it lacks something
   bool text_with_calls = false;
@@ -43,7 +43,7 @@ struct Abilities {
 
 // `text` is the source of the template, and `variables` holds those that every rendering gets.
 // Throws TemplateError if the template cannot render a single user message.
-Abilities probe_abilities(std::string_view text, const jinja::Template& source,
-                          const jinja::Mapping& variables);
+TemplateCapabilities probe_capabilities(std::string_view text, const jinja::Template& source,
+                                        const jinja::Mapping& variables);
 
 }  // namespace tokspur

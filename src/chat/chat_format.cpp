@@ -179,27 +179,27 @@ struct ChatFormat::Parts {
       : tokenizer(std::move(vocabulary)),
         source(text),
         variables(constant_variables(tokenizer)),
-        abilities(probe_abilities(text, source, variables)) {
-    traits.dialect = abilities.dialect;
-    traits.has_tools = !abilities.tools_variable.empty();
-    traits.explains_calls = abilities.explains_calls;
-    traits.has_thinking = abilities.think_blocks;
-    traits.thinks_by_default = traits.has_thinking && !abilities.closes_thinking_by_default;
-    traits.efforts = abilities.efforts;
+        capabilities(probe_capabilities(text, source, variables)) {
+    traits.dialect = capabilities.dialect;
+    traits.has_tools = !capabilities.tools_variable.empty();
+    traits.explains_calls = capabilities.explains_calls;
+    traits.has_thinking = capabilities.think_blocks;
+    traits.thinks_by_default = traits.has_thinking && !capabilities.closes_thinking_by_default;
+    traits.efforts = capabilities.efforts;
     reply.dialect = traits.dialect;
     reply.think_open = find_added_token(tokenizer, kThinkOpen);
     reply.think_close = find_added_token(tokenizer, kThinkClose);
-    reply.call_open =
-        find_added_token(tokenizer, reply.dialect == CallDialect::llama ? kPythonTag : kCallOpen);
-    if (!abilities.explains_calls && !abilities.calls && !reply.call_open) {
-      abilities.style = ToolPromptStyle::list;
+    reply.call_open = find_added_token(
+        tokenizer, reply.dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen);
+    if (!capabilities.explains_calls && !capabilities.calls && !reply.call_open) {
+      capabilities.style = ToolPromptStyle::list;
     }
   }
 
   Tokenizer tokenizer;
   jinja::Template source;
   jinja::Mapping variables;
-  Abilities abilities;
+  TemplateCapabilities capabilities;
   ChatTraits traits;
   ReplySyntax reply;
 };
@@ -216,17 +216,17 @@ Prompt ChatFormat::render(const Conversation& conversation) const {
   try {
     Turns turns = read_turns(conversation.messages);
     const PromptEnding ending = settle_ending(conversation.ending, turns);
-    const Abilities& abilities = parts_->abilities;
-    read_message_markup(turns, abilities);
+    const TemplateCapabilities& capabilities = parts_->capabilities;
+    read_message_markup(turns, capabilities);
     const jinja::Values tools = read_tools(conversation.tools);
     jinja::Mapping variables = parts_->variables;
-    set_request_variables(conversation, abilities, variables);
+    set_request_variables(conversation, capabilities, variables);
     if (traits().has_tools && !tools.empty()) {
-      variables.set(abilities.tools_variable, jinja::Value::sequence(tools));
+      variables.set(capabilities.tools_variable, jinja::Value::sequence(tools));
     }
 
-    Rendering rendering = render_with_user(parts_->source, variables,
-                                           adapt_turns(std::move(turns), tools, abilities), ending);
+    Rendering rendering = render_with_user(
+        parts_->source, variables, adapt_turns(std::move(turns), tools, capabilities), ending);
     if (ending == PromptEnding::continue_last) {
       cut_after_message(rendering, conversation.messages.size() - 1);
     }

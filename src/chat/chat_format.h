@@ -30,7 +30,7 @@ struct Prompt {
 
 // What a template was found to do.
 struct ChatTraits {
-  CallDialect dialect = CallDialect::json;
+  ToolFormatKind dialect = ToolFormatKind::json;
   bool has_tools = false;            // it lists them; if not, we describe them in the JSON dialect
   bool explains_calls = false;       // it shows how to write one; if not, we do
   bool has_thinking = false;         // it knows of think blocks

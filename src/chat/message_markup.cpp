@@ -19,7 +19,7 @@ jinja::Text without_line_breaks(const Turn& turn, size_t begin, size_t end, jinj
   return turn.text.slice(start, start + kept.size());
 }
 
-void read_think_block(Turn& turn, const Abilities& abilities) {
+void read_think_block(Turn& turn, const TemplateCapabilities& capabilities) {
   const std::string_view text = turn.text.view();
   const size_t open = std::min(text.find_first_not_of(kBlanks), text.size());
   if (turn.reasoning || !text.substr(open).starts_with(kThinkOpen)) return;
@@ -29,7 +29,7 @@ void read_think_block(Turn& turn, const Abilities& abilities) {
   if (close == text.npos) return;
   const size_t start = open + kThinkOpen.size();
   const size_t answer = close + kThinkClose.size();
-  if (abilities.reasoning) {
+  if (capabilities.reasoning) {
     turn.reasoning = without_line_breaks(turn, start, close, jinja::Side::both);
     turn.text = without_line_breaks(turn, answer, text.size(), jinja::Side::left);
     return;
@@ -102,12 +102,12 @@ std::vector<std::string> find_switch_words(std::string_view source) {
   return words;
 }
 
-void read_message_markup(Turns& turns, const Abilities& abilities) {
+void read_message_markup(Turns& turns, const TemplateCapabilities& capabilities) {
   for (Turn& turn : turns) {
     if (turn.role == Role::assistant) {
-      if (abilities.think_blocks) read_think_block(turn, abilities);
-    } else if (turn.role != Role::tool && !abilities.switch_words.empty()) {
-      show_switch_words(turn, abilities.switch_words);
+      if (capabilities.think_blocks) read_think_block(turn, capabilities);
+    } else if (turn.role != Role::tool && !capabilities.switch_words.empty()) {
+      show_switch_words(turn, capabilities.switch_words);
     }
   }
 }

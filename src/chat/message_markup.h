@@ -16,6 +16,6 @@ std::vector<std::string> find_switch_words(std::string_view source);
 
 // A think block that opens an assistant's text becomes its reasoning. Switch words are shown to the
 // template where they open or end a text, or have a line to themselves.
-void read_message_markup(Turns& turns, const Abilities& abilities);
+void read_message_markup(Turns& turns, const TemplateCapabilities& capabilities);
 
 }  // namespace tokspur

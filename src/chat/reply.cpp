@@ -5,7 +5,7 @@
 
 namespace tokspur {
 
-std::string_view dialect_name(CallDialect dialect) {
+std::string_view tool_format_name(ToolFormatKind dialect) {
   constexpr std::array<std::string_view, 3> kNames = {"xml", "json", "llama"};
   return kNames[static_cast<size_t>(dialect)];
 }

@@ -19,13 +19,13 @@ inline constexpr std::string_view kCallOpen = "<tool_call>";
 inline constexpr std::string_view kCallClose = "</tool_call>";
 inline constexpr std::string_view kPythonTag = "<|python_tag|>";
 
-enum class CallDialect : uint8_t {
+enum class ToolFormatKind : uint8_t {
   xml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
   json,   // <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
   llama,  // {"name": NAME, "parameters": {...}} as the whole reply
 };
 
-std::string_view dialect_name(CallDialect dialect);
+std::string_view tool_format_name(ToolFormatKind dialect);
 
 enum class ReplyStart : uint8_t {
   text,          // think tags mean nothing
@@ -34,7 +34,7 @@ enum class ReplyStart : uint8_t {
 };
 
 struct ReplySyntax {
-  CallDialect dialect = CallDialect::json;
+  ToolFormatKind dialect = ToolFormatKind::json;
   ReplyStart start = ReplyStart::text;
   // Where the vocabulary has a token for a tag, only that token is markup. The same letters in
   // ordinary tokens are the model quoting a file.

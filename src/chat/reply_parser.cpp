@@ -217,7 +217,8 @@ class ReplyParser::Machine {
     if (!tag.no() || at_ != line_start_ || quotations_.in_block() || comes_after(kCallOpen, at_)) {
       return tag;
     }
-    const Lookahead bare = ahead().word(syntax_.dialect == CallDialect::xml ? kFunctionOpen : "{");
+    const Lookahead bare =
+        ahead().word(syntax_.dialect == ToolFormatKind::xml ? kFunctionOpen : "{");
     return bare.yes() ? ahead() : bare;
   }
 
@@ -254,7 +255,7 @@ class ReplyParser::Machine {
   size_t end_of_prose_before(size_t call) const {
     if (reasoning_) return without_trailing("\n", call);
     const size_t trimmed = without_trailing(kReplySpace, call);
-    if (syntax_.dialect != CallDialect::json || trimmed == call) return trimmed;
+    if (syntax_.dialect != ToolFormatKind::json || trimmed == call) return trimmed;
     const bool follows_text = trimmed > prose_start_ && (has_text_ || trimmed > sent_);
     return follows_text ? call - size_t{text_.bytes[call - 1] == '\n'} : trimmed;
   }
@@ -314,7 +315,7 @@ class ReplyParser::Machine {
     while (true) {
       const Lookahead next = ahead().space();
       Lookahead closing = next.word(kCallClose) | next.word("}").space().word(kCallClose);
-      if (syntax_.dialect == CallDialect::llama) closing = closing | next.word(";");
+      if (syntax_.dialect == ToolFormatKind::llama) closing = closing | next.word(";");
       if (in_list_) closing = closing | next.word("]") | next.word(",");
       if (!closing.yes()) return closing.no();
       at_ = closing.position();
@@ -351,10 +352,10 @@ class ReplyParser::Machine {
     if (end.yes()) return send_tentative_calls(end.position());
 
     const Lookahead tag = next.word(text_.call_open);
-    const Lookahead bare = next.word(syntax_.dialect == CallDialect::xml ? kFunctionOpen : "{");
+    const Lookahead bare = next.word(syntax_.dialect == ToolFormatKind::xml ? kFunctionOpen : "{");
     if ((tag | bare).maybe()) return false;
     // A model that tags its next call would have tagged this JSON too, had it meant a call.
-    const bool shown = untagged && tag.yes() && syntax_.dialect == CallDialect::json;
+    const bool shown = untagged && tag.yes() && syntax_.dialect == ToolFormatKind::json;
     if ((tag | bare).no() || shown) return return_to_prose(at_);
     at_ = next.position();
     return begin_call(tag | ahead(), true);

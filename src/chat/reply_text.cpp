@@ -9,7 +9,7 @@ std::string marked_tag(std::string_view tag, std::optional<Token> token) {
 }
 
 std::string marked_call_open(const ReplySyntax& syntax) {
-  return marked_tag(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen,
+  return marked_tag(syntax.dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen,
                     syntax.call_open);
 }
 

@@ -45,8 +45,8 @@ jinja::Value read_template_arguments(std::string_view json) {
 
 }  // namespace
 
-void set_request_variables(const Conversation& conversation, const Abilities& abilities,
-                           jinja::Mapping& variables) {
+void set_request_variables(const Conversation& conversation,
+                           const TemplateCapabilities& capabilities, jinja::Mapping& variables) {
   std::string_view effort = conversation.effort;
   if (!effort.empty() && !is_effort(effort)) {
     throw RequestError("reasoning_effort",
@@ -76,13 +76,13 @@ void set_request_variables(const Conversation& conversation, const Abilities& ab
     }
     effort = kEfforts.front();
   }
-  if (!effort.empty() && !abilities.efforts.empty()) {
+  if (!effort.empty() && !capabilities.efforts.empty()) {
     variables.set("reasoning_effort",
-                  jinja::Value::string(nearest_effort(effort, abilities.efforts)));
+                  jinja::Value::string(nearest_effort(effort, capabilities.efforts)));
   }
   const jinja::Value* thinking = variables.find("enable_thinking");
-  if (thinking != nullptr && variables.find(abilities.thinking_variable) == nullptr) {
-    variables.set(abilities.thinking_variable, *thinking);
+  if (thinking != nullptr && variables.find(capabilities.thinking_variable) == nullptr) {
+    variables.set(capabilities.thinking_variable, *thinking);
   }
 }
 

@@ -15,7 +15,7 @@ inline constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low",  
 
 // Sets them in `variables`. An effort becomes the nearest of those that the template takes. Of two
 // that are equally near, it becomes the one further from medium. Throws RequestError.
-void set_request_variables(const Conversation& conversation, const Abilities& abilities,
-                           jinja::Mapping& variables);
+void set_request_variables(const Conversation& conversation,
+                           const TemplateCapabilities& capabilities, jinja::Mapping& variables);
 
 }  // namespace tokspur

@@ -74,17 +74,17 @@ jinja::Text result_prompt(const jinja::Text& result, ToolPromptStyle style) {
   return text;
 }
 
-void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, CallDialect dialect,
+void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, ToolFormatKind dialect,
                   ToolPromptStyle style) {
   if (style == ToolPromptStyle::list && !calls.empty()) return append_call_list(text, calls);
   for (const Turn::Call& call : calls) {
     if (!text.empty()) text.append("\n");
-    if (dialect == CallDialect::llama) {
+    if (dialect == ToolFormatKind::llama) {
       append_json_call(text, call, "parameters");
       continue;
     }
     text.append(formatted("{}\n", kCallOpen));
-    if (dialect == CallDialect::xml) {
+    if (dialect == ToolFormatKind::xml) {
       append_xml_call(text, call);
     } else {
       append_json_call(text, call, "arguments");

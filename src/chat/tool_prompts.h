@@ -19,7 +19,7 @@ enum class ToolPromptStyle : uint8_t { blocks, list };
 jinja::Text tools_prompt(const jinja::Values& tools, ToolPromptStyle style);
 
 // Writes calls after an assistant's words, as the model would have.
-void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, CallDialect dialect,
+void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, ToolFormatKind dialect,
                   ToolPromptStyle style);
 
 // A tool's result, as the text of a user message.

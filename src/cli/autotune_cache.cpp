@@ -7,7 +7,7 @@
 
 namespace tokspur {
 
-KeptPlans::KeptPlans(const std::string& route, const DeviceFacts& facts)
+AutotuneCache::AutotuneCache(const std::string& route, const DeviceFacts& facts)
     : file_("variants", "tokspur variants 1", route, facts) {
   for (const std::string& line : file_.read()) {
     if (const size_t colon = line.find(": "); colon != std::string::npos)
@@ -15,18 +15,19 @@ KeptPlans::KeptPlans(const std::string& route, const DeviceFacts& facts)
   }
 }
 
-Plan KeptPlans::plan_for(const ProductShape& shape, const Stopwatch& stopwatch) {
+KernelConfig AutotuneCache::config_for(const MatmulShape& shape, const Stopwatch& stopwatch) {
   const ByShape& known = used_.contains(shape.name) ? used_ : kept_;
-  std::optional<Plan> plan;
-  if (known.contains(shape.name)) plan = Plan::parse(known.at(shape.name), shape.may_be_packed);
-  if (!plan) plan = timed_plan(shape, stopwatch);
+  std::optional<KernelConfig> plan;
+  if (known.contains(shape.name))
+    plan = KernelConfig::parse(known.at(shape.name), shape.may_be_packed);
+  if (!plan) plan = timed_config(shape, stopwatch);
   used_[shape.name] = plan->text();
   return *plan;
 }
 
-Plan KeptPlans::timed_plan(const ProductShape& shape, const Stopwatch& stopwatch) try {
+KernelConfig AutotuneCache::timed_config(const MatmulShape& shape, const Stopwatch& stopwatch) try {
   if (!std::exchange(has_timed_, true)) log_line("timing the kernels on this model's shapes");
-  const Plan plan = fastest_plan(shape, stopwatch);
+  const KernelConfig plan = fastest_config(shape, stopwatch);
   kept_[shape.name] = plan.text();
   std::vector<std::string> lines;
   lines.reserve(kept_.size());

@@ -10,22 +10,22 @@
 
 namespace tokspur {
 
-class KeptPlans {
+class AutotuneCache {
  public:
-  using ByShape = std::map<std::string, std::string>;  // Plan::text() by ProductShape::name
+  using ByShape = std::map<std::string, std::string>;  // Plan::text() by MatmulShape::name
 
-  KeptPlans(const std::string& route, const DeviceFacts& facts);
+  AutotuneCache(const std::string& route, const DeviceFacts& facts);
 
   // A Planner. It gives one shape the same plan each time.
-  Plan plan_for(const ProductShape& shape, const Stopwatch& stopwatch);
+  KernelConfig config_for(const MatmulShape& shape, const Stopwatch& stopwatch);
 
   const ByShape& kept() const { return kept_; }
   const ByShape& used() const { return used_; }
 
  private:
-  Plan timed_plan(const ProductShape& shape, const Stopwatch& stopwatch);
+  KernelConfig timed_config(const MatmulShape& shape, const Stopwatch& stopwatch);
 
-  KeptFindings file_;
+  DeviceCacheFile file_;
   ByShape kept_;
   ByShape used_;
   bool has_timed_ = false;

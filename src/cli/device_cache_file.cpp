@@ -10,15 +10,15 @@
 
 namespace tokspur {
 
-KeptFindings::KeptFindings(std::string_view folder, std::string_view format, std::string route,
-                           const DeviceFacts& facts)
+DeviceCacheFile::DeviceCacheFile(std::string_view folder, std::string_view format,
+                                 std::string route, const DeviceFacts& facts)
     : subject_(
           formatted("{}; {}; {}; kernels {}", format, facts.name, facts.driver, kernel_hash())) {
   std::replace(route.begin(), route.end(), ' ', '-');
   if (const auto cache = user_cache_folder()) path_ = *cache / folder / route;
 }
 
-std::vector<std::string> KeptFindings::read() const {
+std::vector<std::string> DeviceCacheFile::read() const {
   std::ifstream file(path_);
   std::string line;
   if (!std::getline(file, line) || line != subject_) return {};
@@ -27,7 +27,7 @@ std::vector<std::string> KeptFindings::read() const {
   return lines;
 }
 
-void KeptFindings::write(const std::vector<std::string>& lines) const {
+void DeviceCacheFile::write(const std::vector<std::string>& lines) const {
   if (path_.empty()) return;
   std::error_code ignored;
   std::filesystem::create_directories(path_.parent_path(), ignored);

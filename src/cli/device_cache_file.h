@@ -13,10 +13,10 @@ namespace tokspur {
 
 // The file FOLDER/ROUTE. Its first line has the format, with its version, and what the findings
 // are about.
-class KeptFindings {
+class DeviceCacheFile {
  public:
-  KeptFindings(std::string_view folder, std::string_view format, std::string route,
-               const DeviceFacts& facts);
+  DeviceCacheFile(std::string_view folder, std::string_view format, std::string route,
+                  const DeviceFacts& facts);
 
   // The lines after the first, or none if they are about something else.
   std::vector<std::string> read() const;

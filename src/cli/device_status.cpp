@@ -7,7 +7,7 @@ namespace tokspur {
 
 JsonText device_status_json(LoadedModel& loaded) {
   const GpuChoice& choice = loaded.gpu_choice();
-  const KeptPlans::ByShape plans = loaded.gpu_plans();
+  const AutotuneCache::ByShape plans = loaded.gpu_plans();
   return JsonText::object(
       {{"kind", loaded.gpu() != nullptr ? "gpu" : "cpu"},
        {"description", loaded.device_description()},

@@ -54,7 +54,7 @@ int doctor_command(std::string_view version) {
   bool sound = report_checks(self_check(*cpu, kCpuTolerances));
 
   const GpuChoice choice = choose_gpu(Recheck::always);
-  for (const RouteVerdict& verdict : choice.verdicts) {
+  for (const TierVerdict& verdict : choice.verdicts) {
     if (verdict.checks.empty()) {
       report("not used", formatted("{}: {}", verdict.route, verdict.why_not));
     } else {
@@ -71,7 +71,7 @@ int doctor_command(std::string_view version) {
                          formatted_bytes(gpu.memory_bytes),
                          measure_copy_bandwidth(*choice.device) / 1e9,
                          measure_matrix_rate(*choice.device) / 1e12));
-    const KeptPlans plans(choice.tier(), gpu);
+    const AutotuneCache plans(choice.tier(), gpu);
     for (const auto& [shape, plan] : plans.kept())
       report("timed", formatted("{}: {}", shape, plan));
   }

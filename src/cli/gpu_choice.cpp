@@ -12,10 +12,10 @@ namespace {
 
 // Returns the wrong answer, if any. A GPU that fails outright may work the next time, so that is
 // thrown and not kept.
-std::string check_route(Device& device, Recheck recheck, RouteVerdict& verdict) {
+std::string check_tier(Device& device, Recheck recheck, TierVerdict& verdict) {
   const std::string passed = "passed";
   const std::string failed = "failed: ";
-  const KeptFindings kept("checks", "tokspur check 1", verdict.route, device.facts());
+  const DeviceCacheFile kept("checks", "tokspur check 1", verdict.route, device.facts());
   if (const auto lines = kept.read(); recheck == Recheck::if_changed && !lines.empty()) {
     if (lines[0] == passed) return "";
     if (lines[0].starts_with(failed))
@@ -36,7 +36,7 @@ std::string GpuChoice::tier() const {
 
 std::string GpuChoice::refusals() const {
   std::string text;
-  for (const RouteVerdict& verdict : verdicts) {
+  for (const TierVerdict& verdict : verdicts) {
     if (verdict.why_not.empty()) continue;
     text += formatted("{}no {}: {}", text.empty() ? "" : "; ", verdict.route, verdict.why_not);
   }
@@ -50,18 +50,18 @@ std::string GpuChoice::reason() const {
 }
 
 bool GpuChoice::is_fallback() const {
-  return std::any_of(verdicts.begin(), verdicts.end(), [](const RouteVerdict& verdict) {
+  return std::any_of(verdicts.begin(), verdicts.end(), [](const TierVerdict& verdict) {
     return verdict.has_hardware && !verdict.why_not.empty();
   });
 }
 
 GpuChoice choose_gpu(Recheck recheck) {
   GpuChoice choice;
-  for (const GpuRoute& route : gpu_routes()) {
-    RouteVerdict& verdict = choice.verdicts.emplace_back(RouteVerdict{route.name});
+  for (const DeviceTier& route : device_tiers()) {
+    TierVerdict& verdict = choice.verdicts.emplace_back(TierVerdict{route.name});
     try {
       std::unique_ptr<Device> device = route.open();
-      verdict.why_not = check_route(*device, recheck, verdict);
+      verdict.why_not = check_tier(*device, recheck, verdict);
       if (verdict.why_not.empty()) choice.device = std::move(device);
     } catch (const Error& error) {
       verdict.why_not = error.what();

@@ -10,7 +10,7 @@
 
 namespace tokspur {
 
-struct RouteVerdict {
+struct TierVerdict {
   std::string route;
   std::string why_not;              // empty for the route that is used
   bool has_hardware = true;         // whether the route is meant for this machine
@@ -20,7 +20,7 @@ struct RouteVerdict {
 struct GpuChoice {
   std::unique_ptr<Device> device;  // null if no route works
   // Of the routes that were tried, the best first. None if the CPU was asked for.
-  std::vector<RouteVerdict> verdicts;
+  std::vector<TierVerdict> verdicts;
 
   // The route that is used, or "CPU".
   std::string tier() const;

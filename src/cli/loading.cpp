@@ -84,8 +84,8 @@ std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revi
   ProgressLine line;
   HubListener listener = download_listener(line);
   if (revision != Revision::newest_unchecked) {
-    listener.inspect = [&](const std::filesystem::path& stand_in) {
-      const ModelFiles files(stand_in, Contents::headers);
+    listener.inspect = [&](const std::filesystem::path& header_stub) {
+      const ModelFiles files(header_stub, Contents::headers);
       describe_model(files);
       try {
         LoadedModel::fit(files, options, gpu);
@@ -193,7 +193,8 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
   }
   if (gpu != nullptr) {
     plans_.emplace(choice_.tier(), gpu->facts());
-    backend_ = make_gpu_backend(*gpu, *ledger_, std::bind_front(&KeptPlans::plan_for, &*plans_));
+    backend_ =
+        make_gpu_backend(*gpu, *ledger_, std::bind_front(&AutotuneCache::config_for, &*plans_));
   } else {
     plans_.reset();
     backend_ = make_cpu_backend(*ledger_, cpu_options(options));

@@ -55,7 +55,9 @@ class LoadedModel {
   Ledger& host_ledger() { return host_ledger_; }
   Device* gpu() { return gpu_; }  // null on the CPU
   const GpuChoice& gpu_choice() const { return choice_; }
-  KeptPlans::ByShape gpu_plans() const { return plans_ ? plans_->used() : KeptPlans::ByShape(); }
+  AutotuneCache::ByShape gpu_plans() const {
+    return plans_ ? plans_->used() : AutotuneCache::ByShape();
+  }
   const std::map<std::string, std::string>& flags() const { return flags_; }  // see model_flags.h
   std::string device_description() const { return backend_->description(); }
 
@@ -77,7 +79,7 @@ class LoadedModel {
   bool only_planned_ = false;
   GpuChoice choice_;
   std::map<std::string, std::string> flags_;
-  std::optional<KeptPlans> plans_;
+  std::optional<AutotuneCache> plans_;
   Ledger host_ledger_;
   Ledger gpu_ledger_;
   Ledger* ledger_ = &host_ledger_;

@@ -30,7 +30,7 @@ JsonText memory_status_json(const Ledger& host, const Ledger& model, Pressure pr
   return JsonText::object(members);
 }
 
-JsonText disk_status_json(const DiskTier* disk) {
+JsonText disk_status_json(const DiskCache* disk) {
   if (disk == nullptr) return {};
   const DiskFigures figures = disk->figures();
   return JsonText::object({{"folder", disk->options().folder.string()},

@@ -12,6 +12,6 @@ namespace tokspur {
 JsonText memory_status_json(const Ledger& host, const Ledger& model, Pressure pressure);
 
 // Null without a tier.
-JsonText disk_status_json(const DiskTier* disk);
+JsonText disk_status_json(const DiskCache* disk);
 
 }  // namespace tokspur

@@ -54,21 +54,21 @@ PrintedReply print_reply(Engine& engine, Conversation conversation, const RunOpt
   const ServedModel& model = engine.model();
   options.thinking.apply(conversation);
   const std::string& last_text = conversation.messages.back().text;
-  TurnRequest request =
+  Request request =
       model.chat
           ? chat_request(model, conversation)
           : completion_request(model, model.tokenizer.encode(last_text, {.add_bos = true}).tokens);
-  request.demands.thinking_budget = options.thinking.budget;
+  request.constraints.thinking_budget = options.thinking.budget;
   if (options.temperature) set_temperature(request.sampling, *options.temperature);
   if (options.max_tokens) request.max_tokens = *options.max_tokens;
   if (options.seed) request.sampling.seed = *options.seed;
 
   const Interrupt interrupt;
-  TurnHandle turn = engine.submit(std::move(request));
+  RequestHandle turn = engine.submit(std::move(request));
   TextOutput answer(stdout);
   TextOutput reasoning(stderr);
   Reply reply;
-  TurnUpdate update;
+  RequestUpdate update;
   while (!update.summary && interrupt.received() == 0) {
     update = turn.wait(std::chrono::milliseconds(50));
     for (const ReplyEvent& event : update.events) {

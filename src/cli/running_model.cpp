@@ -46,7 +46,7 @@ RunningModel::RunningModel(ModelOptions options, std::function<void(std::string_
   options.cache_disk = disk ? disk->quota : 0;
   load(options);
   if (disk) {
-    disk_ = std::make_unique<DiskTier>(loaded_->model(), loaded_->host_ledger(), *disk);
+    disk_ = std::make_unique<DiskCache>(loaded_->model(), loaded_->host_ledger(), *disk);
     log_line(formatted("disk cache: up to {} in {}", formatted_bytes(disk->quota),
                        disk->folder.string()));
   }

@@ -33,10 +33,10 @@ class RunningModel {
 
   std::optional<ServedModel> served_;
   std::optional<LoadedModel> loaded_;
-  std::unique_ptr<DiskTier> disk_;
-  std::optional<ModelSource> source_;
+  std::unique_ptr<DiskCache> disk_;
+  std::optional<ModelRunner> source_;
   std::optional<Governor> governor_;
-  std::optional<GovernedSource> governed_;
+  std::optional<GovernedRunner> governed_;
   std::optional<Engine> engine_;
 };
 

@@ -7,19 +7,19 @@
 
 namespace tokspur {
 
-TurnRunner::TurnRunner(const ServedModel& model, TurnRequest request)
+ActiveRequest::ActiveRequest(const ServedModel& model, Request request)
     : model_(model),
       request_(std::move(request)),
       summary_{.prompt_tokens = request_.prompt.size()},
       reply_(model, request_, summary_) {
   if (!request_.syntax) return;
   constraint_ =
-      std::make_unique<ReplyConstraint>(*model.reply_vocabulary, *request_.syntax, request_.tools,
-                                        request_.demands, reply_.limit(), model.admit);
+      std::make_unique<ConstraintMatcher>(*model.reply_vocabulary, *request_.syntax, request_.tools,
+                                          request_.constraints, reply_.limit(), model.admit);
 }
 
-void TurnRunner::run(TokenSource& source, const std::function<void(std::string_view)>& log,
-                     Activity& activity) {
+void ActiveRequest::run(Runner& source, const std::function<void(std::string_view)>& log,
+                        Activity& activity) {
   summary_.queued_seconds = lap_seconds();
   try {
     if (!reply_.finished() && !cancelled()) {
@@ -28,25 +28,25 @@ void TurnRunner::run(TokenSource& source, const std::function<void(std::string_v
     }
     reading_.reset();
     log(summary_.description());
-    activity.add({.kind = request_.requester.kind, .summary = summary_});
+    activity.add({.kind = request_.metadata.kind, .summary = summary_});
     const std::lock_guard lock(mutex_);
     pending_.summary = summary_;
   } catch (const std::exception& error) {
     reading_.reset();
     log(formatted("prompt {} tokens; failed: {}", summary_.prompt_tokens, error.what()));
-    activity.add({.kind = request_.requester.kind, .failed = true, .summary = summary_});
+    activity.add({.kind = request_.metadata.kind, .failed = true, .summary = summary_});
     const std::lock_guard lock(mutex_);
     failure_ = std::current_exception();
   }
   changed_.notify_one();
 }
 
-void TurnRunner::reused(size_t tokens) {
+void ActiveRequest::reused(size_t tokens) {
   const std::lock_guard lock(mutex_);
   summary_.reused_tokens = tokens;
 }
 
-void TurnRunner::reached(size_t tokens) {
+void ActiveRequest::reached(size_t tokens) {
   const size_t read = tokens - std::min(tokens, summary_.reused_tokens);
   if (!reading_) reading_.emplace(ProgressLine::Unit::tokens);
   reading_->show("reading the prompt", read, summary_.prompt_tokens - summary_.reused_tokens);
@@ -54,12 +54,12 @@ void TurnRunner::reached(size_t tokens) {
   summary_.read_tokens = read;
 }
 
-TurnProgress TurnRunner::progress() {
+RequestProgress ActiveRequest::progress() {
   const std::lock_guard lock(mutex_);
   return {summary_.reused_tokens, summary_.read_tokens, summary_.generated_tokens};
 }
 
-bool TurnRunner::take(SampledToken token) {
+bool ActiveRequest::take(SampledToken token) {
   reading_.reset();
   (summary_.generated_tokens == 0 ? summary_.prompt_seconds : summary_.reply_seconds) +=
       lap_seconds();
@@ -72,14 +72,14 @@ bool TurnRunner::take(SampledToken token) {
   return !reply_.finished() && !cancelled();
 }
 
-TurnUpdate TurnRunner::collect(std::chrono::milliseconds patience) {
+RequestUpdate ActiveRequest::collect(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, patience, [&] { return !pending_.empty() || failure_; });
   if (pending_.empty() && failure_) std::rethrow_exception(failure_);
   return std::exchange(pending_, {});
 }
 
-double TurnRunner::lap_seconds() {
+double ActiveRequest::lap_seconds() {
   const auto now = std::chrono::steady_clock::now();
   return std::chrono::duration<double>(now - std::exchange(lap_start_, now)).count();
 }

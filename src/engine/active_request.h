@@ -17,17 +17,16 @@
 
 namespace tokspur {
 
-class TurnRunner final : public TokenSink {
+class ActiveRequest final : public OutputStream {
  public:
   // Throws RequestError for demands that cannot be met.
-  TurnRunner(const ServedModel& model, TurnRequest request);
+  ActiveRequest(const ServedModel& model, Request request);
 
   // On the engine's thread. A failure is kept for collect() to throw.
-  void run(TokenSource& source, const std::function<void(std::string_view)>& log,
-           Activity& activity);
+  void run(Runner& source, const std::function<void(std::string_view)>& log, Activity& activity);
 
-  TurnUpdate collect(std::chrono::milliseconds patience);
-  TurnProgress progress();
+  RequestUpdate collect(std::chrono::milliseconds patience);
+  RequestProgress progress();
   void cancel() { cancelled_ = true; }
   bool cancelled() const override { return cancelled_; }
 
@@ -35,22 +34,22 @@ class TurnRunner final : public TokenSink {
   void reused(size_t tokens) override;
   void reached(size_t tokens) override;
   void missed(const Miss& miss) override { summary_.miss = miss; }
-  void speculated(const Yields& yields) override { summary_.yields = yields; }
+  void speculated(const AcceptanceStats& acceptance) override { summary_.acceptance = acceptance; }
   bool take(SampledToken token) override;
   double lap_seconds();
 
   const ServedModel& model_;
-  TurnRequest request_;
-  TurnSummary summary_;
+  Request request_;
+  RequestSummary summary_;
   ReplyBuilder reply_;
-  std::unique_ptr<Constraint> constraint_;
+  std::unique_ptr<TokenFilter> constraint_;
   std::chrono::steady_clock::time_point lap_start_ = std::chrono::steady_clock::now();
   std::optional<ProgressLine> reading_;
   std::atomic<bool> cancelled_ = false;
 
   std::mutex mutex_;  // guards what follows, and changes to the summary's token counts
   std::condition_variable changed_;
-  TurnUpdate pending_;
+  RequestUpdate pending_;
   std::exception_ptr failure_;
 };
 

@@ -4,9 +4,9 @@
 
 namespace tokspur {
 
-void Activity::add(PastTurn turn) {
-  constexpr size_t kRecentTurns = 32;
-  const TurnSummary& summary = turn.summary;
+void Activity::add(PastRequest turn) {
+  constexpr size_t kRecentRequests = 32;
+  const RequestSummary& summary = turn.summary;
   const std::lock_guard lock(mutex_);
   turn.number = ++report_.turns;
   turn.ended = std::time(nullptr);
@@ -19,7 +19,7 @@ void Activity::add(PastTurn turn) {
   report_.prompt_seconds += summary.prompt_seconds;
   report_.reply_seconds += summary.reply_seconds;
   report_.recent.push_front(std::move(turn));
-  if (report_.recent.size() > kRecentTurns) report_.recent.pop_back();
+  if (report_.recent.size() > kRecentRequests) report_.recent.pop_back();
 }
 
 ActivityReport Activity::report() const {

@@ -10,12 +10,12 @@
 
 namespace tokspur {
 
-struct PastTurn {
+struct PastRequest {
   uint64_t number = 0;  // from 1
   std::time_t ended = 0;
-  TurnKind kind = TurnKind::main;
+  RequestKind kind = RequestKind::main;
   bool failed = false;
-  TurnSummary summary;
+  RequestSummary summary;
 };
 
 struct ActivityReport {
@@ -28,14 +28,14 @@ struct ActivityReport {
   double queued_seconds = 0;
   double prompt_seconds = 0;
   double reply_seconds = 0;
-  std::deque<PastTurn> recent;  // the newest first
+  std::deque<PastRequest> recent;  // the newest first
 };
 
 // Safe on any thread.
 class Activity {
  public:
   // Gives the turn its number and its time.
-  void add(PastTurn turn);
+  void add(PastRequest turn);
   ActivityReport report() const;
 
  private:

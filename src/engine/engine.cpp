@@ -7,7 +7,7 @@
 namespace tokspur {
 namespace {
 
-void check_request(const ServedModel& model, const TurnRequest& request) {
+void check_request(const ServedModel& model, const Request& request) {
   if (request.prompt.empty()) throw RequestError("prompt", "the prompt is empty");
   if (request.prompt.size() > model.context)
     throw ContextOverflow(request.prompt.size(), model.context);
@@ -28,17 +28,16 @@ ContextOverflow::ContextOverflow(size_t prompt_tokens, size_t context)
                                  "context length is {} tokens.",
                                  prompt_tokens, context, context)) {}
 
-TurnHandle::~TurnHandle() {
+RequestHandle::~RequestHandle() {
   if (runner_ != nullptr) runner_->cancel();
 }
 
-TurnUpdate TurnHandle::wait(std::chrono::milliseconds patience) {
+RequestUpdate RequestHandle::wait(std::chrono::milliseconds patience) {
   return runner_->collect(patience);
 }
 
-Engine::Engine(const ServedModel& model, TokenSource& source,
-               std::function<void(std::string_view)> log)
-    : model_(model), source_(source), log_(std::move(log)), thread_([this] { run_turns(); }) {}
+Engine::Engine(const ServedModel& model, Runner& source, std::function<void(std::string_view)> log)
+    : model_(model), source_(source), log_(std::move(log)), thread_([this] { run_requests(); }) {}
 
 Engine::~Engine() {
   {
@@ -49,11 +48,11 @@ Engine::~Engine() {
   thread_.join();
 }
 
-TurnHandle Engine::submit(TurnRequest request) {
+RequestHandle Engine::submit(Request request) {
   check_request(model_, request);
-  const QueueState::Turn facts = {request.requester.kind, request.prompt.size(),
+  const QueueState::Turn facts = {request.metadata.kind, request.prompt.size(),
                                   std::chrono::steady_clock::now()};
-  auto runner = std::make_shared<TurnRunner>(model_, std::move(request));
+  auto runner = std::make_shared<ActiveRequest>(model_, std::move(request));
   const std::lock_guard lock(mutex_);
   drop_cancelled();
   if (queue_.entries().size() >= kMaxQueued) {
@@ -61,7 +60,7 @@ TurnHandle Engine::submit(TurnRequest request) {
   }
   queue_.add({runner, facts}, facts.kind, facts.arrival);
   changed_.notify_one();
-  return TurnHandle(std::move(runner));
+  return RequestHandle(std::move(runner));
 }
 
 QueueState Engine::queue_state() {
@@ -74,10 +73,11 @@ QueueState Engine::queue_state() {
 }
 
 // The engine's thread.
-void Engine::run_turns() {
+void Engine::run_requests() {
   prefer_fast_cores();
   while (idle_until_work()) {
-    if (const std::shared_ptr<TurnRunner> turn = next_turn()) turn->run(source_, log_, activity_);
+    if (const std::shared_ptr<ActiveRequest> turn = next_request())
+      turn->run(source_, log_, activity_);
   }
 }
 
@@ -103,7 +103,7 @@ bool Engine::idle_until_work() {
 }
 
 // Null if the waiting turns have been cancelled since.
-std::shared_ptr<TurnRunner> Engine::next_turn() {
+std::shared_ptr<ActiveRequest> Engine::next_request() {
   const std::lock_guard lock(mutex_);
   if (queue_.entries().empty()) return nullptr;
   return running_.emplace(queue_.take()).runner;

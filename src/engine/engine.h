@@ -30,33 +30,33 @@ class QueueFull : public Error {
   using Error::Error;
 };
 
-class TurnRunner;
+class ActiveRequest;
 
 // The caller's end of a turn. Destroying it cancels the turn, whether queued or running.
-class TurnHandle {
+class RequestHandle {
  public:
-  TurnHandle(TurnHandle&&) = default;
-  TurnHandle& operator=(TurnHandle&&) = delete;
-  ~TurnHandle();
+  RequestHandle(RequestHandle&&) = default;
+  RequestHandle& operator=(RequestHandle&&) = delete;
+  ~RequestHandle();
 
   // Empty if nothing happens within `patience`. Throws whatever made the turn fail.
-  TurnUpdate wait(std::chrono::milliseconds patience);
+  RequestUpdate wait(std::chrono::milliseconds patience);
 
  private:
   friend class Engine;
-  explicit TurnHandle(std::shared_ptr<TurnRunner> runner) : runner_(std::move(runner)) {}
+  explicit RequestHandle(std::shared_ptr<ActiveRequest> runner) : runner_(std::move(runner)) {}
 
-  std::shared_ptr<TurnRunner> runner_;
+  std::shared_ptr<ActiveRequest> runner_;
 };
 
 struct QueueState {
   struct Turn {
-    TurnKind kind;
+    RequestKind kind;
     size_t prompt_tokens;
     std::chrono::steady_clock::time_point arrival;
   };
   std::optional<Turn> running;
-  TurnProgress progress;      // of that one
+  RequestProgress progress;   // of that one
   std::vector<Turn> waiting;  // in the order in which they will run
 };
 
@@ -66,7 +66,7 @@ class Engine {
   static constexpr size_t kMaxQueued = 32;
 
   // `log` gets a line for each turn.
-  Engine(const ServedModel& model, TokenSource& source, std::function<void(std::string_view)> log);
+  Engine(const ServedModel& model, Runner& source, std::function<void(std::string_view)> log);
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -74,30 +74,30 @@ class Engine {
   const ServedModel& model() const { return model_; }
 
   // Throws RequestError, ContextOverflow or QueueFull before any work is done.
-  [[nodiscard]] TurnHandle submit(TurnRequest request);
+  [[nodiscard]] RequestHandle submit(Request request);
 
   QueueState queue_state();
   ActivityReport activity() const { return activity_.report(); }
 
  private:
   struct Job {
-    std::shared_ptr<TurnRunner> runner;
+    std::shared_ptr<ActiveRequest> runner;
     QueueState::Turn facts;
   };
 
-  void run_turns();
+  void run_requests();
   bool idle_until_work();
-  std::shared_ptr<TurnRunner> next_turn();
+  std::shared_ptr<ActiveRequest> next_request();
   void drop_cancelled();
 
   const ServedModel& model_;
-  TokenSource& source_;
+  Runner& source_;
   std::function<void(std::string_view)> log_;
   Activity activity_;
 
   std::mutex mutex_;  // guards what follows, but for the thread
   std::condition_variable changed_;
-  TurnQueue<Job> queue_;
+  RequestQueue<Job> queue_;
   std::optional<Job> running_;
   bool closing_ = false;
   std::thread thread_;

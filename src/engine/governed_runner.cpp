@@ -5,64 +5,64 @@
 
 namespace tokspur {
 
-class GovernedSource::Sink final : public TokenSink {
+class GovernedRunner::Sink final : public OutputStream {
  public:
-  Sink(GovernedSource& owner, TokenSink& sink, size_t prompt_tokens)
+  Sink(GovernedRunner& owner, OutputStream& sink, size_t prompt_tokens)
       : owner_(owner), sink_(sink), tokens_(prompt_tokens) {}
 
   void reused(size_t tokens) override { sink_.reused(tokens); }
   void reached(size_t tokens) override { sink_.reached(tokens); }
   void missed(const Miss& miss) override { sink_.missed(miss); }
-  void speculated(const Yields& yields) override { sink_.speculated(yields); }
+  void speculated(const AcceptanceStats& acceptance) override { sink_.speculated(acceptance); }
   bool cancelled() const override {
-    owner_.give_way();
+    owner_.make_room();
     return sink_.cancelled();
   }
   bool take(SampledToken token) override {
     owner_.kept_tokens_ = std::max(owner_.kept_tokens_, ++tokens_);
     const bool more = sink_.take(std::move(token));
-    owner_.give_way();
+    owner_.make_room();
     return more;
   }
 
  private:
-  GovernedSource& owner_;
-  TokenSink& sink_;
+  GovernedRunner& owner_;
+  OutputStream& sink_;
   uint64_t tokens_;
 };
 
-void GovernedSource::generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) {
+void GovernedRunner::generate(const Request& request, Sampler& sampler, OutputStream& sink) {
   engine_thread_ = std::this_thread::get_id();
-  if (request.requester.kind == TurnKind::main) kept_tokens_ = 0;
+  if (request.metadata.kind == RequestKind::main) kept_tokens_ = 0;
   kept_tokens_ = std::max<uint64_t>(kept_tokens_, request.prompt.size());
-  give_way();
+  make_room();
   Sink governed(*this, sink, request.prompt.size());
   source_.generate(request, sampler, governed);
 }
 
 // Idle work holds references to the caches, so it stops before they give way.
-void GovernedSource::idle(const std::function<bool()>& interrupted) {
-  give_way();
+void GovernedRunner::idle(const std::function<bool()>& interrupted) {
+  make_room();
   source_.idle([&] { return interrupted() || room_wanted(); });
-  give_way();
+  make_room();
 }
 
-Ledger::Grant GovernedSource::admit(uint64_t bytes, uint64_t held) {
+Ledger::Grant GovernedRunner::admit(uint64_t bytes, uint64_t held) {
   if (std::this_thread::get_id() != engine_thread_.load()) return governor_.admit(bytes, held);
-  return governor_.admit(bytes, [&](uint64_t lacking) { source_.shed(lacking); });
+  return governor_.admit(bytes, [&](uint64_t lacking) { source_.evict(lacking); });
 }
 
 // One conversation has its pages, and states after its preamble and around its latest reply, each
 // with a page of its own.
-bool GovernedSource::room_wanted() {
+bool GovernedRunner::room_wanted() {
   constexpr uint64_t kStates = 4;
   const uint64_t keep = costs_.kv_bytes_per_token * (kept_tokens_ + kStates * kPageTokens) +
                         kStates * costs_.recurrent_state_bytes;
   return governor_.wants_room(Governor::Clock::now(), keep);
 }
 
-void GovernedSource::give_way() {
-  if (room_wanted()) governor_.make_room([&](uint64_t bytes) { source_.shed(bytes); });
+void GovernedRunner::make_room() {
+  if (room_wanted()) governor_.make_room([&](uint64_t bytes) { source_.evict(bytes); });
 }
 
 }  // namespace tokspur

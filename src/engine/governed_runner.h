@@ -1,4 +1,4 @@
-// A ModelSource whose caches give way when the governor says so, also in the middle of a turn.
+// A ModelRunner whose caches give way when the governor says so, also in the middle of a turn.
 #pragma once
 
 #include <atomic>
@@ -10,12 +10,12 @@
 
 namespace tokspur {
 
-class GovernedSource final : public TokenSource {
+class GovernedRunner final : public Runner {
  public:
-  GovernedSource(ModelSource& source, Governor& governor, const ModelCosts& costs)
+  GovernedRunner(ModelRunner& source, Governor& governor, const ModelCosts& costs)
       : source_(source), governor_(governor), costs_(costs) {}
 
-  void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override;
+  void generate(const Request& request, Sampler& sampler, OutputStream& sink) override;
   void idle(const std::function<bool()>& interrupted) override;
 
   // An Admission for any thread, also for the engine's own in the middle of a turn.
@@ -25,9 +25,9 @@ class GovernedSource final : public TokenSource {
   class Sink;
 
   bool room_wanted();
-  void give_way();
+  void make_room();
 
-  ModelSource& source_;
+  ModelRunner& source_;
   Governor& governor_;
   ModelCosts costs_;
   std::atomic<std::thread::id> engine_thread_;

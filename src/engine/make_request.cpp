@@ -16,8 +16,8 @@ Sampling with_fresh_seed(Sampling sampling) {
   return sampling;
 }
 
-uint64_t tools_key(const Requester& requester) {
-  return Digest().add("tools of ").add(requester.conversation).value();
+uint64_t tools_key(const RequestMetadata& metadata) {
+  return Digest().add("tools of ").add(metadata.conversation).value();
 }
 
 std::string tools_note(std::span<const Tool> tools) {
@@ -30,9 +30,9 @@ std::string tools_note(std::span<const Tool> tools) {
   return note;
 }
 
-std::vector<Tool> remembered_tools(Record& record, const Requester& requester) {
+std::vector<Tool> remembered_tools(Record& record, const RequestMetadata& metadata) {
   std::vector<Tool> tools;
-  const std::vector<std::string> notes = record.find(tools_key(requester));
+  const std::vector<std::string> notes = record.find(tools_key(metadata));
   if (notes.empty()) return tools;
   for (std::string_view rest = notes.back(); !rest.empty();) {
     tools.push_back({std::string(take_field(rest)), std::string(take_field(rest))});
@@ -57,17 +57,18 @@ Prompt resolve_chat(const ServedModel& model, const Conversation& conversation) 
   return prompt;
 }
 
-TurnRequest chat_request(const ServedModel& model, Conversation conversation, Requester requester) {
-  TurnRequest request = {.requester = std::move(requester)};
-  const bool named = !request.requester.conversation.empty();
-  const TurnKind kind = request.requester.kind;
-  if (named && kind == TurnKind::compaction && conversation.tools.empty()) {
-    conversation.tools = remembered_tools(*model.record, request.requester);
-    request.demands.tool_choice = ToolChoice::none;
+Request chat_request(const ServedModel& model, Conversation conversation,
+                     RequestMetadata metadata) {
+  Request request = {.metadata = std::move(metadata)};
+  const bool named = !request.metadata.conversation.empty();
+  const RequestKind kind = request.metadata.kind;
+  if (named && kind == RequestKind::compaction && conversation.tools.empty()) {
+    conversation.tools = remembered_tools(*model.record, request.metadata);
+    request.constraints.tool_choice = ToolChoice::none;
   }
   Prompt prompt = resolve_chat(model, conversation);
-  if (named && (kind == TurnKind::main || kind == TurnKind::sub_agent)) {
-    model.record->add(tools_key(request.requester), tools_note(conversation.tools));
+  if (named && (kind == RequestKind::main || kind == RequestKind::sub_agent)) {
+    model.record->add(tools_key(request.metadata), tools_note(conversation.tools));
   }
 
   request.prompt = std::move(prompt.tokens);
@@ -80,7 +81,7 @@ TurnRequest chat_request(const ServedModel& model, Conversation conversation, Re
   return request;
 }
 
-TurnRequest completion_request(const ServedModel& model, std::vector<Token> prompt) {
+Request completion_request(const ServedModel& model, std::vector<Token> prompt) {
   return {.prompt = std::move(prompt),
           .sampling = with_fresh_seed(default_sampling(model, ReplyStart::text))};
 }

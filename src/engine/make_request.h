@@ -14,9 +14,9 @@ Prompt resolve_chat(const ServedModel& model, const Conversation& conversation);
 
 // A request for a summary that has left out its conversation's tools gets them back, with calls
 // forbidden, since they come first in the prompt.
-TurnRequest chat_request(const ServedModel& model, Conversation conversation,
-                         Requester requester = {});
-TurnRequest completion_request(const ServedModel& model, std::vector<Token> prompt);
+Request chat_request(const ServedModel& model, Conversation conversation,
+                     RequestMetadata metadata = {});
+Request completion_request(const ServedModel& model, std::vector<Token> prompt);
 
 // Temperature 0 asks for the model's likeliest token, so it also drops the recommended penalties.
 void set_temperature(Sampling& recommended, float temperature);

@@ -25,7 +25,7 @@ std::optional<size_t> message_at(const History& history, size_t position) {
 }
 
 // Of the message's own text or, if it has reasoning or calls too, of its rendering.
-std::string text_before(size_t position, size_t index, const TurnRequest& request,
+std::string text_before(size_t position, size_t index, const Request& request,
                         const Tokenizer& tokenizer) {
   const History& history = *request.history;
   const size_t start = history.message_starts[index];
@@ -43,7 +43,7 @@ std::string text_before(size_t position, size_t index, const TurnRequest& reques
   return message.text.substr(0, before.size() > markup ? margin + before.size() - markup : 0);
 }
 
-std::optional<Miss::Cause> cause_in_plain_prompt(const Resumption& at) {
+std::optional<Miss::Cause> cause_in_plain_prompt(const CacheHit& at) {
   // Passes of up to 2,048 rows set the distance between a plain prompt's states.
   if (at.seen > at.reused + (at.differs ? 4 * kInterval + kAllowance : kAllowance)) {
     return Miss::Cause::evicted;
@@ -52,7 +52,7 @@ std::optional<Miss::Cause> cause_in_plain_prompt(const Resumption& at) {
 }
 
 // Whether the message has reasoning that its part of the prompt lacks.
-bool reasoning_is_dropped(const TurnRequest& request, size_t index, const Tokenizer& tokenizer) {
+bool reasoning_is_dropped(const Request& request, size_t index, const Tokenizer& tokenizer) {
   const History& history = *request.history;
   const std::optional<std::string>& reasoning = history.conversation.messages[index].reasoning;
   if (!reasoning) return false;
@@ -79,7 +79,7 @@ std::optional<Miss::Cause> changed_setting(const RequestOutline& now,
 }
 
 // Why the prompt leaves the earlier one at `position`.
-Miss::Cause cause_of_change(const TurnRequest& request, size_t position, const RequestOutline& now,
+Miss::Cause cause_of_change(const Request& request, size_t position, const RequestOutline& now,
                             const RequestOutline& before, const Tokenizer& tokenizer) {
   const std::optional<size_t> index = message_at(*request.history, position);
   bool is_reply = false;
@@ -105,8 +105,8 @@ Miss::Cause cause_of_change(const TurnRequest& request, size_t position, const R
 
 }  // namespace
 
-std::optional<Miss::Cause> MissFinder::cause_in_chat(const TurnRequest& request,
-                                                     const Resumption& at) const {
+std::optional<Miss::Cause> MissFinder::cause_in_chat(const Request& request,
+                                                     const CacheHit& at) const {
   const History& history = *request.history;
   const std::vector<Message>& messages = history.conversation.messages;
   const size_t first_reply =
@@ -157,7 +157,7 @@ const RequestOutline* MissFinder::predecessor_of(const RequestOutline& outline) 
   return best;
 }
 
-void MissFinder::remember(const TurnRequest& request, const Message* reply) {
+void MissFinder::remember(const Request& request, const Message* reply) {
   if (request.history == nullptr) return;
   RequestOutline outline(request, reply);
   std::erase_if(recent_, [&](const RequestOutline& earlier) {
@@ -168,18 +168,17 @@ void MissFinder::remember(const TurnRequest& request, const Message* reply) {
   if (recent_.size() > kRememberedRequests) recent_.pop_front();
 }
 
-std::optional<Miss> MissFinder::find(const TurnRequest& request,
-                                     const Resumption& resumption) const {
+std::optional<Miss> MissFinder::find(const Request& request, const CacheHit& hit) const {
   const History* history = request.history.get();
   const std::optional<Miss::Cause> cause =
-      history != nullptr ? cause_in_chat(request, resumption) : cause_in_plain_prompt(resumption);
+      history != nullptr ? cause_in_chat(request, hit) : cause_in_plain_prompt(hit);
   if (!cause) return {};
   Miss miss = {.cause = *cause,
                .part = "prompt",
-               .tokens = request.prompt.size() - resumption.reused,
-               .seen_tokens = resumption.seen - resumption.reused};
+               .tokens = request.prompt.size() - hit.reused,
+               .seen_tokens = hit.seen - hit.reused};
   const bool diverged = cause != Miss::Cause::evicted && cause != Miss::Cause::unseen;
-  const size_t position = diverged ? resumption.seen : resumption.reused;
+  const size_t position = diverged ? hit.seen : hit.reused;
   std::string before;
   const auto index = history != nullptr ? message_at(*history, position) : std::nullopt;
   if (index && cause != Miss::Cause::tools) {

@@ -11,7 +11,7 @@
 
 namespace tokspur {
 
-struct Resumption;
+struct CacheHit;
 class Tokenizer;
 
 class MissFinder {
@@ -20,12 +20,12 @@ class MissFinder {
   explicit MissFinder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   // Nothing for a prompt that only adds to what is held, or that starts a new conversation.
-  std::optional<Miss> find(const TurnRequest& request, const Resumption& resumption) const;
+  std::optional<Miss> find(const Request& request, const CacheHit& hit) const;
   // After each turn. `reply` is null if it gave none.
-  void remember(const TurnRequest& request, const Message* reply);
+  void remember(const Request& request, const Message* reply);
 
  private:
-  std::optional<Miss::Cause> cause_in_chat(const TurnRequest& request, const Resumption& at) const;
+  std::optional<Miss::Cause> cause_in_chat(const Request& request, const CacheHit& at) const;
   const RequestOutline* predecessor_of(const RequestOutline& outline) const;
 
   const Tokenizer& tokenizer_;

@@ -12,24 +12,24 @@ namespace {
 
 constexpr size_t kListedMisses = 16;
 
-Standing standing_of(TurnKind kind) {
-  if (kind == TurnKind::main) return Standing::main;
-  return kind == TurnKind::sub_agent ? Standing::sub_agent : Standing::side;
+Priority priority_of(RequestKind kind) {
+  if (kind == RequestKind::main) return Priority::main;
+  return kind == RequestKind::sub_agent ? Priority::sub_agent : Priority::side;
 }
 
-std::vector<Mark> marks_at(std::span<const size_t> message_starts, size_t preamble_end) {
-  std::vector<Mark> marks = {{preamble_end, Place::preamble}};
-  for (const size_t start : message_starts) marks.push_back({start, Place::message});
+std::vector<Checkpoint> marks_at(std::span<const size_t> message_starts, size_t preamble_end) {
+  std::vector<Checkpoint> marks = {{preamble_end, CheckpointKind::preamble}};
+  for (const size_t start : message_starts) marks.push_back({start, CheckpointKind::message});
   return marks;
 }
 
 // A retry must read at least the last token, for its logits.
-std::vector<Mark> marks_of(const TurnRequest& request) {
+std::vector<Checkpoint> marks_of(const Request& request) {
   const size_t last = request.prompt.size() - 1;
-  if (request.history == nullptr) return {{last, Place::reply}};
-  std::vector<Mark> marks =
+  if (request.history == nullptr) return {{last, CheckpointKind::reply}};
+  std::vector<Checkpoint> marks =
       marks_at(request.history->message_starts, request.history->preamble_end);
-  marks.push_back({std::min(request.history->reply_start, last), Place::reply});
+  marks.push_back({std::min(request.history->reply_start, last), CheckpointKind::reply});
   return marks;
 }
 
@@ -45,44 +45,44 @@ bool drops_reasoning(const Conversation& conversation) {
 
 }  // namespace
 
-ModelSource::ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
-                         LowerTier* lower, const SpeculationOptions& speculation)
+ModelRunner::ModelRunner(Model& model, const ServedModel& served, const Ledger& ledger,
+                         BackingStore* lower, const SpeculationOptions& speculation)
     : model_(model),
       served_(served),
       lower_(lower),
-      context_(model, ledger, {.context = served.context, .lower = lower}),
-      speculation_(model, context_, served, ledger, speculation),
+      cache_(model, ledger, {.context = served.context, .lower = lower}),
+      speculation_(model, cache_, served, ledger, speculation),
       logits_(model.config().vocabulary),
       miss_finder_(served.tokenizer),
-      status_{.usage = context_.usage()} {
+      status_{.usage = cache_.usage()} {
   if (lower != nullptr) served.record->load(lower->load_notes());
 }
 
-void ModelSource::generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) {
-  if (request.requester.kind == TurnKind::main) outlook_ = {};
+void ModelRunner::generate(const Request& request, Sampler& sampler, OutputStream& sink) {
+  if (request.metadata.kind == RequestKind::main) outlook_ = {};
   guarded([&] {
     std::vector<Token> reply;
-    if (read_prompt(request, sink))
+    if (prefill_prompt(request, sink))
       reply = speculation_.write_reply(request, sampler, sink, logits_);
-    context_.end_turn();
+    cache_.end_request();
     remember(request, reply, !sink.cancelled());
   });
 }
 
 // Leaves the first logits in place, unless it is cancelled.
-bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
+bool ModelRunner::prefill_prompt(const Request& request, OutputStream& sink) {
   const auto start = std::chrono::steady_clock::now();
   const auto cancelled = [&] { return sink.cancelled(); };
-  const Resumption resumption =
-      context_.begin_turn(request.prompt, standing_of(request.requester.kind), cancelled);
-  sink.reused(resumption.reused);
-  const std::optional<uint32_t> row = context_.read(request.prompt, marks_of(request), [&] {
-    sink.reached(context_.length());
+  const CacheHit hit =
+      cache_.begin_request(request.prompt, priority_of(request.metadata.kind), cancelled);
+  sink.reused(hit.reused);
+  const std::optional<uint32_t> row = cache_.read(request.prompt, marks_of(request), [&] {
+    sink.reached(cache_.length());
     return sink.cancelled();
   });
-  if (row) context_.with_room([&] { model_.logits(*row, logits_); });
+  if (row) cache_.with_room([&] { model_.logits(*row, logits_); });
 
-  if (std::optional<Miss> miss = miss_finder_.find(request, resumption)) {
+  if (std::optional<Miss> miss = miss_finder_.find(request, hit)) {
     miss->seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     sink.missed(*miss);
     const std::lock_guard lock(mutex_);
@@ -93,11 +93,10 @@ bool ModelSource::read_prompt(const TurnRequest& request, TokenSink& sink) {
   return row.has_value();
 }
 
-void ModelSource::remember(const TurnRequest& request, std::span<const Token> reply,
-                           bool delivered) {
+void ModelRunner::remember(const Request& request, std::span<const Token> reply, bool delivered) {
   if (request.history == nullptr) return;
   // Notes go to disk only beside their sequences, which a side request's never do.
-  const Record::Keeping keeping = standing_of(request.requester.kind) == Standing::side
+  const Record::Keeping keeping = priority_of(request.metadata.kind) == Priority::side
                                       ? Record::Keeping::in_memory
                                       : Record::Keeping::stored;
   if (keeping == Record::Keeping::stored) renew_replies(served_, request);
@@ -107,7 +106,7 @@ void ModelSource::remember(const TurnRequest& request, std::span<const Token> re
   }
   Message message = record_reply(served_, request, reply, keeping);
   miss_finder_.remember(request, &message);
-  if (!delivered || request.requester.kind != TurnKind::main) return;
+  if (!delivered || request.metadata.kind != RequestKind::main) return;
   if (drops_reasoning(request.history->conversation)) message.reasoning.reset();
   // A user speaks in the end, and reading for that while tools run leaves little for later.
   outlook_ = {request.history->conversation, {Role::user}};
@@ -115,19 +114,19 @@ void ModelSource::remember(const TurnRequest& request, std::span<const Token> re
   outlook_.conversation.messages.push_back(std::move(message));
 }
 
-void ModelSource::idle(const std::function<bool()>& interrupted) {
+void ModelRunner::idle(const std::function<bool()>& interrupted) {
   guarded([&] {
-    hand_down(interrupted);
-    // shed() empties the outlook, and may be called from `interrupted`.
+    write_back(interrupted);
+    // evict() empties the outlook, and may be called from `interrupted`.
     while (!interrupted() && !outlook_.speakers.empty()) {
-      if (!read_ahead(outlook_.speakers.back(), interrupted)) return;
+      if (!prefetch(outlook_.speakers.back(), interrupted)) return;
       if (!outlook_.speakers.empty()) outlook_.speakers.pop_back();
     }
   });
 }
 
 // Returns false if it was interrupted.
-bool ModelSource::read_ahead(Role speaker, const std::function<bool()>& interrupted) {
+bool ModelRunner::prefetch(Role speaker, const std::function<bool()>& interrupted) {
   Conversation next = outlook_.conversation;
   const std::vector<ToolCall>& calls = outlook_.conversation.messages.back().calls;
   next.messages.push_back(
@@ -139,45 +138,45 @@ bool ModelSource::read_ahead(Role speaker, const std::function<bool()>& interrup
     return true;  // the template lets no such message follow
   }
   if (prompt.tokens.size() >= served_.context) return true;
-  return context_.read_ahead(std::span(prompt.tokens).first(prompt.message_starts.back()),
-                             marks_at(prompt.message_starts, prompt.preamble_end), interrupted);
+  return cache_.prefetch(std::span(prompt.tokens).first(prompt.message_starts.back()),
+                         marks_at(prompt.message_starts, prompt.preamble_end), interrupted);
 }
 
 // The notes go first: without them, a later process could not find the sequences.
-void ModelSource::hand_down(const std::function<bool()>& interrupted, Need least) {
+void ModelRunner::write_back(const std::function<bool()>& interrupted, Need least) {
   if (lower_ == nullptr) return;
   lower_->add_notes(served_.record->take_unsaved(), [&] { return served_.record->take_latest(); });
-  context_.offer_to_lower(interrupted, least);
+  cache_.write_back(interrupted, least);
 }
 
-void ModelSource::shed(uint64_t bytes) {
+void ModelRunner::evict(uint64_t bytes) {
   outlook_ = {};
-  context_.shed(bytes);
+  cache_.evict(bytes);
   publish_usage();
 }
 
-void ModelSource::flush(const std::function<bool()>& late) {
+void ModelRunner::flush(const std::function<bool()>& late) {
   guarded([&] {
-    hand_down([] { return false; }, Need::current);
-    hand_down(late);
+    write_back([] { return false; }, Need::current);
+    write_back(late);
   });
 }
 
 // Leaves the context fit for the next turn, whatever `work` throws.
-void ModelSource::guarded(const std::function<void()>& work) {
+void ModelRunner::guarded(const std::function<void()>& work) {
   try {
     work();
   } catch (const std::exception& error) {
     outlook_ = {};
     // A refusal by the ledger, or of a schema that proves too intricate in the middle of a reply.
     if (error_is<MemoryError>(error) || error_is<RequestError>(error)) {
-      context_.end_turn();
+      cache_.end_request();
     } else if (error_is<DeviceError>(error) || error_is<std::bad_alloc>(error)) {
       // A device reports a fault some time after it, and the heap can fail in the middle of a
       // change to the tree, so nothing can be trusted.
-      context_.clear();
+      cache_.clear();
     } else {
-      context_.abandon_turn();
+      cache_.abandon_request();
     }
     publish_usage();
     throw;
@@ -185,13 +184,13 @@ void ModelSource::guarded(const std::function<void()>& work) {
   publish_usage();
 }
 
-void ModelSource::publish_usage() {
-  const ContextUsage usage = context_.usage();
+void ModelRunner::publish_usage() {
+  const PrefixCacheUsage usage = cache_.usage();
   const std::lock_guard lock(mutex_);
   status_.usage = usage;
 }
 
-CacheStatus ModelSource::status() const {
+CacheStatus ModelRunner::status() const {
   const std::lock_guard lock(mutex_);
   return status_;
 }

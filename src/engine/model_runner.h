@@ -16,25 +16,25 @@
 namespace tokspur {
 
 struct CacheStatus {
-  ContextUsage usage;  // when the engine last finished some work
+  PrefixCacheUsage usage;  // when the engine last finished some work
   uint64_t miss_count = 0;
   std::deque<Miss> misses;  // the latest few, the newest first
 };
 
-class ModelSource final : public TokenSource {
+class ModelRunner final : public Runner {
  public:
   // `ledger` is the back end's. All must outlive the source.
-  ModelSource(Model& model, const ServedModel& served, const Ledger& ledger,
-              LowerTier* lower = nullptr, const SpeculationOptions& speculation = {});
+  ModelRunner(Model& model, const ServedModel& served, const Ledger& ledger,
+              BackingStore* lower = nullptr, const SpeculationOptions& speculation = {});
 
-  void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override;
+  void generate(const Request& request, Sampler& sampler, OutputStream& sink) override;
   // Hands new sequences to the lower tier, and reads the main conversation in the forms that its
   // template will give it next.
   void idle(const std::function<bool()>& interrupted) override;
 
   // Drops saved sequences, the least valuable first, until `bytes` are freed or none is left. It
   // may be called from a sink, or from `interrupted`.
-  void shed(uint64_t bytes = UINT64_MAX);
+  void evict(uint64_t bytes = UINT64_MAX);
   // Hands the lower tier the current conversation, and then what else it lacks until it is `late`.
   void flush(const std::function<bool()>& late);
 
@@ -49,17 +49,17 @@ class ModelSource final : public TokenSource {
     std::vector<Role> speakers;  // whose forms are yet to be read, the most urgent last
   };
 
-  bool read_prompt(const TurnRequest& request, TokenSink& sink);
-  void remember(const TurnRequest& request, std::span<const Token> reply, bool delivered);
-  void hand_down(const std::function<bool()>& interrupted, Need least = Need::earlier);
-  bool read_ahead(Role speaker, const std::function<bool()>& interrupted);
+  bool prefill_prompt(const Request& request, OutputStream& sink);
+  void remember(const Request& request, std::span<const Token> reply, bool delivered);
+  void write_back(const std::function<bool()>& interrupted, Need least = Need::earlier);
+  bool prefetch(Role speaker, const std::function<bool()>& interrupted);
   void guarded(const std::function<void()>& work);
   void publish_usage();
 
   Model& model_;
   const ServedModel& served_;
-  LowerTier* lower_;
-  Context context_;
+  BackingStore* lower_;
+  PrefixCache cache_;
   Speculation speculation_;
   std::vector<float> logits_;
   Outlook outlook_;

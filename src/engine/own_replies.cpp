@@ -68,8 +68,8 @@ size_t occurrences(std::string_view text, std::string_view part) {
 // Parses a reply again, to see where its parts lie among its tokens.
 class ReplySurvey {
  public:
-  ReplySurvey(const ServedModel& model, const TurnRequest& request, TokenSpan body, ReplyEnd end) {
-    ReplyParser parser(*request.syntax, callable_tools(request.tools, request.demands));
+  ReplySurvey(const ServedModel& model, const Request& request, TokenSpan body, ReplyEnd end) {
+    ReplyParser parser(*request.syntax, callable_tools(request.tools, request.constraints));
     for (uint32_t i = 0; i < body.size(); ++i) {
       const std::string_view bytes = model.tokenizer.bytes(body[i]);
       if (!is_reply_text(model.tokenizer, body[i])) continue;
@@ -123,7 +123,7 @@ bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const Repl
   } else if (calls == 0) {
     if (survey.last_phase == ReplyPhase::reasoning) add(model.chat->reasoning_end());
     return ended || survey.last_phase != ReplyPhase::call;
-  } else if (!ended && syntax.dialect != CallDialect::llama) {
+  } else if (!ended && syntax.dialect != ToolFormatKind::llama) {
     // A reply that is limited to one call stops as soon as that is known to be whole, which may
     // take the start of the next.
     if (survey.last_phase == ReplyPhase::call && survey.last_opening) {
@@ -132,7 +132,8 @@ bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const Repl
     const std::string text = model.tokenizer.decode(own.body);
     const std::string_view written = without_margins(text);
     if (written.ends_with(kCallClose)) return true;
-    if (!written.ends_with(syntax.dialect == CallDialect::xml ? "</function>" : "}")) return false;
+    if (!written.ends_with(syntax.dialect == ToolFormatKind::xml ? "</function>" : "}"))
+      return false;
     add(model.tokenizer.encode((text.ends_with('\n') ? "" : "\n") + std::string(kCallClose)));
   }
   return true;
@@ -182,7 +183,7 @@ std::optional<Splice> find_splice(const ServedModel& model, const OwnReply& own,
 
 }  // namespace
 
-Message record_reply(const ServedModel& model, const TurnRequest& request, TokenSpan generated,
+Message record_reply(const ServedModel& model, const Request& request, TokenSpan generated,
                      Record::Keeping keeping) {
   const bool ended = !generated.empty() && ends_turn(model, generated.back());
   const TokenSpan body = generated.first(generated.size() - (ended ? 1 : 0));
@@ -204,7 +205,7 @@ Message record_reply(const ServedModel& model, const TurnRequest& request, Token
   return message;
 }
 
-void renew_replies(const ServedModel& model, const TurnRequest& request) {
+void renew_replies(const ServedModel& model, const Request& request) {
   const History& history = *request.history;
   TokenSpan rest = request.prompt;
   Digest digest;  // of the tokens before `rest`

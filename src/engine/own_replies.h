@@ -11,11 +11,11 @@ namespace tokspur {
 
 // Notes the reply to a chat request in the model's record, and returns it as a client sees it.
 // `generated` has the token that ended the turn, if one did.
-Message record_reply(const ServedModel& model, const TurnRequest& request,
+Message record_reply(const ServedModel& model, const Request& request,
                      std::span<const Token> generated, Record::Keeping keeping);
 
 // Has the record store the replies of ours that the request's prompt holds.
-void renew_replies(const ServedModel& model, const TurnRequest& request);
+void renew_replies(const ServedModel& model, const Request& request);
 
 // Changes the tokens and boundaries of `prompt`, which is the rendering of `conversation`. A
 // message is ours if it follows the very tokens that we replied to, and has that reply's reasoning

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kLongestChosenReply = 16'384;
 
 // Earlier answers and reasoning are left out, or one loop would excuse the next.
-std::string copyable_text(const ServedModel& model, const TurnRequest& request) {
+std::string copyable_text(const ServedModel& model, const Request& request) {
   if (!request.history) return model.tokenizer.decode(request.prompt);
   std::string text;
   for (const Message& message : request.history->conversation.messages) {
@@ -27,22 +27,22 @@ void add_text_event(ReplyEvents& events, std::string text) {
 
 }  // namespace
 
-ReplyBuilder::ReplyBuilder(const ServedModel& model, const TurnRequest& request,
-                           TurnSummary& summary)
+ReplyBuilder::ReplyBuilder(const ServedModel& model, const Request& request,
+                           RequestSummary& summary)
     : model_(model),
       request_(request),
       summary_(summary),
       limit_(request.reply_limit(model.context)),
       stops_(request.stop) {
   if (request.syntax)
-    parser_.emplace(*request.syntax, callable_tools(request.tools, request.demands));
+    parser_.emplace(*request.syntax, callable_tools(request.tools, request.constraints));
   if (request.max_tokens > kLongestChosenReply) {
     loops_.emplace([&model, &request] { return copyable_text(model, request); });
   }
   if (limit_ == 0) summary_.finish = Finish::length;
 }
 
-void ReplyBuilder::add(SampledToken sampled, TurnUpdate& update) {
+void ReplyBuilder::add(SampledToken sampled, RequestUpdate& update) {
   ++summary_.generated_tokens;
   if (std::count(model_.end_tokens.begin(), model_.end_tokens.end(), sampled.token) > 0) {
     const bool cut = sampled.forced == Forced::ends_answer;

@@ -15,12 +15,12 @@ namespace tokspur {
 class ReplyBuilder {
  public:
   // Keeps the reply's counts and its finish in `summary`. All three must outlive the builder.
-  ReplyBuilder(const ServedModel& model, const TurnRequest& request, TurnSummary& summary);
+  ReplyBuilder(const ServedModel& model, const Request& request, RequestSummary& summary);
 
   size_t limit() const { return limit_; }  // on the number of tokens
   bool finished() const { return summary_.finish != Finish::cancelled; }
   // Takes the next token of an unfinished reply, and adds to `update`.
-  void add(SampledToken sampled, TurnUpdate& update);
+  void add(SampledToken sampled, RequestUpdate& update);
 
  private:
   ReplyEvents parse(Token token);
@@ -28,8 +28,8 @@ class ReplyBuilder {
   void end(Finish finish, ReplyEvents& out);
 
   const ServedModel& model_;
-  const TurnRequest& request_;
-  TurnSummary& summary_;
+  const Request& request_;
+  RequestSummary& summary_;
   size_t limit_;
   std::optional<ReplyParser> parser_;
   Utf8Assembler plain_text_;  // stands in for the parser

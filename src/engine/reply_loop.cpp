@@ -7,10 +7,10 @@
 
 namespace tokspur {
 
-ReplyLoop::ReplyLoop(Model& model, Context& context, Sampler& sampler, TokenSink& sink,
+ReplyLoop::ReplyLoop(Model& model, PrefixCache& context, Sampler& sampler, OutputStream& sink,
                      Proposer* proposer, const ReplyBounds& bounds)
     : model_(model),
-      context_(context),
+      cache_(context),
       sampler_(sampler),
       sink_(sink),
       proposer_(proposer),
@@ -18,7 +18,7 @@ ReplyLoop::ReplyLoop(Model& model, Context& context, Sampler& sampler, TokenSink
 
 std::vector<Token> ReplyLoop::run(std::span<float> logits) {
   logits_ = logits;
-  for (bool more = deliver(sampler_.next(logits_)); more;) more = play_round();
+  for (bool more = deliver(sampler_.next(logits_)); more;) more = verify_step();
   return std::move(reply_);
 }
 
@@ -30,9 +30,9 @@ bool ReplyLoop::deliver(SampledToken sampled) {
 
 // Row 0 reads the reply's last token, and row i + 1 the ith that is proposed. A row counts if the
 // token that it read is the one that was sampled from the row before.
-bool ReplyLoop::play_round() {
+bool ReplyLoop::verify_step() {
   const size_t start = reply_.size();
-  if (reply_.back() == bounds_.call_open) context_.save(Place::calls);
+  if (reply_.back() == bounds_.call_open) cache_.save(CheckpointKind::calls);
   const Proposal proposal = propose_and_read();
   const auto rows = static_cast<uint32_t>(proposal.tokens.size() + 1);
 
@@ -48,7 +48,7 @@ bool ReplyLoop::play_round() {
   }
 
   const std::span<const Token> reply = reply_;
-  if (rows > 1) context_.commit(reply.subspan(start - 1, reply.size() - start));
+  if (rows > 1) cache_.commit(reply.subspan(start - 1, reply.size() - start));
   if (proposer_ != nullptr) proposer_->settle(reply.subspan(start));
   return more;
 }
@@ -56,45 +56,45 @@ bool ReplyLoop::play_round() {
 // Runs the round's pass and scores its first rows. Speculation never makes a reply fail for want of
 // memory: the reply goes on without it.
 Proposal ReplyLoop::propose_and_read() {
-  const size_t length = context_.length();
+  const size_t length = cache_.length();
   if (proposer_ != nullptr) {
     try {
       const size_t rows = std::min(
-          {size_t{bounds_.rows}, bounds_.tokens - reply_.size(), context_.rows_before_save()});
+          {size_t{bounds_.rows}, bounds_.tokens - reply_.size(), cache_.rows_before_checkpoint()});
       const Proposal proposal = proposer_->propose(reply_, rows - 1);
       if (proposal.tokens.empty()) {
-        read_plainly();
+        decode_plainly();
         return {};
       }
       TOKSPUR_ASSERT(proposal.tokens.size() < rows);
       std::vector<Token> tokens = {reply_.back()};
       tokens.insert(tokens.end(), proposal.tokens.begin(), proposal.tokens.end());
-      context_.verify(tokens);
+      cache_.verify(tokens);
       score(0, std::min<size_t>(proposal.scored_together, tokens.size()));
       return proposal;
     } catch (const MemoryError&) {
-      if (context_.length() != length) throw;
-      stand_down();
+      if (cache_.length() != length) throw;
+      disable();
     }
   }
-  read_plainly();
+  decode_plainly();
   return {};
 }
 
-void ReplyLoop::read_plainly() {
-  context_.append(reply_.back());
+void ReplyLoop::decode_plainly() {
+  cache_.append(reply_.back());
   score(0, 1);
 }
 
-void ReplyLoop::stand_down() {
-  std::exchange(proposer_, nullptr)->stand_down();
+void ReplyLoop::disable() {
+  std::exchange(proposer_, nullptr)->disable();
   model_.release_verification();
 }
 
 void ReplyLoop::score(uint32_t first_row, uint32_t rows) {
-  context_.with_room([&] { scored_ = model_.logit_rows(first_row, rows); });
+  cache_.with_room([&] { scored_ = model_.logit_rows(first_row, rows); });
   highest_ = {};
-  const uint32_t count = sampler_.deciding_logits(std::min(kMaxChosen, scored_.width));
+  const uint32_t count = sampler_.deciding_logits(std::min(kMaxTopLogits, scored_.width));
   if (count == 0) return;
   try {
     highest_ = model_.highest(scored_, count);

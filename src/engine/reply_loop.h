@@ -22,32 +22,32 @@ struct ReplyBounds {
 class ReplyLoop {
  public:
   // `context` has read the prompt. Without a proposer, each round is a plain step.
-  ReplyLoop(Model& model, Context& context, Sampler& sampler, TokenSink& sink, Proposer* proposer,
-            const ReplyBounds& bounds);
+  ReplyLoop(Model& model, PrefixCache& context, Sampler& sampler, OutputStream& sink,
+            Proposer* proposer, const ReplyBounds& bounds);
 
   // `logits` holds the row that follows the prompt, and is then used for others.
   std::vector<Token> run(std::span<float> logits);
 
  private:
   bool deliver(SampledToken sampled);
-  bool play_round();
+  bool verify_step();
   Proposal propose_and_read();
-  void read_plainly();
-  void stand_down();
+  void decode_plainly();
+  void disable();
   void score(uint32_t first_row, uint32_t rows);
   SampledToken sample(uint32_t scored_row);
 
   Model& model_;
-  Context& context_;
+  PrefixCache& cache_;
   Sampler& sampler_;
-  TokenSink& sink_;
+  OutputStream& sink_;
   Proposer* proposer_;
   ReplyBounds bounds_;
 
   std::span<float> logits_;
   std::vector<Token> reply_;  // the context has read all but the last
   Rows scored_;
-  HighestLogits highest_;  // of those rows, if they are likely to be enough
+  TopLogits highest_;  // of those rows, if they are likely to be enough
 };
 
 }  // namespace tokspur

@@ -6,21 +6,21 @@
 
 namespace tokspur {
 
-std::string_view kind_name(TurnKind kind) {
+std::string_view kind_name(RequestKind kind) {
   constexpr std::array<std::string_view, 4> kNames = {"main", "compaction", "sub_agent", "side"};
   return kNames[static_cast<size_t>(kind)];
 }
 
-double TurnSummary::prompt_speed() const {
+double RequestSummary::prompt_speed() const {
   return prompt_seconds > 0 ? static_cast<double>(prompt_tokens - reused_tokens) / prompt_seconds
                             : 0;
 }
 
-double TurnSummary::reply_speed() const {
+double RequestSummary::reply_speed() const {
   return reply_seconds > 0 ? static_cast<double>(generated_tokens - 1) / reply_seconds : 0;
 }
 
-std::string TurnSummary::description() const {
+std::string RequestSummary::description() const {
   constexpr std::array<const char*, 4> kFinishes = {"end of turn", "stop string", "length limit",
                                                     "cancelled"};
   std::string line = formatted("prompt {} tokens ({} reused)", prompt_tokens, reused_tokens);
@@ -30,8 +30,8 @@ std::string TurnSummary::description() const {
         formatted(", read in {:.2f} s ({:.0f} tok/s); reply {} tokens in {:.2f} s ({:.1f} tok/s)",
                   prompt_seconds, prompt_speed(), generated_tokens, reply_seconds, reply_speed());
   }
-  if (yields.proposed() > 0) {
-    line += formatted("; {} of {} guesses kept", yields.accepted(), yields.proposed());
+  if (acceptance.proposed() > 0) {
+    line += formatted("; {} of {} guesses kept", acceptance.accepted(), acceptance.proposed());
   }
   if (thinking_cut) line += formatted("; thinking cut at {} tokens", reasoning_tokens);
   if (whole_calls > 0) line += formatted("; tool calls: {}", whole_calls);

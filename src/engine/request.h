@@ -17,21 +17,21 @@
 
 namespace tokspur {
 
-enum class TurnKind : uint8_t {
+enum class RequestKind : uint8_t {
   main,        // of the conversation that the user follows, or of unknown kind
   compaction,  // asks for a summary of that conversation, which then replaces it
   sub_agent,   // of a conversation that an agent has started for a task of its own
   side,        // a title or the like, which nothing continues
 };
 
-std::string_view kind_name(TurnKind kind);
+std::string_view kind_name(RequestKind kind);
 
 // Who is asking, as far as the client says.
-struct Requester {
+struct RequestMetadata {
   // The same in each request of a conversation, or empty. A sub-agent has its own; a side request
   // may carry that of the main conversation.
   std::string conversation;
-  TurnKind kind = TurnKind::main;
+  RequestKind kind = RequestKind::main;
 };
 
 // The conversation behind a prompt, and where its parts are among the tokens, as in Prompt.
@@ -42,7 +42,7 @@ struct History {
   size_t reply_start = 0;
 };
 
-struct TurnRequest {
+struct Request {
   std::vector<Token> prompt;
   std::shared_ptr<const History> history;  // null for a plain prompt
   Sampling sampling;
@@ -50,9 +50,9 @@ struct TurnRequest {
   std::vector<std::string> stop;      // looked for in the answer, not in reasoning or calls
   std::optional<ReplySyntax> syntax;  // without one, the whole reply is text
   std::vector<Tool> tools;
-  bool one_call = false;  // end the reply after its first call
-  ReplyDemands demands;   // these need a `syntax`
-  Requester requester;
+  bool one_call = false;    // end the reply after its first call
+  Constraints constraints;  // these need a `syntax`
+  RequestMetadata metadata;
 
   // The most tokens that the reply can have, where `context` holds at least the prompt.
   size_t reply_limit(size_t context) const { return std::min(max_tokens, context - prompt.size()); }
@@ -60,7 +60,7 @@ struct TurnRequest {
 
 enum class Finish : uint8_t { end_of_turn, stop_string, length, cancelled };
 
-struct TurnSummary {
+struct RequestSummary {
   Finish finish = Finish::cancelled;
   std::string stop_string;  // the one that matched
   size_t prompt_tokens = 0;
@@ -72,7 +72,7 @@ struct TurnSummary {
   bool thinking_cut = false;    // the think block was closed for the model
   bool looped = false;          // it ended as `length` because it kept repeating itself
   size_t whole_calls = 0;
-  Yields yields;
+  AcceptanceStats acceptance;
   double queued_seconds = 0;
   double prompt_seconds = 0;  // up to the first token
   double reply_seconds = 0;   // from the first token to the last
@@ -84,19 +84,19 @@ struct TurnSummary {
   std::string description() const;
 };
 
-// How far a running turn has come, in tokens as TurnSummary counts them.
-struct TurnProgress {
+// How far a running turn has come, in tokens as RequestSummary counts them.
+struct RequestProgress {
   size_t reused_tokens = 0;
   size_t read_tokens = 0;
   size_t generated_tokens = 0;
 };
 
 // What has happened since the last update.
-struct TurnUpdate {
+struct RequestUpdate {
   ReplyEvents events;
   // If the request asks for log-probabilities: each token but the one that ends the turn.
   std::vector<SampledToken> tokens;
-  std::optional<TurnSummary> summary;  // in the last update
+  std::optional<RequestSummary> summary;  // in the last update
 
   bool empty() const { return events.empty() && tokens.empty() && !summary; }
 };

@@ -39,8 +39,8 @@ std::vector<uint64_t> sorted_dialogue(const RequestOutline& outline) {
 
 }  // namespace
 
-RequestOutline::RequestOutline(const TurnRequest& request, const Message* reply)
-    : conversation(request.requester.kind == TurnKind::side ? "" : request.requester.conversation),
+RequestOutline::RequestOutline(const Request& request, const Message* reply)
+    : conversation(request.metadata.kind == RequestKind::side ? "" : request.metadata.conversation),
       may_think(request.syntax && request.syntax->start != ReplyStart::text),
       thinking(request.history->conversation.thinking),
       effort(request.history->conversation.effort) {

@@ -11,7 +11,7 @@
 
 namespace tokspur {
 
-struct TurnRequest;
+struct Request;
 
 struct RequestOutline {
   struct MessageDigest {
@@ -21,7 +21,7 @@ struct RequestOutline {
   };
 
   // `request` has a history. A `reply` becomes the last message.
-  explicit RequestOutline(const TurnRequest& request, const Message* reply = nullptr);
+  explicit RequestOutline(const Request& request, const Message* reply = nullptr);
 
   // How many of the first messages have the same content.
   size_t equal_messages(const RequestOutline& other) const;

@@ -11,15 +11,15 @@
 namespace tokspur {
 
 // For how long after a turn arrives a main turn may still go ahead of it.
-constexpr std::chrono::seconds overtaking_window(TurnKind kind) {
-  if (kind == TurnKind::side) return std::chrono::seconds(60);
-  return std::chrono::seconds(kind == TurnKind::sub_agent ? 10 : 0);
+constexpr std::chrono::seconds overtaking_window(RequestKind kind) {
+  if (kind == RequestKind::side) return std::chrono::seconds(60);
+  return std::chrono::seconds(kind == RequestKind::sub_agent ? 10 : 0);
 }
 
 // Each turn is due at the end of its window, and the one that is due first runs first. Nothing that
 // arrives after the window can pass it, so none starves.
 template <class Turn>
-class TurnQueue {
+class RequestQueue {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
@@ -28,7 +28,7 @@ class TurnQueue {
     Time due;
   };
 
-  void add(Turn turn, TurnKind kind, Time now) {
+  void add(Turn turn, RequestKind kind, Time now) {
     const Time due = now + overtaking_window(kind);
     const auto later = std::find_if(entries_.begin(), entries_.end(),
                                     [due](const Entry& other) { return other.due > due; });

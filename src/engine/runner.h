@@ -9,9 +9,9 @@
 namespace tokspur {
 
 // How a source reports on one turn.
-class TokenSink {
+class OutputStream {
  public:
-  virtual ~TokenSink() = default;
+  virtual ~OutputStream() = default;
 
   // How many of the prompt's tokens need not be read again.
   virtual void reused(size_t tokens) = 0;
@@ -22,17 +22,17 @@ class TokenSink {
   // Returns whether another token is wanted.
   virtual bool take(SampledToken token) = 0;
   // After the last token.
-  virtual void speculated(const Yields& /*yields*/) {}
+  virtual void speculated(const AcceptanceStats& /*acceptance*/) {}
 };
 
 // Used from the engine's thread alone.
-class TokenSource {
+class Runner {
  public:
-  virtual ~TokenSource() = default;
+  virtual ~Runner() = default;
 
   // Reads the prompt and gives tokens until the sink wants no more or is cancelled. If it throws,
   // it is still fit for the next turn.
-  virtual void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) = 0;
+  virtual void generate(const Request& request, Sampler& sampler, OutputStream& sink) = 0;
 
   // Called when no turn is waiting, and then about once a second. It returns soon after
   // `interrupted` turns true.

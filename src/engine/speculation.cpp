@@ -17,10 +17,10 @@ uint64_t verified_row_bytes(const ModelConfig& config) {
 
 }  // namespace
 
-Speculation::Speculation(Model& model, Context& context, const ServedModel& served,
+Speculation::Speculation(Model& model, PrefixCache& context, const ServedModel& served,
                          const Ledger& ledger, const SpeculationOptions& options)
     : model_(model),
-      context_(context),
+      cache_(context),
       served_(served),
       ledger_(ledger),
       allowance_((ledger.ceiling() - std::min(ledger.ceiling(), ledger.used())) / kShareOfRoom),
@@ -29,11 +29,11 @@ Speculation::Speculation(Model& model, Context& context, const ServedModel& serv
   SpeculatorSources sources;
   if (options.mode != Speculate::draft) sources.lookup_ledger = options.host_ledger;
   if (options.mode != Speculate::lookup) {
-    sources.reach = {model.draft().most_tokens, model.draft().at_once};
+    sources.limits = {model.draft().most_tokens, model.draft().at_once};
     sources.draft = [&context](Token next, uint32_t count) { return context.propose(next, count); };
     status_.draft = model.draft().kind;
   }
-  if (options.mode == Speculate::draft && sources.reach.most_tokens == 0) {
+  if (options.mode == Speculate::draft && sources.limits.most_tokens == 0) {
     throw Error("--speculate draft: the model has no MTP head, and no --draft is given");
   }
   most_rows_ =
@@ -43,11 +43,11 @@ Speculation::Speculation(Model& model, Context& context, const ServedModel& serv
   speculator_.emplace(served.tokenizer, std::move(sources));
 }
 
-std::vector<Token> Speculation::write_reply(const TurnRequest& request, Sampler& sampler,
-                                            TokenSink& sink, std::span<float> logits) {
+std::vector<Token> Speculation::write_reply(const Request& request, Sampler& sampler,
+                                            OutputStream& sink, std::span<float> logits) {
   const ReplySyntax syntax = request.syntax.value_or(ReplySyntax());
   const size_t limit = request.reply_limit(served_.context);
-  ReplyLoop loop(model_, context_, sampler, sink, speculator_ ? &*speculator_ : nullptr,
+  ReplyLoop loop(model_, cache_, sampler, sink, speculator_ ? &*speculator_ : nullptr,
                  {limit, most_rows_, syntax.call_open});
   if (!speculator_) return loop.run(logits);
 
@@ -65,26 +65,26 @@ std::vector<Token> Speculation::write_reply(const TurnRequest& request, Sampler&
   }
 }
 
-Yields Speculation::end_reply(std::span<const Token> reply) {
-  const Yields yields = speculator_->end_reply(reply);
+AcceptanceStats Speculation::end_reply(std::span<const Token> reply) {
+  const AcceptanceStats acceptance = speculator_->end_reply(reply);
   // Scratch memory is kept for the next reply, unless a prompt or the cache may need it first.
-  const ContextUsage usage = context_.usage();
+  const PrefixCacheUsage usage = cache_.usage();
   if (ledger_.used() - usage.bytes + usage.budget + allowance_ > ledger_.ceiling()) {
     model_.release_verification();
   }
 
-  const RoundCosts& costs = speculator_->costs();
+  const StepCosts& costs = speculator_->costs();
   const std::lock_guard lock(mutex_);
-  status_.yields = speculator_->totals();
+  status_.acceptance = speculator_->totals();
   status_.step_seconds = costs.step_seconds();
   status_.draft_pass_cost = costs.draft_pass();
-  status_.round_costs.clear();
-  for (size_t index = 1; index < kRoundWidths.size(); ++index) {
+  status_.step_costs.clear();
+  for (size_t index = 1; index < kStepWidths.size(); ++index) {
     if (const std::optional<double> cost = costs.measured(index)) {
-      status_.round_costs.emplace_back(kRoundWidths[index], *cost);
+      status_.step_costs.emplace_back(kStepWidths[index], *cost);
     }
   }
-  return yields;
+  return acceptance;
 }
 
 SpeculationStatus Speculation::status() const {

@@ -23,10 +23,10 @@ struct SpeculationStatus {
   bool has_lookup = false;
   std::string_view draft;  // its kind, or empty
   uint32_t most_rows = 1;
-  Yields yields;  // of all replies
+  AcceptanceStats acceptance;  // of all replies
   double step_seconds = 0;
   // In plain steps.
-  std::vector<std::pair<uint32_t, double>> round_costs;  // by rows
+  std::vector<std::pair<uint32_t, double>> step_costs;  // by rows
   double draft_pass_cost = 0;
 };
 
@@ -34,21 +34,21 @@ class Speculation {
  public:
   // `ledger` is the back end's. All must outlive it. Throws Error if the mode asks for a draft and
   // the model has none.
-  Speculation(Model& model, Context& context, const ServedModel& served, const Ledger& ledger,
+  Speculation(Model& model, PrefixCache& context, const ServedModel& served, const Ledger& ledger,
               const SpeculationOptions& options);
 
   // The context has read the prompt, and `logits` follow it.
-  std::vector<Token> write_reply(const TurnRequest& request, Sampler& sampler, TokenSink& sink,
+  std::vector<Token> write_reply(const Request& request, Sampler& sampler, OutputStream& sink,
                                  std::span<float> logits);
 
   // Safe on any thread.
   SpeculationStatus status() const;
 
  private:
-  Yields end_reply(std::span<const Token> reply);
+  AcceptanceStats end_reply(std::span<const Token> reply);
 
   Model& model_;
-  Context& context_;
+  PrefixCache& cache_;
   const ServedModel& served_;
   const Ledger& ledger_;
   uint64_t allowance_;  // for the back end's memory that wide rounds take

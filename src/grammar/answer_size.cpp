@@ -22,8 +22,8 @@ class SizeEstimate {
       : tokenizer_(tokenizer), reader_(grammar, root, Strictness::lenient), root_(root) {}
 
   size_t output() { return value({&root_}, 0); }
-  size_t call(std::string_view name, CallDialect dialect) {
-    const bool is_xml = dialect == CallDialect::xml;
+  size_t call(std::string_view name, ToolFormatKind dialect) {
+    const bool is_xml = dialect == ToolFormatKind::xml;
     size_t most = 0;
     for (const SchemaCase& schema : reader_.cases({&root_})) {
       if (!root_.is(jinja::Kind::mapping)) break;  // a tool without parameters
@@ -126,8 +126,8 @@ class SizeEstimate {
 
 }  // namespace
 
-AnswerSize answer_size(const Tokenizer& tokenizer, CallDialect dialect,
-                       std::span<const Tool> callable, const ReplyDemands& demands,
+AnswerSize answer_size(const Tokenizer& tokenizer, ToolFormatKind dialect,
+                       std::span<const Tool> callable, const Constraints& constraints,
                        ReplyGrammar& terms) {
   constexpr size_t kLongestCompletion = 16'384;  // bytes
   constexpr size_t kFraming = 2;  // the tokens that open the thinking and end the turn
@@ -142,8 +142,8 @@ AnswerSize answer_size(const Tokenizer& tokenizer, CallDialect dialect,
       size.usual = std::max(size.usual, tokens + kFraming);
       size.is_open |= estimate.is_open();
     };
-    if (demands.tool_choice != ToolChoice::required) {
-      const jinja::Value schema = jinja::parse_json(demands.output_schema);
+    if (constraints.tool_choice != ToolChoice::required) {
+      const jinja::Value schema = jinja::parse_json(constraints.output_schema);
       SizeEstimate estimate(tokenizer, terms.grammar, schema);
       add(estimate, estimate.output());
     }

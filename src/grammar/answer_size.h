@@ -17,8 +17,8 @@ struct AnswerSize {
 };
 
 // With the token that ends the turn. `terms` are those of the same demands, and have an `answer`.
-AnswerSize answer_size(const Tokenizer& tokenizer, CallDialect dialect,
-                       std::span<const Tool> callable, const ReplyDemands& demands,
+AnswerSize answer_size(const Tokenizer& tokenizer, ToolFormatKind dialect,
+                       std::span<const Tool> callable, const Constraints& constraints,
                        ReplyGrammar& terms);
 
 }  // namespace tokspur

@@ -171,7 +171,7 @@ CallTerms::CallTerms(Grammar& grammar, const ReplySyntax& syntax)
            grammar.sequence({grammar.text("\n"), grammar.repeat(grammar.text(" "), 0, 4)})})) {}
 
 Term CallTerms::head(const Tool& tool) {
-  if (dialect_ != CallDialect::xml) {
+  if (dialect_ != ToolFormatKind::xml) {
     return grammar_.sequence({space_, grammar_.text("{"), space_, grammar_.text("\"name\":"),
                               space_, grammar_.text(jinja::json_quoted(tool.name))});
   }
@@ -180,17 +180,17 @@ Term CallTerms::head(const Tool& tool) {
 }
 
 // An XML call's tail has the tag, since only the parser can tell where a loose one ends.
-Term CallTerms::closing() { return dialect_ == CallDialect::json ? closing_tag() : Term::empty; }
+Term CallTerms::closing() { return dialect_ == ToolFormatKind::json ? closing_tag() : Term::empty; }
 
 Term CallTerms::list(Term item) {
-  if (dialect_ != CallDialect::json) return Term::nothing;
+  if (dialect_ != ToolFormatKind::json) return Term::nothing;
   const Term more = grammar_.repeat(grammar_.sequence({grammar_.text(","), item}));
   return grammar_.sequence({opening_, space_, grammar_.text("["), item, more, space_,
                             grammar_.text("]"), grammar_.anything()});
 }
 
 Term CallTerms::after_list_item() {
-  if (dialect_ != CallDialect::json) return Term::nothing;
+  if (dialect_ != ToolFormatKind::json) return Term::nothing;
   return grammar_.sequence({space_, grammar_.one_of(",]"), grammar_.anything()});
 }
 
@@ -200,7 +200,7 @@ Term CallTerms::closing_tag() {
 
 Term CallTerms::json_tail(Term arguments) {
   const Term key =
-      grammar_.text(dialect_ == CallDialect::llama ? "\"parameters\":" : "\"arguments\":");
+      grammar_.text(dialect_ == ToolFormatKind::llama ? "\"parameters\":" : "\"arguments\":");
   return grammar_.sequence(
       {grammar_.text(","), space_, key, space_, arguments, space_, grammar_.text("}")});
 }
@@ -211,7 +211,7 @@ Term CallTerms::schema_tail(const Tool& tool) {
   if (!schema.root().is(jinja::Kind::mapping)) {  // a tool without parameters
     schema = ToolSchema(R"({"function": {"parameters": {"properties": {}}}})");
   }
-  const Term tail = dialect_ == CallDialect::xml
+  const Term tail = dialect_ == ToolFormatKind::xml
                         ? grammar_.sequence({grammar_.text("\n"),
                                              XmlParameters(grammar_, schema, strictness).all(),
                                              grammar_.text(kFunctionClose), closing_tag()})
@@ -222,7 +222,7 @@ Term CallTerms::schema_tail(const Tool& tool) {
 
 Term CallTerms::loose_tail() {
   if (loose_tail_) return *loose_tail_;
-  if (dialect_ != CallDialect::xml) {
+  if (dialect_ != ToolFormatKind::xml) {
     return *(loose_tail_ =
                  json_tail(json_arguments(grammar_, jinja::Value(), Strictness::lenient)));
   }

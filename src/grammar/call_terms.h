@@ -35,7 +35,7 @@ class CallTerms {
   Term closing_tag();
 
   Grammar& grammar_;
-  CallDialect dialect_;
+  ToolFormatKind dialect_;
   Term opening_;
   Term space_;
   std::optional<Term> loose_tail_;

@@ -8,36 +8,36 @@
 
 namespace tokspur {
 
-ReplyConstraint::ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
-                                 std::span<const Tool> tools, const ReplyDemands& demands,
-                                 size_t limit, const Admission& admit)
+ConstraintMatcher::ConstraintMatcher(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
+                                     std::span<const Tool> tools, const Constraints& constraints,
+                                     size_t limit, const Admission& admit)
     : vocabulary_(vocabulary),
       syntax_(syntax),
-      callable_(callable_tools(tools, demands)),
-      terms_(syntax, callable_, demands, admit),
+      callable_(callable_tools(tools, constraints)),
+      terms_(syntax, callable_, constraints, admit),
       masks_(vocabulary.index, terms_.grammar),
       masks_grant_(admit),
       parser_(syntax, callable_),
-      answers_in_json_(!demands.output_schema.empty()),
+      answers_in_json_(!constraints.output_schema.empty()),
       state_(terms_.reply),
       tokens_left_(limit),
-      thinking_left_(thinking_allowance(demands, limit)) {
+      thinking_left_(thinking_allowance(constraints, limit)) {
   terms_.grammar.time_limit().restart();
   follow_parser();
   terms_.grammar.time_limit().restart();
 }
 
 // How many tokens of a reply of at most `limit` may be reasoning, its closing aside.
-size_t ReplyConstraint::thinking_allowance(const ReplyDemands& demands, size_t limit) {
+size_t ConstraintMatcher::thinking_allowance(const Constraints& constraints, size_t limit) {
   constexpr size_t kAmpleRoom = 4096;
   constexpr size_t kLeastRoom = 64;
   constexpr size_t kSampleLimit = 1024;  // below it, a caller wants to see how the reply starts
-  const size_t budget = demands.thinking_budget.value_or(SIZE_MAX);
+  const size_t budget = constraints.thinking_budget.value_or(SIZE_MAX);
   if (syntax_.start == ReplyStart::text) return budget;
   size_t room = std::min(limit / 4, kAmpleRoom);
   if (terms_.answer != Term::nothing) {
     const AnswerSize size =
-        answer_size(vocabulary_.tokenizer, syntax_.dialect, callable_, demands, terms_);
+        answer_size(vocabulary_.tokenizer, syntax_.dialect, callable_, constraints, terms_);
     room = std::max(size.usual, size.is_open ? room : 0);
     room = std::max(size.shortest, std::min({room, limit - limit / 4, kAmpleRoom}));
   } else if (budget < limit) {
@@ -48,17 +48,17 @@ size_t ReplyConstraint::thinking_allowance(const ReplyDemands& demands, size_t l
   return std::min(budget, limit - std::min(limit, room + vocabulary_.reasoning_end.size()));
 }
 
-bool ReplyConstraint::ends_turn(Token token) const {
+bool ConstraintMatcher::ends_turn(Token token) const {
   return std::count(vocabulary_.end_tokens.begin(), vocabulary_.end_tokens.end(), token) > 0;
 }
 
 // The parser's reasoning outlasts the closing tag while it waits to see what follows a draft.
-bool ReplyConstraint::is_thinking() const {
+bool ConstraintMatcher::is_thinking() const {
   return !thought_closed_ && parser_.phase() == ReplyPhase::reasoning;
 }
 
 // As the parser keeps it. Empty for a token that it never sees.
-std::string ReplyConstraint::spelling(Token token) const {
+std::string ConstraintMatcher::spelling(Token token) const {
   if (!is_reply_text(vocabulary_.tokenizer, token)) return "";
   std::string bytes(vocabulary_.tokenizer.bytes(token));
   std::replace(bytes.begin(), bytes.end(), kTokenMark, '\xfe');  // just as invalid in UTF-8
@@ -67,16 +67,16 @@ std::string ReplyConstraint::spelling(Token token) const {
   return is_tag ? kTokenMark + bytes : bytes;
 }
 
-Term ReplyConstraint::after(Term state, Token token) {
+Term ConstraintMatcher::after(Term state, Token token) {
   const std::string bytes = spelling(token);
   return bytes.empty() || ends_turn(token) ? Term::nothing : terms_.grammar.after(state, bytes);
 }
 
-bool ReplyConstraint::allows(Token token) {
+bool ConstraintMatcher::allows(Token token) {
   return ends_turn(token) ? terms_.grammar.may_end(state_) : after(state_, token) != Term::nothing;
 }
 
-std::span<const uint64_t> ReplyConstraint::mask() {
+std::span<const uint64_t> ConstraintMatcher::mask() {
   constexpr size_t kMostMasks = 128;  // 4 MiB for a vocabulary of 248K
   if (const auto known = known_masks_.find(state_); known != known_masks_.end()) {
     return known->second;
@@ -95,7 +95,7 @@ std::span<const uint64_t> ReplyConstraint::mask() {
   return known_masks_[state_] = std::move(mask);
 }
 
-SettledToken ReplyConstraint::settle(Token drawn) {
+SettledToken ConstraintMatcher::settle(Token drawn) {
   if (forced_.empty() && answers_in_json_) end_answer_if_due(drawn);
   SettledToken settled = {drawn};
   if (!forced_.empty()) {
@@ -107,7 +107,7 @@ SettledToken ReplyConstraint::settle(Token drawn) {
 }
 
 // The tokens of a short way from `state` to its end, if there are at most so many.
-std::optional<std::vector<Token>> ReplyConstraint::ending_within(Term state, size_t tokens) {
+std::optional<std::vector<Token>> ConstraintMatcher::ending_within(Term state, size_t tokens) {
   constexpr size_t kLongestEnding = 1024;  // bytes
   if (terms_.grammar.distance(state) > kLongestEnding) return std::nullopt;
   std::vector<Token> ending = vocabulary_.tokenizer.encode(terms_.grammar.completion(state));
@@ -118,7 +118,7 @@ std::optional<std::vector<Token>> ReplyConstraint::ending_within(Term state, siz
 
 // Closes the JSON at the last token where that still fits. A call is never closed so: an agent
 // would run it, half a file and all.
-void ReplyConstraint::end_answer_if_due(Token drawn) {
+void ConstraintMatcher::end_answer_if_due(Token drawn) {
   if (parser_.phase() != ReplyPhase::text || tokens_left_ == 0 || ends_turn(drawn)) return;
   const Term next = after(state_, drawn);
   if (terms_.grammar.distance(next) < tokens_left_ || ending_within(next, tokens_left_ - 1)) return;
@@ -129,7 +129,7 @@ void ReplyConstraint::end_answer_if_due(Token drawn) {
   }
 }
 
-void ReplyConstraint::advance(Token token) {
+void ConstraintMatcher::advance(Token token) {
   tokens_left_ -= size_t{tokens_left_ > 0};
   const std::string bytes = spelling(token);
   if (is_thinking()) {
@@ -147,7 +147,7 @@ void ReplyConstraint::advance(Token token) {
   terms_.grammar.time_limit().restart();
 }
 
-void ReplyConstraint::follow_parser() {
+void ConstraintMatcher::follow_parser() {
   if (is_thinking() && thinking_left_ == 0 && forced_.empty()) {
     for (const Token token : vocabulary_.reasoning_end) {
       forced_.push_back({token, Forced::ends_thinking});

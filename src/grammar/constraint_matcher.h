@@ -21,16 +21,16 @@ struct ReplyVocabulary {
   TokenIndex index{tokenizer};
 };
 
-class ReplyConstraint final : public Constraint {
+class ConstraintMatcher final : public TokenFilter {
  public:
   // `vocabulary` must outlive it. `limit` is the most tokens that the reply can have. Throws
   // RequestError for demands that cannot be met. It asks `admit` for memory as it grows, so any
   // call may throw what that does. Its making and then each token have a TimeLimit of their own.
-  ReplyConstraint(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
-                  std::span<const Tool> tools, const ReplyDemands& demands, size_t limit,
-                  const Admission& admit = nullptr);
-  ReplyConstraint(const ReplyConstraint&) = delete;
-  ReplyConstraint& operator=(const ReplyConstraint&) = delete;
+  ConstraintMatcher(const ReplyVocabulary& vocabulary, const ReplySyntax& syntax,
+                    std::span<const Tool> tools, const Constraints& constraints, size_t limit,
+                    const Admission& admit = nullptr);
+  ConstraintMatcher(const ConstraintMatcher&) = delete;
+  ConstraintMatcher& operator=(const ConstraintMatcher&) = delete;
 
   bool binds() const override { return state_ != Term::nothing && forced_.empty(); }
   bool allows(Token token) override;
@@ -38,7 +38,7 @@ class ReplyConstraint final : public Constraint {
   SettledToken settle(Token drawn) override;
 
  private:
-  size_t thinking_allowance(const ReplyDemands& demands, size_t limit);
+  size_t thinking_allowance(const Constraints& constraints, size_t limit);
   bool ends_turn(Token token) const;
   bool is_thinking() const;
   std::string spelling(Token token) const;

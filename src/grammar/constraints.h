@@ -18,7 +18,7 @@ enum class ToolChoice : uint8_t {
 
 inline constexpr std::string_view kAnyJsonObject = R"({"type": "object"})";
 
-struct ReplyDemands {
+struct Constraints {
   ToolChoice tool_choice = ToolChoice::automatic;
   // The tools that may be called; empty for all. A named choice is `required` with one name.
   std::vector<std::string> allowed_tools;

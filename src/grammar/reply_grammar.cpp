@@ -37,14 +37,14 @@ Term output_term(Grammar& grammar, const jinja::Value& schema, bool is_strict) {
   return JsonTerms(grammar, schema, {Strictness::lenient}).value({&schema}, 0);
 }
 
-Term output_term(Grammar& grammar, const ReplyDemands& demands) try {
-  const std::string& json = demands.output_schema;
+Term output_term(Grammar& grammar, const Constraints& constraints) try {
+  const std::string& json = constraints.output_schema;
   check_schema_size(json);
   const jinja::Value schema = jinja::parse_json(json);
   if (!schema.is(jinja::Kind::mapping) && !schema.is(jinja::Kind::boolean)) {
     throw Error("it is not a JSON object");
   }
-  const Term term = output_term(grammar, schema, demands.strict_output);
+  const Term term = output_term(grammar, schema, constraints.strict_output);
   if (term != Term::nothing) return term;
   throw Error(formatted("no value nested at most {} deep meets it", JsonTerms::kDeepest));
 } catch (const Error& error) {
@@ -81,19 +81,19 @@ void add_required_tails(ReplyGrammar& terms, CallTerms& calls,
 
 }  // namespace
 
-std::vector<Tool> callable_tools(std::span<const Tool> tools, const ReplyDemands& demands) {
-  const std::vector<std::string>& allowed = demands.allowed_tools;
+std::vector<Tool> callable_tools(std::span<const Tool> tools, const Constraints& constraints) {
+  const std::vector<std::string>& allowed = constraints.allowed_tools;
   for (const std::string& name : allowed) {
     if (std::none_of(tools.begin(), tools.end(), [&](auto& tool) { return tool.name == name; })) {
       throw RequestError("tool_choice",
                          formatted("tool_choice names {}, which is not among the tools", name));
     }
   }
-  if (demands.tool_choice == ToolChoice::required && tools.empty()) {
+  if (constraints.tool_choice == ToolChoice::required && tools.empty()) {
     throw RequestError("tool_choice", "tool_choice requires a call, but there are no tools");
   }
   std::vector<Tool> callable;
-  if (demands.tool_choice == ToolChoice::none) return callable;
+  if (constraints.tool_choice == ToolChoice::none) return callable;
   std::copy_if(tools.begin(), tools.end(), std::back_inserter(callable), [&](const Tool& tool) {
     return allowed.empty() || std::count(allowed.begin(), allowed.end(), tool.name) > 0;
   });
@@ -101,7 +101,7 @@ std::vector<Tool> callable_tools(std::span<const Tool> tools, const ReplyDemands
 }
 
 ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> callable,
-                           const ReplyDemands& demands, const Admission& admit)
+                           const Constraints& constraints, const Admission& admit)
     : grammar(admit) {
   CallTerms calls(grammar, syntax);
   std::vector<const Tool*> tools;
@@ -111,7 +111,7 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
     tools.push_back(&tool);
     if (tool.strict) tails[tool.name] = strict_tail(calls, tool);
   }
-  if (demands.tool_choice == ToolChoice::required) add_required_tails(*this, calls, tools);
+  if (constraints.tool_choice == ToolChoice::required) add_required_tails(*this, calls, tools);
   std::vector<Term> items;
   for (const Tool* tool : tools) {
     const Term tail = tails.contains(tool->name) ? tails[tool->name] : calls.loose_tail();
@@ -128,9 +128,9 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
   const Term close = grammar.text(marked_tag(kThinkClose, syntax.think_close));
   const Term rest_of_thought =
       grammar.sequence({grammar.unless(grammar.anything(), grammar.containing(close)), close});
-  const bool required = demands.tool_choice == ToolChoice::required;
-  if (!required && demands.output_schema.empty()) {
-    if (demands.tool_choice == ToolChoice::none) {
+  const bool required = constraints.tool_choice == ToolChoice::required;
+  if (!required && constraints.output_schema.empty()) {
+    if (constraints.tool_choice == ToolChoice::none) {
       reply = grammar.unless(grammar.anything(), grammar.containing(calls.opening()));
     } else if (std::any_of(callable.begin(), callable.end(), [](auto& t) { return t.strict; })) {
       thought = rest_of_thought;  // a call drafted there was not held to its schema
@@ -140,12 +140,12 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
 
   const Term newline = grammar.text("\n");
   answer =
-      syntax.dialect == CallDialect::llama
+      syntax.dialect == ToolFormatKind::llama
           ? grammar.choice(
                 {one_call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
           : grammar.sequence({one_call, grammar.repeat(grammar.sequence({newline, one_call}))});
   if (!required) {
-    answer = grammar.choice({answer, output_term(grammar, demands)});
+    answer = grammar.choice({answer, output_term(grammar, constraints)});
   } else if (answer == Term::nothing) {
     throw RequestError("tools", "this model cannot write a tool's name with <, > or a line break");
   }

@@ -14,13 +14,13 @@ namespace tokspur {
 
 // Those that the reply may call, and so those that its parser should know. Throws RequestError if
 // the demands name another tool, or require a call and leave none.
-std::vector<Tool> callable_tools(std::span<const Tool> tools, const ReplyDemands& demands);
+std::vector<Tool> callable_tools(std::span<const Tool> tools, const Constraints& constraints);
 
 // A term that does not apply to the request is `nothing`.
 struct ReplyGrammar {
   // Throws RequestError for a schema that is malformed, too large or met by no value.
   ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> callable,
-               const ReplyDemands& demands, const Admission& admit);
+               const Constraints& constraints, const Admission& admit);
 
   Grammar grammar;
   Term reply{};   // all of it, if the demands leave the model no free text

@@ -20,7 +20,7 @@ constexpr uint64_t kLongestHeader = uint64_t{256} << 20;
 
 }  // namespace
 
-StandIn::StandIn() {
+HeaderStub::HeaderStub() {
   std::error_code unusable;
   const std::filesystem::path parent = std::filesystem::temp_directory_path(unusable);
   std::string name = (unusable ? "/tmp" : parent) / "tokspur-XXXXXX";
@@ -28,22 +28,22 @@ StandIn::StandIn() {
   folder_ = name;
 }
 
-StandIn::~StandIn() {
+HeaderStub::~HeaderStub() {
   std::error_code ignored;
   std::filesystem::remove_all(folder_, ignored);
 }
 
-std::filesystem::path StandIn::place_for(const RepositoryFile& file) const {
+std::filesystem::path HeaderStub::place_for(const RepositoryFile& file) const {
   std::filesystem::create_directories((folder_ / file.path).parent_path());
   return folder_ / file.path;
 }
 
-void StandIn::add_link(const RepositoryFile& file, const std::filesystem::path& target) const {
+void HeaderStub::add_link(const RepositoryFile& file, const std::filesystem::path& target) const {
   std::filesystem::create_symlink(std::filesystem::absolute(target), place_for(file));
 }
 
-void StandIn::add_header(const RepositoryFile& file, RemoteRepository& remote,
-                         const std::string& commit) const {
+void HeaderStub::add_header(const RepositoryFile& file, RemoteRepository& remote,
+                            const std::string& commit) const {
   const auto lacks_header =
       file.path.ends_with(".safetensors") ? lacks_safetensors_header : lacks_gguf_header;
   std::string start;

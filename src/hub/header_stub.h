@@ -10,12 +10,12 @@
 namespace tokspur {
 
 // Throws HubError, FileError or filesystem_error.
-class StandIn {
+class HeaderStub {
  public:
-  StandIn();
-  ~StandIn();
-  StandIn(const StandIn&) = delete;
-  StandIn& operator=(const StandIn&) = delete;
+  HeaderStub();
+  ~HeaderStub();
+  HeaderStub(const HeaderStub&) = delete;
+  HeaderStub& operator=(const HeaderStub&) = delete;
 
   const std::filesystem::path& folder() const { return folder_; }
 

@@ -148,21 +148,22 @@ class ModelFetch {
 
   void inspect(RemoteRepository& remote, const std::string& commit,
                const Selection& selection) const {
-    const StandIn stand_in;
+    const HeaderStub header_stub;
     for (const RepositoryFile& file : selection.files) {
       const fs::path linked = cache_.snapshot(commit) / file.path;
       const fs::path at_hand = has_right_size(linked, file) ? linked : cache_.blob(file);
       if (has_right_size(at_hand, file)) {
-        stand_in.add_link(file, at_hand);
+        header_stub.add_link(file, at_hand);
       } else {
-        stand_in.add_header(file, remote, commit);
+        header_stub.add_header(file, remote, commit);
       }
     }
     try {
-      listener_.inspect(path_in(stand_in.folder(), selection));
+      listener_.inspect(path_in(header_stub.folder(), selection));
     } catch (const Error& error) {
-      throw HubError(formatted("{} was not downloaded: {}", name_.text(),
-                               with_replaced(error.what(), stand_in.folder(), name_.repository)));
+      throw HubError(
+          formatted("{} was not downloaded: {}", name_.text(),
+                    with_replaced(error.what(), header_stub.folder(), name_.repository)));
     }
   }
 

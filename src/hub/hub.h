@@ -56,7 +56,7 @@ struct HubListener {
   std::function<void(const std::string&)> notice;
   // Called before any weights are downloaded, with a stand-in for the model that has its small
   // files, and its large ones' headers and sizes. An Error from it refuses the model.
-  std::function<void(const std::filesystem::path& stand_in)> inspect;
+  std::function<void(const std::filesystem::path& header_stub)> inspect;
 };
 
 // `model` is a file, a folder (both may start with ~/), OWNER/REPO or OWNER/REPO:QUANT. A path that

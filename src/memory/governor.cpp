@@ -62,10 +62,10 @@ bool Governor::wants_room(Clock::time_point now, uint64_t keep) {
   return unwanted_ > 0 || applicant_ != nullptr;
 }
 
-void Governor::make_room(const Shed& shed) {
+void Governor::make_room(const Evict& evict) {
   if (unwanted_ > 0) {
     const uint64_t before = cached_bytes();
-    shed(std::exchange(unwanted_, 0));
+    evict(std::exchange(unwanted_, 0));
     if (pressure_ != Pressure::normal && cached_bytes() < before) {
       log_line(formatted("memory pressure: gave back {} of caches",
                          formatted_bytes(before - cached_bytes())));
@@ -74,7 +74,7 @@ void Governor::make_room(const Shed& shed) {
   const std::lock_guard lock(mutex_);
   if (Applicant* applicant = applicant_.exchange(nullptr)) {
     try {
-      applicant->grant = admit(applicant->bytes, shed);
+      applicant->grant = admit(applicant->bytes, evict);
     } catch (const MemoryError&) {
       applicant->grant.reset();
     }
@@ -82,9 +82,9 @@ void Governor::make_room(const Shed& shed) {
   }
 }
 
-Ledger::Grant Governor::admit(uint64_t bytes, const Shed& shed) {
+Ledger::Grant Governor::admit(uint64_t bytes, const Evict& evict) {
   const uint64_t lacking = surplus(ledger_.used() + bytes, ledger_.ceiling());
-  if (lacking > 0 && lacking <= cached_bytes()) shed(lacking);
+  if (lacking > 0 && lacking <= cached_bytes()) evict(lacking);
   return ledger_.grant(Use::requests, bytes);
 }
 

@@ -18,7 +18,7 @@ class Governor {
  public:
   using Clock = std::chrono::steady_clock;
   // Drops caches, the least valuable first, until that many bytes are free or none is left.
-  using Shed = std::function<void(uint64_t bytes)>;
+  using Evict = std::function<void(uint64_t bytes)>;
 
   // What the process takes beside its grants, with what it is expected to add in service.
   static uint64_t process_bytes(const Ledger& ledger);
@@ -30,13 +30,13 @@ class Governor {
   // For the thread that owns the caches, which asks at least once a second, and makes room soon
   // after it is wanted. A warning leaves `keep` bytes of pages and states.
   bool wants_room(Clock::time_point now, uint64_t keep);
-  void make_room(const Shed& shed);
+  void make_room(const Evict& evict);
 
   // From any other thread: more memory for a request that has `held` already, for which caches give
   // way. Throws MemoryError if there is none, or RequestTooLarge if there never can be.
   Ledger::Grant admit(uint64_t bytes, uint64_t held = 0);
   // The same on the thread that owns the caches, where it throws only MemoryError.
-  Ledger::Grant admit(uint64_t bytes, const Shed& shed);
+  Ledger::Grant admit(uint64_t bytes, const Evict& evict);
 
   Pressure pressure() const { return pressure_; }
 

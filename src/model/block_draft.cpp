@@ -20,8 +20,8 @@ BlockDraft::BlockDraft(Backend& backend, Weights weights, BlockSettings settings
   for (size_t i = 0; i < weights_.layers.size(); ++i) {
     Layer& layer = weights_.layers[i];
     auto& attention = std::get<Attention>(layer.mixer);
-    attention.reach = settings_.layers[i].reach;
-    attention.sees_block = settings_.layers[i].sees_block;
+    attention.sliding_window = settings_.layers[i].sliding_window;
+    attention.non_causal = settings_.layers[i].non_causal;
     wrappings_.push_back(wrapping(layer.input.norm, formatted("{}.attention_conv", i)));
     wrappings_.push_back(settings_.is_second_version()
                              ? wrapping(layer.feed_forward.norm, formatted("{}.mlp_conv", i))
@@ -116,7 +116,7 @@ std::vector<Token> BlockDraft::propose(std::span<const Token> tokens, uint32_t c
   backend_.project(weights_.head, x.part(1, count), logits_, Phase::decode);
   const Rows scores = scores_.rows(count, settings_.candidates);
   const Slice candidates = chosen_.reserve(scores.slice().bytes);
-  backend_.choose(logits_, candidates, scores);
+  backend_.top_k(logits_, candidates, scores);
   return settings_.is_second_version() ? select(tokens.back(), x.part(1, count), candidates, scores)
                                        : downloaded_tokens(candidates);
 }
@@ -130,9 +130,10 @@ std::vector<Token> BlockDraft::select(Token anchor, Rows hidden, Slice candidate
   const Rows codes = wide_.rows(2 * all + 1 + hidden.count, rank);
   const Rows normalized = normalized_.rows(hidden.count, hidden.width);
   const Matrix& predecessors = *weights_.matrices.at("predecessors");
-  backend_.embed_chosen(predecessors, candidates, codes.part(0, all));
+  backend_.embed_device_tokens(predecessors, candidates, codes.part(0, all));
   backend_.embed(predecessors, {&anchor, 1}, codes.part(all, 1));
-  backend_.embed_chosen(*weights_.matrices.at("successors"), candidates, codes.part(all + 1, all));
+  backend_.embed_device_tokens(*weights_.matrices.at("successors"), candidates,
+                               codes.part(all + 1, all));
   backend_.normalize(weights_.head.norm, hidden, normalized, 0);
   backend_.project({.matrix = weights_.matrices.at("selector")}, normalized,
                    codes.part(2 * all + 1, hidden.count), Phase::decode);

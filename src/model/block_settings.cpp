@@ -118,7 +118,7 @@ BlockSettings read_block_settings(const std::filesystem::path& folder, const Mod
 
   own.require("conv_kernel_size", own.number("conv_kernel_size"), 2);
   own.require("conv_group_size", own.number("conv_group_size"), TwoTaps::kGroup);
-  block.candidates = own.size("selector_top_k", std::min(kMaxChosen, model.vocabulary));
+  block.candidates = own.size("selector_top_k", std::min(kMaxTopLogits, model.vocabulary));
   block.rank = own.size("selector_rank", model.hidden);
   if (block.rank % 32 != 0) top.refuse("selector_rank must be a multiple of 32");
   return block;

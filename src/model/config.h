@@ -35,7 +35,7 @@ struct ModelConfig {
 
   AttentionShape attention;
   bool head_norms = false;            // of queries and keys
-  std::vector<float> frequencies;     // [attention.rotary_dim / 2] radians per position
+  std::vector<float> inv_freq;        // [attention.rotary_dim / 2] radians per position
   float rope_scale = 1;               // as in Attention
   std::vector<uint32_t> nope_layers;  // the layers, from 0, that do not rotate
   DeltaNetShape delta_net;

@@ -23,7 +23,7 @@ std::vector<Token> Draft::chain(uint32_t count, const std::function<Rows(uint32_
   for (uint32_t i = 0; i < count; ++i) {
     backend_.project(weights_.head, step(i, previous), logits_.part(i, 1), Phase::decode);
     previous = tokens.part(sizeof(Token) * i, sizeof(Token));
-    backend_.choose(logits_.part(i, 1), previous, scores_.rows(1, 1));
+    backend_.top_k(logits_.part(i, 1), previous, scores_.rows(1, 1));
   }
   return downloaded_tokens(tokens);
 }

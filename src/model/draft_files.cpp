@@ -115,17 +115,17 @@ void DraftFiles::find_head() {
   const std::string token_norm = name("pre_fc_norm_embedding", "nextn.enorm");
   const std::vector<float> stored = store_->values(token_norm, hidden);
   const bool lack_one =
-      !block && ((!own_store_ && model_.weights().gains_lacked_one) ||
+      !block && ((!own_store_ && model_.weights().norm_weights_lacked_one) ||
                  std::accumulate(stored.begin(), stored.end(), 0.0) < 0.1 * hidden);
-  const auto gain = [&](const std::string& full_name) {
+  const auto weight = [&](const std::string& full_name) {
     std::vector<float> gains = store_->values(full_name, hidden);
     for (float& value : gains) value += lack_one ? 1 : 0;
     return gains;
   };
-  weights_.vectors = {{"token_norm", gain(token_norm)},
-                      {"hidden_norm", gain(name("pre_fc_norm_hidden", "nextn.hnorm"))}};
+  weights_.vectors = {{"token_norm", weight(token_norm)},
+                      {"hidden_norm", weight(name("pre_fc_norm_hidden", "nextn.hnorm"))}};
   weights_.matrices = {{"join", store_->matrix(name("fc", "nextn.eh_proj"), hidden, 2 * hidden)}};
-  weights_.head_gain = gain(name("norm", "nextn.shared_head_norm"));
+  weights_.head_norm_weight = weight(name("norm", "nextn.shared_head_norm"));
   weights_.layers = {find_draft_layer(*store_, config_,
                                       block ? FileFormat::gguf : FileFormat::safetensors,
                                       block ? prefix : prefix + "layers.0.", lack_one)};
@@ -139,7 +139,7 @@ void DraftFiles::find_block() {
   const uint32_t hidden = config_.hidden;
   weights_.vectors["hidden_norm"] = store_->values("hidden_norm.weight", hidden);
   weights_.matrices["join"] = store_->matrix("fc.weight", hidden, block_.taps.size() * hidden);
-  weights_.head_gain = store_->values("norm.weight", hidden);
+  weights_.head_norm_weight = store_->values("norm.weight", hidden);
   for (size_t i = 0; i < config_.mixers.size(); ++i) {
     weights_.layers.push_back(find_draft_layer(*store_, config_, FileFormat::safetensors,
                                                formatted("layers.{}.", i), false));
@@ -212,8 +212,9 @@ uint64_t DraftFiles::working_bytes(uint32_t rows) const {
   const uint64_t widest =
       std::max<uint64_t>({config_.attention.projected_width(), config_.delta_net.projected_width(),
                           config_.feed_forward, block_.taps.size() * config_.hidden});
-  const uint64_t guesses = std::max(block_.size, 16U);
-  return sizeof(float) * (2 * (widest + config_.hidden) * rows + guesses * config_.vocabulary) +
+  const uint64_t draft_tokens = std::max(block_.size, 16U);
+  return sizeof(float) *
+             (2 * (widest + config_.hidden) * rows + draft_tokens * config_.vocabulary) +
          state_bytes();
 }
 

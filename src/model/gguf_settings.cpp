@@ -69,7 +69,7 @@ AttentionShape gguf_attention(const ArchitectureKeys& keys, const ModelConfig& c
   shape.rotary_dim =
       keys.size("rope.dimension_count", kMaxWidth, shape.head_dim / (config.is_hybrid() ? 4 : 1));
   // The converter reorders the rows of the queries and keys of every family but the Qwens.
-  shape.pairs = config.family.starts_with("qwen") ? RotaryPairs::halves : RotaryPairs::adjacent;
+  shape.pairs = config.family.starts_with("qwen") ? RopePairs::halves : RopePairs::adjacent;
   shape.gated = config.is_hybrid();
   return shape;
 }
@@ -91,7 +91,7 @@ void read_gguf_widths(const ArchitectureKeys& keys, bool experts, ModelConfig& c
     return;
   }
   config.experts = {keys.size("expert_count", Experts::kMaxCount),
-                    keys.size("expert_used_count", Experts::kMaxUsed),
+                    keys.size("expert_used_count", Experts::kMaxTopK),
                     keys.size("expert_feed_forward_length")};
   if (config.is_hybrid()) config.feed_forward = keys.size("expert_shared_feed_forward_length");
 }
@@ -134,7 +134,7 @@ ModelConfig gguf_config(const GgufMetadata& metadata, const TensorStore& store) 
     const std::vector<float> divisors =
         store.values("rope_freqs.weight", config.attention.rotary_dim / 2);
     for (size_t j = 0; j < divisors.size(); ++j) {
-      config.frequencies[j] /= keys.positive("a value of rope_freqs.weight", divisors[j]);
+      config.inv_freq[j] /= keys.positive("a value of rope_freqs.weight", divisors[j]);
     }
   }
   return config;

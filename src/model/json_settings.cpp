@@ -48,7 +48,7 @@ void read_json_widths(const JsonFields& fields, bool experts, ModelConfig& confi
   refuse_other_routing(fields, config);
   config.experts = {
       fields.size("num_experts", Experts::kMaxCount, fields.number("num_local_experts")),
-      fields.size("num_experts_per_tok", Experts::kMaxUsed), fields.size("moe_intermediate_size")};
+      fields.size("num_experts_per_tok", Experts::kMaxTopK), fields.size("moe_intermediate_size")};
   if (config.is_hybrid()) config.feed_forward = fields.size("shared_expert_intermediate_size");
 }
 

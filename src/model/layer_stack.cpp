@@ -5,7 +5,7 @@ namespace tokspur {
 Pass Pass::part(size_t offset, size_t bytes) const {
   Pass pass = *this;
   pass.state = state.part(offset, bytes);
-  for (StateSave& save : pass.saves) save.to = save.to.part(offset, bytes);
+  for (StateCheckpoint& save : pass.saves) save.to = save.to.part(offset, bytes);
   return pass;
 }
 
@@ -48,7 +48,7 @@ void LayerStack::recur(const DeltaNet& layer, Rows projected, Rows x, const Pass
   if (pass.saves.empty()) {
     backend_.delta_net(layer, projected, pass.state, pass.update, x, pass.phase);
   } else {
-    backend_.delta_net_saving(layer, projected, pass.state, pass.saves, x, pass.phase);
+    backend_.delta_net_with_checkpoints(layer, projected, pass.state, pass.saves, x, pass.phase);
   }
 }
 

@@ -18,7 +18,7 @@ struct Pass {
   KvWindow window;
   Slice state;  // empty if there is none
   StateUpdate update = StateUpdate::advance;
-  std::vector<StateSave> saves;
+  std::vector<StateCheckpoint> saves;
 
   // The same pass, over a part of each state.
   Pass part(size_t offset, size_t bytes) const;

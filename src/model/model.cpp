@@ -79,8 +79,8 @@ std::optional<std::vector<Sequence>> Model::prefill(Sequence& sequence,
   next.length_ += tokens.size();
 
   std::vector<Sequence> saved;
-  TOKSPUR_ASSERT(std::is_sorted(options.save_after.begin(), options.save_after.end()));
-  for (const uint32_t rows : options.save_after) {
+  TOKSPUR_ASSERT(std::is_sorted(options.checkpoint_after.begin(), options.checkpoint_after.end()));
+  for (const uint32_t rows : options.checkpoint_after) {
     TOKSPUR_ASSERT(rows >= 1 && rows <= tokens.size());
     Sequence& earlier = saved.emplace_back(next);
     if (rows == tokens.size()) continue;
@@ -142,21 +142,20 @@ void Model::logits(uint32_t first_row, std::span<float> out) {
 Rows Model::logit_rows(uint32_t first_row, uint32_t count) {
   TOKSPUR_ASSERT(count <= kMaxDecodeRows && first_row + count <= hidden_.count);
   // What follows the rows is for highest().
-  const Rows logits = {logit_scratch_.rows(count, config_.vocabulary + 2 * kMaxChosen).address,
+  const Rows logits = {logit_scratch_.rows(count, config_.vocabulary + 2 * kMaxTopLogits).address,
                        count, config_.vocabulary};
   // Always the decode arithmetic, which serves any row count and reads the head's weights once.
   backend_.project(weights_.head, hidden_.part(first_row, count), logits, Phase::decode);
   return logits;
 }
 
-HighestLogits Model::highest(Rows logits, uint32_t count) {
-  TOKSPUR_ASSERT(count <= std::min(kMaxChosen, logits.width));
+TopLogits Model::highest(Rows logits, uint32_t count) {
+  TOKSPUR_ASSERT(count <= std::min(kMaxTopLogits, logits.width));
   // The scores and then the tokens, so that one download brings both.
   const Rows both = {logits.row(logits.count), 2 * logits.count, count};
-  backend_.choose(logits, both.part(logits.count, logits.count).slice(),
-                  both.part(0, logits.count));
+  backend_.top_k(logits, both.part(logits.count, logits.count).slice(), both.part(0, logits.count));
   const size_t listed = size_t{logits.count} * count;
-  HighestLogits highest = {count, std::vector<Token>(listed), std::vector<float>(2 * listed)};
+  TopLogits highest = {count, std::vector<Token>(listed), std::vector<float>(2 * listed)};
   backend_.download(highest.logits.data(), both.slice());
   std::memcpy(highest.tokens.data(), &highest.logits[listed], listed * sizeof(Token));
   highest.logits.resize(listed);
@@ -182,12 +181,13 @@ std::vector<Token> Model::propose(Sequence& sequence, Token next, uint32_t count
   pass.window.position -= sequence.unread_.size();
   std::vector<Token> tokens = sequence.unread_;
   tokens.push_back(next);
-  std::vector<Token> guesses = draft_->propose(tokens, count, pass);
+  std::vector<Token> draft_tokens = draft_->propose(tokens, count, pass);
   sequence.unread_.clear();
   // A small model may pad its vocabulary further.
   const auto foreign = [&](Token id) { return static_cast<uint32_t>(id) >= config_.vocabulary; };
-  guesses.erase(std::find_if(guesses.begin(), guesses.end(), foreign), guesses.end());
-  return guesses;
+  draft_tokens.erase(std::find_if(draft_tokens.begin(), draft_tokens.end(), foreign),
+                     draft_tokens.end());
+  return draft_tokens;
 }
 
 // The number changes with the layout or the meaning of any draft's bytes.

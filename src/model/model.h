@@ -21,7 +21,7 @@ namespace tokspur {
 
 struct PrefillOptions {
   // Row counts, ascending, from 1 to the chunk's, after which to save the sequence.
-  std::span<const uint32_t> save_after;
+  std::span<const uint32_t> checkpoint_after;
   std::function<bool()> cancelled;  // asked before each layer
 };
 
@@ -37,7 +37,7 @@ struct ModelCosts {
 };
 
 // [row][rank], the best first.
-struct HighestLogits {
+struct TopLogits {
   uint32_t count = 0;  // for each row
   std::vector<Token> tokens;
   std::vector<float> logits;
@@ -61,7 +61,7 @@ class Model {
   Sequence blank_sequence(const Sequence& prefix, uint32_t length);
 
   // Appends one chunk of known text; Backend::prefill_rows() is a good size. Gives a saved sequence
-  // for each of options.save_after or, if cancelled, nothing, with `sequence` as it was.
+  // for each of options.checkpoint_after or, if cancelled, nothing, with `sequence` as it was.
   std::optional<std::vector<Sequence>> prefill(Sequence& sequence, std::span<const Token> tokens,
                                                const PrefillOptions& options = {});
 
@@ -79,9 +79,9 @@ class Model {
   // The same for up to kMaxDecodeRows rows, left in the back end's memory until the next call or
   // pass. It does not wait.
   Rows logit_rows(uint32_t first_row, uint32_t count);
-  // Backend::choose() for all that logit_rows() last gave, which spares a GPU their download. Waits
+  // Backend::top_k() for all that logit_rows() last gave, which spares a GPU their download. Waits
   // for the back end.
-  HighestLogits highest(Rows logits, uint32_t count);
+  TopLogits highest(Rows logits, uint32_t count);
   // Frees what wide rounds have taken. Rows that await commit() are dropped.
   void release_verification();
 

@@ -39,7 +39,7 @@ void MtpHead::follow(std::span<const Token> tokens, Rows hidden, const Pass& pas
   backend_.project(layer.input, x, projected, pass.phase);
   backend_.store_keys(std::get<Attention>(layer.mixer), projected, pass.window);
 
-  for (const StateSave& save : pass.saves) commit(hidden.part(0, save.rows), save.to);
+  for (const StateCheckpoint& save : pass.saves) commit(hidden.part(0, save.rows), save.to);
   if (pass.update == StateUpdate::advance) commit(hidden, pass.state);
 }
 
@@ -56,7 +56,7 @@ std::vector<Token> MtpHead::propose(std::span<const Token> tokens, uint32_t coun
       backend_.embed(*weights_.embedding, tokens, x);
     } else {
       backend_.normalize(weights_.head.norm, x, own, 0);
-      backend_.embed_chosen(*weights_.embedding, previous, x);
+      backend_.embed_device_tokens(*weights_.embedding, previous, x);
     }
     pair(x, step == 0 ? row_of(pass.state) : own, {}, Phase::decode);
     KvWindow window = pass.window;

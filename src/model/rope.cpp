@@ -17,13 +17,13 @@ void slow_frequency(float& frequency, double kept, double factor) {
 }  // namespace
 
 void apply_linear_scaling(ModelConfig& config, double factor) {
-  for (float& frequency : config.frequencies) slow_frequency(frequency, 0, factor);
+  for (float& frequency : config.inv_freq) slow_frequency(frequency, 0, factor);
 }
 
 void apply_llama3_scaling(ModelConfig& config, const Llama3Scaling& scaling) {
   const double low = scaling.low_turns;
   const double high = scaling.high_turns;
-  for (float& frequency : config.frequencies) {
+  for (float& frequency : config.inv_freq) {
     const double turns = scaling.original_context * frequency / (2 * std::numbers::pi);
     const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
     slow_frequency(frequency, kept, scaling.factor);
@@ -46,9 +46,9 @@ void apply_yarn_scaling(ModelConfig& config, double theta, const YarnScaling& sc
   // The bound is in dimensions and not in pairs, as in YaRN's own code.
   const double last = std::min(dims - 1, scaling.truncate ? std::ceil(slow) : slow);
   const double ramp = last == first ? 0.001 : last - first;
-  for (size_t j = 0; j < config.frequencies.size(); ++j) {
+  for (size_t j = 0; j < config.inv_freq.size(); ++j) {
     const double slowed = std::clamp((static_cast<double>(j) - first) / ramp, 0.0, 1.0);
-    slow_frequency(config.frequencies[j], 1 - slowed, scaling.factor);
+    slow_frequency(config.inv_freq[j], 1 - slowed, scaling.factor);
   }
   config.rope_scale =
       static_cast<float>(scaling.attention_factor.value_or(yarn_attention_factor(scaling.factor)));

@@ -104,7 +104,7 @@ void SettingsChecker::complete(ModelConfig& config, float theta) const {
   // In float32 at each step, as the models were trained.
   for (uint32_t i = 0; i < shape.rotary_dim; i += 2) {
     const float exponent = static_cast<float>(i) / static_cast<float>(shape.rotary_dim);
-    config.frequencies.push_back(1 / std::pow(theta, exponent));
+    config.inv_freq.push_back(1 / std::pow(theta, exponent));
   }
 }
 

@@ -25,8 +25,8 @@ Settings read_gguf_settings(const GgufMetadata& metadata, const TensorStore& sto
 // A DFlash draft's.
 struct BlockSettings {
   struct View {  // as in Attention
-    uint32_t reach = 0;
-    bool sees_block = false;
+    uint32_t sliding_window = 0;
+    bool non_causal = false;
   };
 
   ModelConfig config;

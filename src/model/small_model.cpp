@@ -37,7 +37,7 @@ std::vector<Token> SmallModel::propose(std::span<const Token> tokens, uint32_t c
   }
   Rows x = embedded(tokens);
   return chain(count, [&](uint32_t step, Slice previous) {
-    if (step > 0) backend_.embed_chosen(*weights_.embedding, previous, x);
+    if (step > 0) backend_.embed_device_tokens(*weights_.embedding, previous, x);
     stack_.run(x, guessing);
     guessing.window.position += x.count;
     guessing.saves.clear();

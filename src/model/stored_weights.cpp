@@ -42,11 +42,11 @@ class WeightFinder {
   }
 
   StoredWeights find() {
-    gains_lack_one_ = !gguf_ && config_.is_hybrid() && !has_mlx_convolutions();
-    StoredWeights weights{.gains_lacked_one = gains_lack_one_};
+    norm_weights_lack_one_ = !gguf_ && config_.is_hybrid() && !has_mlx_convolutions();
+    StoredWeights weights{.norm_weights_lacked_one = norm_weights_lack_one_};
     prefix_ = model_prefix_;
     weights.embedding = matrix(kEmbedding, config_.vocabulary, config_.hidden);
-    weights.head_gain = gain({"norm.weight", "output_norm.weight"}, config_.hidden);
+    weights.head_norm_weight = weight({"norm.weight", "output_norm.weight"}, config_.hidden);
     if (!config_.tied_head) {
       prefix_ = store_.contains("language_model.lm_head.weight") ? "language_model." : "";
       weights.head =
@@ -61,23 +61,25 @@ class WeightFinder {
     return weights;
   }
 
-  StoredLayer find_alone(const std::string& prefix, bool gains_lack_one) {
+  StoredLayer find_alone(const std::string& prefix, bool norm_weights_lack_one) {
     prefix_ = prefix;
-    gains_lack_one_ = gains_lack_one;
+    norm_weights_lack_one_ = norm_weights_lack_one;
     return find_layer(MixerKind::attention);
   }
 
  private:
   StoredLayer find_layer(MixerKind kind) {
     StoredLayer layer;
-    layer.input_gain = gain({"input_layernorm.weight", "attn_norm.weight"}, config_.hidden);
+    layer.input_norm_weight =
+        weight({"input_layernorm.weight", "attn_norm.weight"}, config_.hidden);
     if (kind == MixerKind::attention) {
       find_attention(layer);
     } else {
       find_delta_net(layer);
     }
     const char* norm = config_.is_hybrid() ? "post_attention_norm.weight" : "ffn_norm.weight";
-    layer.feed_forward_gain = gain({"post_attention_layernorm.weight", norm}, config_.hidden);
+    layer.feed_forward_norm_weight =
+        weight({"post_attention_layernorm.weight", norm}, config_.hidden);
     if (config_.experts.count > 0) {
       find_experts(layer);
     } else {
@@ -125,9 +127,9 @@ class WeightFinder {
     return store_.values(full(name), count);
   }
 
-  std::vector<float> gain(TensorName name, uint32_t count) {
+  std::vector<float> weight(TensorName name, uint32_t count) {
     std::vector<float> gains = values(name, count);
-    for (float& value : gains) value += gains_lack_one_ ? 1 : 0;
+    for (float& value : gains) value += norm_weights_lack_one_ ? 1 : 0;
     return gains;
   }
 
@@ -148,8 +150,10 @@ class WeightFinder {
       }
     }
     if (config_.head_norms) {
-      layer.query_gain = gain({"self_attn.q_norm.weight", "attn_q_norm.weight"}, shape.head_dim);
-      layer.key_gain = gain({"self_attn.k_norm.weight", "attn_k_norm.weight"}, shape.head_dim);
+      layer.query_norm_weight =
+          weight({"self_attn.q_norm.weight", "attn_q_norm.weight"}, shape.head_dim);
+      layer.key_norm_weight =
+          weight({"self_attn.k_norm.weight", "attn_k_norm.weight"}, shape.head_dim);
     }
     layer.output = matrix({"self_attn.o_proj.weight", "attn_output.weight"}, config_.hidden,
                           shape.query_heads * shape.head_dim);
@@ -202,7 +206,7 @@ class WeightFinder {
     layer.decay_rate = values({"linear_attn.A_log", "ssm_a"}, heads);
     for (float& rate : layer.decay_rate) rate = gguf_ ? rate : -std::exp(rate);
     layer.decay_bias = values({"linear_attn.dt_bias", "ssm_dt.bias"}, heads);
-    layer.output_gain =
+    layer.output_norm_weight =
         values({"linear_attn.norm.weight", "ssm_norm.weight"}, DeltaNetShape::kHeadDim);
     layer.output = matrix({"linear_attn.out_proj.weight", "ssm_out.weight"}, config_.hidden, width);
   }
@@ -296,7 +300,7 @@ class WeightFinder {
   const TensorStore& store_;
   const ModelConfig& config_;
   bool gguf_;
-  bool gains_lack_one_ = false;
+  bool norm_weights_lack_one_ = false;
   std::string model_prefix_;
   std::string prefix_;  // of the names being looked up
   std::set<std::string> used_;
@@ -324,8 +328,8 @@ StoredWeights find_weights(const TensorStore& store, const ModelConfig& config, 
 }
 
 StoredLayer find_draft_layer(const TensorStore& store, const ModelConfig& config, FileFormat format,
-                             const std::string& prefix, bool gains_lack_one) {
-  return WeightFinder(store, config, format).find_alone(prefix, gains_lack_one);
+                             const std::string& prefix, bool norm_weights_lack_one) {
+  return WeightFinder(store, config, format).find_alone(prefix, norm_weights_lack_one);
 }
 
 }  // namespace tokspur

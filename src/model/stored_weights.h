@@ -16,20 +16,20 @@ namespace tokspur {
 // The vectors have the meaning and order of their namesakes in backend/layers.h. One that the layer
 // does not have is empty.
 struct StoredLayer {
-  std::vector<float> input_gain;
+  std::vector<float> input_norm_weight;
   std::vector<Tensor> input;  // the parts of a projected row, in order
   std::vector<float> input_bias;
   Tensor output;
 
-  std::vector<float> query_gain;
-  std::vector<float> key_gain;
+  std::vector<float> query_norm_weight;
+  std::vector<float> key_norm_weight;
 
   std::vector<float> convolution;
   std::vector<float> decay_rate;
   std::vector<float> decay_bias;
-  std::vector<float> output_gain;
+  std::vector<float> output_norm_weight;
 
-  std::vector<float> feed_forward_gain;
+  std::vector<float> feed_forward_norm_weight;
   std::vector<Tensor> gate_up;  // as Backend::load_gate_up takes them
   std::vector<Tensor> down;
 
@@ -43,9 +43,9 @@ struct StoredLayer {
 struct StoredWeights {
   Tensor embedding;  // without rows in a draft that borrows its model's, and its head
   std::vector<StoredLayer> layers;
-  std::vector<float> head_gain;
-  std::optional<Tensor> head;     // none if tied
-  bool gains_lacked_one = false;  // in the files
+  std::vector<float> head_norm_weight;
+  std::optional<Tensor> head;            // none if tied
+  bool norm_weights_lacked_one = false;  // in the files
 
   // What a draft has beside its layers, by role.
   std::map<std::string, std::vector<float>> vectors;
@@ -61,6 +61,6 @@ enum class FileFormat : uint8_t { safetensors, gguf };
 StoredWeights find_weights(const TensorStore& store, const ModelConfig& config, FileFormat format);
 // A draft's attention layer, whose tensors' names start with `prefix`.
 StoredLayer find_draft_layer(const TensorStore& store, const ModelConfig& config, FileFormat format,
-                             const std::string& prefix, bool gains_lack_one);
+                             const std::string& prefix, bool norm_weights_lack_one);
 
 }  // namespace tokspur

@@ -49,7 +49,7 @@ class WeightLoader {
         total_bytes_(files.weights.bytes()),
         page_offset_(page_offset),
         hash_(hash_of_settings(config_, options)),
-        frequencies_(buffer(config_.frequencies)) {}
+        inv_freq_(buffer(config_.inv_freq)) {}
 
   Weights load() {
     // A matrix is resident twice while it is repacked, so the largest go while little else is.
@@ -60,7 +60,7 @@ class WeightLoader {
       weights.head.matrix =
           stored.head ? matrix({&*stored.head, 1}, Role::head) : weights.embedding;
     }
-    weights.head.norm = norm(stored.head_gain);
+    weights.head.norm = norm(stored.head_norm_weight);
     for (size_t i = 0; i < stored.layers.size(); ++i) {
       weights.layers.push_back(layer(stored.layers[i], i));
     }
@@ -76,12 +76,12 @@ class WeightLoader {
  private:
   Layer layer(const StoredLayer& stored, size_t index) {
     Layer layer;
-    layer.input = {norm(stored.input_gain), matrix(stored.input), buffer(stored.input_bias)};
+    layer.input = {norm(stored.input_norm_weight), matrix(stored.input), buffer(stored.input_bias)};
     if (config_.mixers[index] == MixerKind::attention) {
       const AttentionShape shape = attention_shape(config_, options_);
       Attention attention{.shape = shape,
-                          .query_norm = norm(stored.query_gain),
-                          .key_norm = norm(stored.key_gain),
+                          .query_norm = norm(stored.query_norm_weight),
+                          .key_norm = norm(stored.key_norm_weight),
                           .output = matrix({&stored.output, 1}),
                           .page_offset = page_offset_};
       set_rope(attention, index);
@@ -92,7 +92,7 @@ class WeightLoader {
                              .convolution = buffer(stored.convolution),
                              .decay_rate = buffer(stored.decay_rate),
                              .decay_bias = buffer(stored.decay_bias),
-                             .output_norm = norm(stored.output_gain),
+                             .output_norm = norm(stored.output_norm_weight),
                              .output = matrix({&stored.output, 1})};
     }
     layer.feed_forward = feed_forward(stored);
@@ -102,10 +102,10 @@ class WeightLoader {
   // Plain RoPE adds nothing to the hash beyond the shared frequencies.
   void set_rope(Attention& attention, size_t index) {
     if (!config_.rotates(index)) {
-      attention.frequencies = buffer(std::vector<float>(config_.frequencies.size()));
+      attention.inv_freq = buffer(std::vector<float>(config_.inv_freq.size()));
       return;
     }
-    attention.frequencies = frequencies_;
+    attention.inv_freq = inv_freq_;
     attention.rope_scale = config_.rope_scale;
     if (config_.rope_scale != 1) {
       hash_ = hash_.then(std::as_bytes(std::span(&config_.rope_scale, 1)));
@@ -113,7 +113,7 @@ class WeightLoader {
   }
 
   FeedForward feed_forward(const StoredLayer& stored) {
-    FeedForward layer{.norm = norm(stored.feed_forward_gain)};
+    FeedForward layer{.norm = norm(stored.feed_forward_norm_weight)};
     if (!stored.gate_up.empty()) {
       layer.gate_up = gate_up(stored.gate_up, Role::other);
       layer.down = matrix(stored.down);
@@ -137,7 +137,7 @@ class WeightLoader {
     return buffer;
   }
 
-  Norm norm(const std::vector<float>& gain) { return {buffer(gain), config_.epsilon}; }
+  Norm norm(const std::vector<float>& weight) { return {buffer(weight), config_.epsilon}; }
 
   std::unique_ptr<Matrix> matrix(std::span<const Tensor> parts, Role role = Role::other) {
     return repacked(parts, role,
@@ -189,7 +189,7 @@ class WeightLoader {
   uint64_t done_bytes_ = 0;
   size_t page_offset_;
   Hash hash_;
-  std::shared_ptr<const Buffer> frequencies_;
+  std::shared_ptr<const Buffer> inv_freq_;
 };
 
 void add_to_estimate(LoadEstimate& estimate, const StoredWeights& stored, Quantize quantize) {

@@ -45,12 +45,12 @@ double block_sum(const float* weights) {
 // How far a running sum that is near this share of the total may be from where exact weights would
 // put it, against that share of their total. The last term is for sums in another order.
 double margin_at(double share, double total) {
-  return total * (2 * share * (1 - share) * WideDraw::kWeightError + 1e-10);
+  return total * (2 * share * (1 - share) * FullVocabularySampler::kWeightError + 1e-10);
 }
 
 }  // namespace
 
-double WideDraw::weigh(const ScoreBlocks& blocks) {
+double FullVocabularySampler::weigh(const ScoreBlocks& blocks) {
   weights_.resize(blocks.scores.size());
   sums_.assign(blocks.maxima.size(), 0);
   const float best = blocks.best;
@@ -72,8 +72,8 @@ double WideDraw::weigh(const ScoreBlocks& blocks) {
   return std::accumulate(sums_.begin(), sums_.end(), 0.0);
 }
 
-std::optional<Token> WideDraw::draw(const ScoreBlocks& blocks, float top_p, float min_p,
-                                    double uniform) {
+std::optional<Token> FullVocabularySampler::draw(const ScoreBlocks& blocks, float top_p,
+                                                 float min_p, double uniform) {
   // With a tiny temperature, rounding can leave the floor much further down than was meant.
   if (!((blocks.floor - blocks.best) / blocks.temperature >= -80)) return {};
   double total = weigh(blocks);
@@ -85,8 +85,8 @@ std::optional<Token> WideDraw::draw(const ScoreBlocks& blocks, float top_p, floa
 }
 
 // Weights are summed in bands of score, and only the band in which the nucleus ends is sorted.
-std::optional<WideDraw::Ranked> WideDraw::last_of_nucleus(const ScoreBlocks& blocks, double total,
-                                                          double top_p) {
+std::optional<FullVocabularySampler::Ranked> FullVocabularySampler::last_of_nucleus(
+    const ScoreBlocks& blocks, double total, double top_p) {
   constexpr int kBands = 2048;
   // All the tokens that are lighter than this cannot fill the share outside the nucleus.
   const double light = total * (1 - top_p) / static_cast<double>(weights_.size()) / 2;
@@ -128,7 +128,7 @@ std::optional<WideDraw::Ranked> WideDraw::last_of_nucleus(const ScoreBlocks& blo
 }
 
 // Takes the weight from tokens that rank after `last` or are below min_p. Returns what is left.
-double WideDraw::keep_only(const ScoreBlocks& blocks, Ranked last, float min_p) {
+double FullVocabularySampler::keep_only(const ScoreBlocks& blocks, Ranked last, float min_p) {
   // std::exp rises with its argument, so min_p too is a bound on the score. Bisection finds it.
   const auto enough = [&](float score) {
     return std::exp((score - blocks.best) / blocks.temperature) >= min_p;
@@ -158,7 +158,7 @@ double WideDraw::keep_only(const ScoreBlocks& blocks, Ranked last, float min_p) 
   return std::accumulate(sums_.begin(), sums_.end(), 0.0);
 }
 
-std::optional<Token> WideDraw::token_at(double total, double uniform) const {
+std::optional<Token> FullVocabularySampler::token_at(double total, double uniform) const {
   const double margin = margin_at(uniform, total);
   double remaining = uniform * total;
   size_t block = 0;

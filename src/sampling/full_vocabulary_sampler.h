@@ -23,7 +23,7 @@ struct ScoreBlocks {
 
 // Its weights are within kWeightError of std::exp's. It gives a token only if every set of weights
 // that close would give the same one, so it never changes what a seed draws.
-class WideDraw {
+class FullVocabularySampler {
  public:
   // Relative: a unit in the last place for the C library, and a little more for ours.
   static constexpr double kWeightError = 2.5e-7;

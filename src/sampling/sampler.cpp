@@ -61,7 +61,7 @@ double uniform_at(uint64_t seed, uint32_t position) {
 }
 
 Sampler::Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless,
-                 Constraint* constraint)
+                 TokenFilter* constraint)
     : settings_(std::move(settings)),
       textless_(textless),
       constraint_(constraint),

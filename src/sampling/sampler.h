@@ -53,7 +53,7 @@ class Sampler {
   // constraint, if there is one: tokens are drawn as if those that it refuses had logits of
   // -infinity.
   Sampler(Sampling settings, std::span<const Token> prompt, std::span<const Token> textless,
-          Constraint* constraint = nullptr);
+          TokenFilter* constraint = nullptr);
 
   // The token that follows the prompt and those sampled so far. Throws Error if a logit is NaN or
   // +infinity.
@@ -94,13 +94,13 @@ class Sampler {
 
   Sampling settings_;
   std::span<const Token> textless_;
-  Constraint* constraint_;
+  TokenFilter* constraint_;
   uint32_t position_;
   std::unordered_map<Token, uint32_t> reply_counts_;  // 0 for a token only in the prompt
   std::vector<float> scores_;                         // the logits, padded to whole blocks
   std::vector<float> block_maxima_;
   std::vector<Candidate> candidates_;  // in order of id
-  WideDraw wide_;
+  FullVocabularySampler wide_;
 };
 
 }  // namespace tokspur

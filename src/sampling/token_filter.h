@@ -17,9 +17,9 @@ struct SettledToken {
 };
 
 // Its answers are about the next token, and follow from the tokens settled so far alone.
-class Constraint {
+class TokenFilter {
  public:
-  virtual ~Constraint() = default;
+  virtual ~TokenFilter() = default;
 
   // If not, any token may be drawn and the next two are not asked.
   virtual bool binds() const = 0;

@@ -10,7 +10,7 @@
 namespace tokspur {
 namespace {
 
-Conversation whole_conversation(const ChatAsk& ask, const ThinkingDefaults& defaults) {
+Conversation whole_conversation(const ChatRequest& ask, const ThinkingDefaults& defaults) {
   Conversation conversation = ask.conversation;
   conversation.tools = ask.tools.tools();
   conversation.thinking = ask.thinking.on;
@@ -28,68 +28,68 @@ Conversation whole_conversation(const ChatAsk& ask, const ThinkingDefaults& defa
 }
 
 // Narrows the choice to the tools that the history has not withdrawn.
-void forbid_withdrawn_tools(const Toolbox& tools, ReplyDemands& demands) {
-  std::vector<std::string> names = demands.allowed_tools;
+void forbid_withdrawn_tools(const Toolbox& tools, Constraints& constraints) {
+  std::vector<std::string> names = constraints.allowed_tools;
   if (names.empty()) {
     for (const Tool& tool : tools.tools()) names.push_back(tool.name);
   }
   if (std::erase_if(names, [&](const std::string& name) { return tools.is_withdrawn(name); }) == 0)
     return;
-  if (names.empty() && demands.tool_choice == ToolChoice::required) {
+  if (names.empty() && constraints.tool_choice == ToolChoice::required) {
     throw RequestError("tool_choice",
                        "tool_choice requires a call to a tool that the conversation has removed");
   }
-  if (names.empty()) demands.tool_choice = ToolChoice::none;
-  demands.allowed_tools = std::move(names);
+  if (names.empty()) constraints.tool_choice = ToolChoice::none;
+  constraints.allowed_tools = std::move(names);
 }
 
 }  // namespace
 
-void read_verbosity(const Field& verbosity, ChatAsk& ask) {
+void read_verbosity(const Field& verbosity, ChatRequest& ask) {
   if (!verbosity.given()) return;
   const std::string level = verbosity.one_of({"low", "medium", "high"});
   if (level == "low") append_part(ask.guidance, "Keep your answers brief.");
   if (level == "high") append_part(ask.guidance, "Give thorough, detailed answers.");
 }
 
-void read_output_format(const Field& format, const Field& details, ChatAsk& ask) {
+void read_output_format(const Field& format, const Field& details, ChatRequest& ask) {
   if (!format["type"].given()) return;
   const std::string type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") return;
   // Clients of llama.cpp give json_object a schema.
   const Field schema = (type == "json_schema" ? details.required() : format)["schema"];
   if (!schema.given()) {
-    ask.demands.output_schema = kAnyJsonObject;
+    ask.constraints.output_schema = kAnyJsonObject;
     return;
   }
-  ask.demands.output_schema = schema.object_json();
-  ask.demands.strict_output = details["strict"].flag().value_or(false);
+  ask.constraints.output_schema = schema.object_json();
+  ask.constraints.strict_output = details["strict"].flag().value_or(false);
   append_part(ask.guidance,
               "Write your answer as JSON that meets this schema, and nothing else:\n" +
-                  ask.demands.output_schema);
+                  ask.constraints.output_schema);
   append_part(ask.guidance, details["description"].text().value_or(""));
 }
 
-TurnRequest chat_turn(const Query& query, const ChatAsk& ask) {
+Request engine_request(const Query& query, const ChatRequest& ask) {
   if (const std::optional<Field> hosted = ask.tools.only_hosted();
-      hosted && ask.demands.tool_choice != ToolChoice::none) {
+      hosted && ask.constraints.tool_choice != ToolChoice::none) {
     refuse_hosted_tool((*hosted)["type"]);
   }
   const ThinkingDefaults& defaults = query.service.thinking;
   const Conversation conversation = whole_conversation(ask, defaults);
-  TurnRequest request = chat_request(query.model(), conversation,
-                                     read_requester(query.request, query.body, conversation));
+  Request request = chat_request(query.model(), conversation,
+                                 read_request_metadata(query.request, query.body, conversation));
   // The engine forbids calls to tools that it has put back itself.
-  const bool forbidden = request.demands.tool_choice == ToolChoice::none;
-  request.demands = ask.demands;
-  if (forbidden) request.demands.tool_choice = ToolChoice::none;
-  forbid_withdrawn_tools(ask.tools, request.demands);
-  request.demands.thinking_budget = ask.thinking.budget ? ask.thinking.budget : defaults.budget;
+  const bool forbidden = request.constraints.tool_choice == ToolChoice::none;
+  request.constraints = ask.constraints;
+  if (forbidden) request.constraints.tool_choice = ToolChoice::none;
+  forbid_withdrawn_tools(ask.tools, request.constraints);
+  request.constraints.thinking_budget = ask.thinking.budget ? ask.thinking.budget : defaults.budget;
   request.one_call = ask.one_call;
   return request;
 }
 
-Prompt chat_prompt(const Query& query, const ChatAsk& ask) {
+Prompt chat_prompt(const Query& query, const ChatRequest& ask) {
   return resolve_chat(query.model(), whole_conversation(ask, query.service.thinking));
 }
 

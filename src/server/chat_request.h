@@ -9,23 +9,23 @@
 
 namespace tokspur {
 
-struct ChatAsk {
+struct ChatRequest {
   Conversation conversation;  // without its tools, its thinking switch and its effort
   Toolbox tools;
-  ThinkingAsk thinking;
-  ReplyDemands demands;
+  ThinkingRequest thinking;
+  Constraints constraints;
   bool one_call = false;
   std::string guidance;  // what the fields ask of the answer, in words for the model
 };
 
 // Each of these does nothing if its field is absent, and throws RequestError if it is wrong.
-void read_verbosity(const Field& verbosity, ChatAsk& ask);
+void read_verbosity(const Field& verbosity, ChatRequest& ask);
 // `details` holds the schema and its description, if the type is json_schema.
-void read_output_format(const Field& format, const Field& details, ChatAsk& ask);
+void read_output_format(const Field& format, const Field& details, ChatRequest& ask);
 
 // With the server's defaults, and the model's sampling. Never waits for the model.
-TurnRequest chat_turn(const Query& query, const ChatAsk& ask);
+Request engine_request(const Query& query, const ChatRequest& ask);
 // The prompt of that turn.
-Prompt chat_prompt(const Query& query, const ChatAsk& ask);
+Prompt chat_prompt(const Query& query, const ChatRequest& ask);
 
 }  // namespace tokspur

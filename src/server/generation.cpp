@@ -56,7 +56,7 @@ std::vector<std::string> read_stops(const Field& stop) {
 }  // namespace
 
 void read_generation_fields(const Field& body, const Field& limit, const Field& stop,
-                            TurnRequest& request) {
+                            Request& request) {
   refuse_unless(body["n"], {"1", "1.0"});
   read_sampling(body, request.sampling);
   request.stop = read_stops(stop);
@@ -64,7 +64,7 @@ void read_generation_fields(const Field& body, const Field& limit, const Field& 
   if (const auto tokens = limit.integer(-1)) request.max_tokens = *tokens < 0 ? SIZE_MAX : *tokens;
 }
 
-JsonText timings_of(const TurnSummary& summary) {
+JsonText timings_of(const RequestSummary& summary) {
   return JsonText::object({
       {"cache_n", summary.reused_tokens},
       {"prompt_n", summary.prompt_tokens - summary.reused_tokens},
@@ -73,9 +73,9 @@ JsonText timings_of(const TurnSummary& summary) {
       {"predicted_n", summary.generated_tokens},
       {"predicted_ms", summary.reply_seconds * 1000},
       {"predicted_per_second", summary.reply_speed()},
-      {"draft_n", summary.yields.proposed()},
-      {"draft_n_accepted", summary.yields.accepted()},
-      {"speculation", JsonText::object(yield_members(summary.yields))},
+      {"draft_n", summary.acceptance.proposed()},
+      {"draft_n_accepted", summary.acceptance.accepted()},
+      {"speculation", JsonText::object(acceptance_members(summary.acceptance))},
       {"thinking_cut", summary.thinking_cut},
   });
 }

@@ -11,9 +11,9 @@ namespace tokspur {
 
 // Applies the body's sampling fields, `limit` and `stop`, and refuses `n` above 1.
 void read_generation_fields(const Field& body, const Field& limit, const Field& stop,
-                            TurnRequest& request);
+                            Request& request);
 
-JsonText timings_of(const TurnSummary& summary);
+JsonText timings_of(const RequestSummary& summary);
 
 std::string fresh_id(std::string_view prefix);
 

@@ -89,9 +89,9 @@ void answer_apply_template(const Query& query, Responder& responder) {
   const Field named = query.body["protocol"];
   const std::string protocol =
       named.given() ? named.one_of({"chat", "messages", "responses"}) : "chat";
-  const ChatAsk ask = protocol == "messages"    ? read_messages_ask(query.body)
-                      : protocol == "responses" ? read_responses_ask(query.body)
-                                                : read_chat_ask(query.body);
+  const ChatRequest ask = protocol == "messages"    ? read_messages_request(query.body)
+                          : protocol == "responses" ? read_responses_request(query.body)
+                                                    : read_chat_request(query.body);
   respond_with(responder, {{"prompt", chat_prompt(query, ask).text}});
 }
 

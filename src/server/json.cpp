@@ -213,8 +213,8 @@ class Field::Body {
 
   const BodyJson& tree() const { return tree_; }
 
-  std::string_view literal(const BodyJson& stand_in) const {
-    return left_out_[stand_in.get_binary().subtype()].literal;
+  std::string_view literal(const BodyJson& header_stub) const {
+    return left_out_[header_stub.get_binary().subtype()].literal;
   }
 
   std::string text(const BodyJson& value) {

@@ -32,7 +32,7 @@ bool continues(const ReplyEvent& last, const ReplyEvent& next) {
 
 // A bound on what a whole reply takes for an update. A vector that doubles is held three times, and
 // text is copied at each level of the response.
-uint64_t holding_cost(const TurnUpdate& update) {
+uint64_t holding_cost(const RequestUpdate& update) {
   constexpr uint64_t kPerTextByte = 16;
   constexpr uint64_t kPerAllocation = 16;
   uint64_t bytes = 0;
@@ -62,7 +62,7 @@ ApiResponse response_for(const std::exception& error) {
   return error_response(500, "internal_error", error.what());
 }
 
-void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responder) {
+void stream_request(RequestHandle turn, const EventFormat& format, Responder& responder) {
   responder.stream(format.opening);
   auto last_sent = std::chrono::steady_clock::now();
   const auto send = [&](const std::string& events) {
@@ -74,12 +74,12 @@ void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responde
   try {
     for (bool ended = false; !ended;) {
       responder.check_client();
-      TurnUpdate update = turn.wait(kClientCheckInterval);
+      RequestUpdate update = turn.wait(kClientCheckInterval);
       ended = update.summary.has_value();
       const size_t items = std::max({update.events.size(), update.tokens.size(), size_t{1}});
       for (size_t start = 0; start < items; start += kSliceItems) {
         if (start > 0) responder.check_client();
-        TurnUpdate slice = {take_slice(update.events, start), take_slice(update.tokens, start)};
+        RequestUpdate slice = {take_slice(update.events, start), take_slice(update.tokens, start)};
         if (start + kSliceItems >= items) slice.summary = update.summary;
         send(format.update(slice));
       }
@@ -91,12 +91,12 @@ void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responde
   }
 }
 
-TurnUpdate await_turn(TurnHandle turn, const ApiRequest& request, Responder& responder) {
-  TurnUpdate whole;
+RequestUpdate await_request(RequestHandle turn, const ApiRequest& request, Responder& responder) {
+  RequestUpdate whole;
   uint64_t uncharged = 0;
   while (!whole.summary) {
     responder.check_client();
-    TurnUpdate update = turn.wait(kClientCheckInterval);
+    RequestUpdate update = turn.wait(kClientCheckInterval);
     uncharged += holding_cost(update);
     if (uncharged >= kPartBytes) request.reserve(std::exchange(uncharged, 0));
     for (ReplyEvent& event : update.events) {

@@ -18,16 +18,16 @@ ApiResponse response_for(const std::exception& error);
 struct EventFormat {
   std::string opening;
   std::function<std::string()> keep_alive;  // a real event: some agents' time-outs ignore comments
-  std::function<std::string(const TurnUpdate&)> update;
+  std::function<std::string(const RequestUpdate&)> update;
   std::function<std::string(const ApiResponse&)> failure;
 };
 
 // Sends the opening at once, and something every few seconds until the turn has ended.
-void stream_turn(TurnHandle turn, const EventFormat& format, Responder& responder);
+void stream_request(RequestHandle turn, const EventFormat& format, Responder& responder);
 
 // The whole turn as one update, in which each run of text is one event. What it holds is charged
 // to `request`. Throws what made the turn fail.
-TurnUpdate await_turn(TurnHandle turn, const ApiRequest& request, Responder& responder);
+RequestUpdate await_request(RequestHandle turn, const ApiRequest& request, Responder& responder);
 
 // A JSON array whose items are written only as they are sent. The log-probabilities of one token
 // take 200 bytes in memory, but 1,500 as JSON.

@@ -8,7 +8,7 @@
 namespace tokspur {
 
 // These are hints, so a mark that cannot be read is passed over.
-Requester read_requester(const ApiRequest& request, const Field& body,
-                         const Conversation& conversation);
+RequestMetadata read_request_metadata(const ApiRequest& request, const Field& body,
+                                      const Conversation& conversation);
 
 }  // namespace tokspur

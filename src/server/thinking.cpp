@@ -41,8 +41,8 @@ class ThinkingReader {
       set_effort(effort);
   }
 
-  ThinkingAsk result() const {
-    ThinkingAsk ask = ask_;
+  ThinkingRequest result() const {
+    ThinkingRequest ask = ask_;
     if (implied_ || !ask.effort.empty()) ask.on = true;
     if (ask.effort == "none" || ask.budget == size_t{0}) ask.on = false;
     if (switch_) ask.on = switch_;
@@ -80,7 +80,7 @@ class ThinkingReader {
     ask_.hidden = ask_.hidden || setting["exclude"].flag().value_or(false);
   }
 
-  ThinkingAsk ask_;
+  ThinkingRequest ask_;
   std::optional<bool> switch_;
   bool implied_ = false;
 };
@@ -94,7 +94,7 @@ std::string read_effort(const Field& effort) {
   return effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
 }
 
-ThinkingAsk read_thinking(const Field& body, const std::string& later_effort) {
+ThinkingRequest read_thinking(const Field& body, const std::string& later_effort) {
   ThinkingReader reader(body);
   reader.set_effort(read_effort(body["output_config"]["effort"]));
   reader.set_effort(later_effort);
@@ -102,10 +102,10 @@ ThinkingAsk read_thinking(const Field& body, const std::string& later_effort) {
   return reader.result();
 }
 
-ThinkingAsk read_messages_thinking(const Field& body, const std::string& later_effort) {
+ThinkingRequest read_messages_thinking(const Field& body, const std::string& later_effort) {
   ThinkingReader reader(body);
   reader.read_template_arguments(body["chat_template_kwargs"]);
-  ThinkingAsk ask = read_thinking(body, later_effort);
+  ThinkingRequest ask = read_thinking(body, later_effort);
   ask.on = reader.result().on.value_or(false);
   return ask;
 }

@@ -9,7 +9,7 @@
 
 namespace tokspur {
 
-struct ThinkingAsk {
+struct ThinkingRequest {
   std::optional<bool> on;  // unset if the request neither says nor implies it
   std::string effort;      // as in Conversation, or empty
   std::optional<size_t> budget;
@@ -21,11 +21,11 @@ std::string read_effort(const Field& effort);
 
 // Every protocol is read for every spelling, since proxies carry fields from one to another.
 // `later_effort` is one that the history sets in place of the body's. Throws RequestError.
-ThinkingAsk read_thinking(const Field& body, const std::string& later_effort = "");
+ThinkingRequest read_thinking(const Field& body, const std::string& later_effort = "");
 
 // The same for Anthropic's Messages, where thinking is off unless it is asked for. Its
 // `output_config.effort` does not ask for it: Claude Code names one in every request, and leaves
 // `thinking` out where it wants none.
-ThinkingAsk read_messages_thinking(const Field& body, const std::string& later_effort);
+ThinkingRequest read_messages_thinking(const Field& body, const std::string& later_effort);
 
 }  // namespace tokspur

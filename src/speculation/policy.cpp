@@ -14,13 +14,13 @@ constexpr double kProbeShare = 0.015;
 constexpr double kMostProbeDebt = 32;  // in plain steps
 
 size_t width_holding(size_t rows) {
-  return std::lower_bound(kRoundWidths.begin(), kRoundWidths.end(), rows) - kRoundWidths.begin();
+  return std::lower_bound(kStepWidths.begin(), kStepWidths.end(), rows) - kStepWidths.begin();
 }
 
 }  // namespace
 
 uint32_t verifiable(size_t tokens) {
-  return *(std::upper_bound(kRoundWidths.begin(), kRoundWidths.end(), tokens + 1) - 1) - 1;
+  return *(std::upper_bound(kStepWidths.begin(), kStepWidths.end(), tokens + 1) - 1) - 1;
 }
 
 // A dozen misses are enough to go by, however many tokens it takes to see them.
@@ -41,21 +41,21 @@ float SpeculationPolicy::Acceptance::chance(float prior) const {
   return (right_ + kPriorWeight * prior) / (right_ + wrong_ + kPriorWeight);
 }
 
-SpeculationPolicy::SpeculationPolicy(DraftReach draft)
+SpeculationPolicy::SpeculationPolicy(DraftLimits draft)
     : draft_(draft), drafted_(draft.most_tokens) {}
 
 // A survival lists, for each row of a round, the chance that its logits are needed.
-RoundPlan SpeculationPolicy::plan(std::span<const Guess> guesses, size_t most) const {
+VerifyPlan SpeculationPolicy::plan(std::span<const DraftToken> draft_tokens, size_t most) const {
   if (most == 0 || costs_.wants_plain_step()) return {};
   std::vector<double> guessed = {1};
-  for (const Guess& guess : guesses.first(std::min(guesses.size(), most))) {
+  for (const DraftToken& guess : draft_tokens.first(std::min(draft_tokens.size(), most))) {
     guessed.push_back(guessed.back() * guessed_[guess.kind].chance(guess.prior));
   }
   const std::vector<double> drafted = draft_survival(most);
   const Option lookup = best_option(guessed, Source::lookup);
   const Option draft = best_option(drafted, Source::draft);
   const auto plan_of = [&](Source source, uint32_t tokens, std::span<const double> survival) {
-    return RoundPlan{source, tokens, scored_together(survival.first(tokens + 1))};
+    return VerifyPlan{source, tokens, scored_together(survival.first(tokens + 1))};
   };
 
   const double least = kLeastSpeedUp + costs_.noise();
@@ -83,10 +83,10 @@ SpeculationPolicy::Option SpeculationPolicy::best_option(std::span<const double>
                                                          Source source) const {
   Option best;
   double expected = 1;  // tokens
-  for (size_t index = 1; index < kRoundWidths.size() && kRoundWidths[index] <= survival.size();
+  for (size_t index = 1; index < kStepWidths.size() && kStepWidths[index] <= survival.size();
        ++index) {
-    const uint32_t tokens = kRoundWidths[index] - 1;
-    for (size_t row = kRoundWidths[index - 1]; row <= tokens; ++row) expected += survival[row];
+    const uint32_t tokens = kStepWidths[index] - 1;
+    for (size_t row = kStepWidths[index - 1]; row <= tokens; ++row) expected += survival[row];
     const double cost = costs_.round(index) + (source == Source::draft ? draft_cost(tokens) : 0);
     if (expected / cost > best.speed) best = {tokens, expected / cost};
   }
@@ -102,7 +102,7 @@ uint32_t SpeculationPolicy::scored_together(std::span<const double> survival) co
   uint32_t best = survival.size();
   double least = std::numeric_limits<double>::infinity();
   for (size_t index = width_holding(survival.size()) + 1; index-- > 0;) {
-    const uint32_t rows = kRoundWidths[index];
+    const uint32_t rows = kStepWidths[index];
     double expected = 0;
     for (size_t first = 0; first < survival.size(); first += rows) {
       const size_t count = std::min<size_t>(rows, survival.size() - first);
@@ -116,21 +116,21 @@ uint32_t SpeculationPolicy::scored_together(std::span<const double> survival) co
   return best;
 }
 
-void SpeculationPolicy::learn(const RoundPlan& plan, const RoundOutcome& outcome) {
+void SpeculationPolicy::learn(const VerifyPlan& plan, const StepOutcome& outcome) {
   const std::span<const Token> sampled = outcome.sampled;
-  for (size_t i = 0; i < std::min(outcome.guesses.size(), sampled.size()); ++i) {
-    const bool right = outcome.guesses[i].token == sampled[i];
-    guessed_[outcome.guesses[i].kind].add(right);
+  for (size_t i = 0; i < std::min(outcome.draft_tokens.size(), sampled.size()); ++i) {
+    const bool right = outcome.draft_tokens[i].token == sampled[i];
+    guessed_[outcome.draft_tokens[i].kind].add(right);
     if (!right) break;
   }
-  costs_.record_round(outcome.rows, outcome.seconds);
+  costs_.record_step(outcome.rows, outcome.seconds);
   if (plan.source != Source::draft) {
     probe_allowance_ = std::min(probe_allowance_ + kProbeShare, 1.0);
     return;
   }
 
-  constexpr float kFadeEachRound = 0.99F;
-  for (Acceptance& depth : drafted_) depth.fade(kFadeEachRound);
+  constexpr float kDecayEachStep = 0.99F;
+  for (Acceptance& depth : drafted_) depth.fade(kDecayEachStep);
   for (size_t i = 0; i < std::min(outcome.drafted.size(), sampled.size()); ++i) {
     drafted_[i].add(outcome.drafted[i] == sampled[i]);
     if (outcome.drafted[i] != sampled[i]) break;
@@ -138,8 +138,8 @@ void SpeculationPolicy::learn(const RoundPlan& plan, const RoundOutcome& outcome
   if (outcome.drafted.empty()) drafted_[0].add(false);
   costs_.record_draft_pass(outcome.draft_seconds / (draft_.at_once ? 1 : plan.tokens));
   const double cost = costs_.round(width_holding(outcome.rows)) + draft_cost(plan.tokens);
-  const double gain = static_cast<double>(sampled.size()) - cost;
-  probe_allowance_ = std::clamp(probe_allowance_ + gain, -kMostProbeDebt, 1.0);
+  const double weight = static_cast<double>(sampled.size()) - cost;
+  probe_allowance_ = std::clamp(probe_allowance_ + weight, -kMostProbeDebt, 1.0);
 }
 
 }  // namespace tokspur

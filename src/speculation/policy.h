@@ -12,23 +12,23 @@
 
 namespace tokspur {
 
-struct DraftReach {
+struct DraftLimits {
   uint32_t most_tokens = 0;  // 0 if there is no draft
   bool at_once = false;      // whether any number of tokens takes one pass
 };
 
 enum class Source : uint8_t { none, lookup, draft };
 
-struct RoundPlan {
+struct VerifyPlan {
   Source source = Source::none;
   uint32_t tokens = 0;           // to propose; the round has one row more
   uint32_t scored_together = 1;  // rows for which to compute logits at a time
 };
 
 // What came of a round.
-struct RoundOutcome {
-  std::span<const Guess> guesses;  // of lookup, whether or not they were verified
-  std::span<const Token> drafted;  // of which the first `rows` - 1 were verified
+struct StepOutcome {
+  std::span<const DraftToken> draft_tokens;  // of lookup, whether or not they were verified
+  std::span<const Token> drafted;            // of which the first `rows` - 1 were verified
   std::span<const Token> sampled;
   uint32_t rows = 1;
   double seconds = 0;  // without the draft's
@@ -40,13 +40,13 @@ uint32_t verifiable(size_t tokens);
 
 class SpeculationPolicy {
  public:
-  explicit SpeculationPolicy(DraftReach draft = {});
+  explicit SpeculationPolicy(DraftLimits draft = {});
 
   // Proposes `most` tokens at most.
-  RoundPlan plan(std::span<const Guess> guesses, size_t most) const;
-  void learn(const RoundPlan& plan, const RoundOutcome& outcome);
+  VerifyPlan plan(std::span<const DraftToken> draft_tokens, size_t most) const;
+  void learn(const VerifyPlan& plan, const StepOutcome& outcome);
 
-  const RoundCosts& costs() const { return costs_; }
+  const StepCosts& costs() const { return costs_; }
 
  private:
   // How often a token was right when those before it were. The past fades.
@@ -70,9 +70,9 @@ class SpeculationPolicy {
   double draft_cost(size_t tokens) const;
   uint32_t scored_together(std::span<const double> survival) const;
 
-  DraftReach draft_;
-  RoundCosts costs_;
-  std::array<Acceptance, Guess::kKinds> guessed_;
+  DraftLimits draft_;
+  StepCosts costs_;
+  std::array<Acceptance, DraftToken::kKinds> guessed_;
   std::vector<Acceptance> drafted_;  // by depth
   double probe_allowance_ = 0;       // in plain steps, to spend on a draft that does not pay
 };

@@ -24,7 +24,7 @@ class Proposer {
   // Ends it with the tokens that it gave.
   virtual void settle(std::span<const Token> sampled) = 0;
   // Memory is short: frees what it holds for this reply, which makes no more calls.
-  virtual void stand_down() = 0;
+  virtual void disable() = 0;
 };
 
 }  // namespace tokspur

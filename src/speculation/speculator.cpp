@@ -15,13 +15,13 @@ double seconds_now() {
 }  // namespace
 
 Speculator::Speculator(Tokenizer tokenizer, SpeculatorSources sources)
-    : tokenizer_(std::move(tokenizer)), sources_(std::move(sources)), policy_(sources_.reach) {}
+    : tokenizer_(std::move(tokenizer)), sources_(std::move(sources)), policy_(sources_.limits) {}
 
 void Speculator::begin_reply(const ReplySetting& setting, std::vector<Token> stops) {
   stops_ = std::move(stops);
   if (sources_.lookup_ledger != nullptr) unindexed_ = setting;
   looked_at_ = 0;
-  yields_ = {};
+  acceptance_ = {};
 }
 
 bool Speculator::stops(Token token) const {
@@ -29,7 +29,7 @@ bool Speculator::stops(Token token) const {
 }
 
 void Speculator::look_up(std::span<const Token> reply, size_t most) {
-  guesses_.clear();
+  draft_tokens_.clear();
   if (const std::optional<ReplySetting> setting = std::exchange(unindexed_, {})) {
     try {
       lookup_.emplace(tokenizer_, *sources_.lookup_ledger, *setting, earlier_);
@@ -39,21 +39,21 @@ void Speculator::look_up(std::span<const Token> reply, size_t most) {
   }
   if (!lookup_) return;
   for (; looked_at_ < reply.size(); ++looked_at_) lookup_->add(reply[looked_at_]);
-  guesses_ = lookup_->propose(most);
-  guesses_.erase(std::find_if(guesses_.begin(), guesses_.end(),
-                              [&](const Guess& guess) { return stops(guess.token); }),
-                 guesses_.end());
+  draft_tokens_ = lookup_->propose(most);
+  draft_tokens_.erase(std::find_if(draft_tokens_.begin(), draft_tokens_.end(),
+                                   [&](const DraftToken& guess) { return stops(guess.token); }),
+                      draft_tokens_.end());
 }
 
 Proposal Speculator::propose(std::span<const Token> reply, size_t most) {
   look_up(reply, most);
-  plan_ = policy_.plan(guesses_, most);
+  plan_ = policy_.plan(draft_tokens_, most);
   proposed_.clear();
   const double before_draft = seconds_now();
   if (plan_.source == Source::draft) {
     proposed_ = sources_.draft(reply.back(), plan_.tokens);
   } else {
-    for (uint32_t i = 0; i < plan_.tokens; ++i) proposed_.push_back(guesses_[i].token);
+    for (uint32_t i = 0; i < plan_.tokens; ++i) proposed_.push_back(draft_tokens_[i].token);
   }
   const auto stop =
       std::find_if(proposed_.begin(), proposed_.end(), [&](Token token) { return stops(token); });
@@ -65,7 +65,7 @@ Proposal Speculator::propose(std::span<const Token> reply, size_t most) {
 
 void Speculator::settle(std::span<const Token> sampled) {
   const bool drafted = plan_.source == Source::draft;
-  policy_.learn(plan_, {.guesses = guesses_,
+  policy_.learn(plan_, {.draft_tokens = draft_tokens_,
                         .drafted = std::span(proposed_).first(drafted ? proposed_.size() : 0),
                         .sampled = sampled,
                         .rows = verified_ + 1,
@@ -73,29 +73,29 @@ void Speculator::settle(std::span<const Token> sampled) {
                         .draft_seconds = draft_seconds_});
   const auto miss = std::mismatch(sampled.begin(), sampled.end(), proposed_.begin(),
                                   proposed_.begin() + verified_);
-  for (Yields* yields : {&yields_, &totals_}) {
+  for (AcceptanceStats* acceptance : {&acceptance_, &totals_}) {
     if (verified_ == 0) {
-      ++yields->plain_rounds;
+      ++acceptance->plain_steps;
       continue;
     }
-    SourceYield& yield = drafted ? yields->draft : yields->lookup;
+    SourceStats& yield = drafted ? acceptance->draft : acceptance->lookup;
     ++yield.rounds;
     yield.proposed += verified_;
     yield.accepted += miss.first - sampled.begin();
   }
 }
 
-Yields Speculator::end_reply(std::span<const Token> reply) {
+AcceptanceStats Speculator::end_reply(std::span<const Token> reply) {
   unindexed_.reset();
   lookup_.reset();
-  if (sources_.lookup_ledger == nullptr || reply.empty()) return yields_;
+  if (sources_.lookup_ledger == nullptr || reply.empty()) return acceptance_;
   const std::span<const Token> kept = reply.last(std::min(reply.size(), kEarlierTokens - 1));
   const size_t total = earlier_.size() + kept.size() + 1;
   const auto surplus = static_cast<ptrdiff_t>(total - std::min(total, kEarlierTokens));
   earlier_.erase(earlier_.begin(), earlier_.begin() + surplus);
   earlier_.insert(earlier_.end(), kept.begin(), kept.end());
   earlier_.push_back(Lookup::kBetweenReplies);
-  return yields_;
+  return acceptance_;
 }
 
 }  // namespace tokspur

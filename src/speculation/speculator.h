@@ -15,8 +15,8 @@ namespace tokspur {
 
 struct SpeculatorSources {
   Ledger* lookup_ledger = nullptr;  // grants lookup's memory; without it there is no lookup
-  DraftReach reach;
-  // Up to `count` tokens to follow `next`. Needed if the draft has any reach.
+  DraftLimits limits;
+  // Up to `count` tokens to follow `next`. Needed if the draft can propose any.
   std::function<std::vector<Token>(Token next, uint32_t count)> draft;
 };
 
@@ -31,12 +31,12 @@ class Speculator final : public Proposer {
   void begin_reply(const ReplySetting& setting, std::vector<Token> stops);
   Proposal propose(std::span<const Token> reply, size_t most) override;
   void settle(std::span<const Token> sampled) override;
-  void stand_down() override { lookup_.reset(); }
+  void disable() override { lookup_.reset(); }
   // Returns what the sources gave to it.
-  Yields end_reply(std::span<const Token> reply);
+  AcceptanceStats end_reply(std::span<const Token> reply);
 
-  const Yields& totals() const { return totals_; }
-  const RoundCosts& costs() const { return policy_.costs(); }
+  const AcceptanceStats& totals() const { return totals_; }
+  const StepCosts& costs() const { return policy_.costs(); }
 
  private:
   void look_up(std::span<const Token> reply, size_t most);
@@ -46,18 +46,18 @@ class Speculator final : public Proposer {
   SpeculatorSources sources_;
   SpeculationPolicy policy_;
   std::vector<Token> earlier_;
-  Yields totals_;
+  AcceptanceStats totals_;
 
   // Of the reply.
   std::vector<Token> stops_;
   std::optional<ReplySetting> unindexed_;  // until the first round: the first token need not wait
   std::optional<Lookup> lookup_;
   size_t looked_at_ = 0;  // tokens
-  Yields yields_;
+  AcceptanceStats acceptance_;
 
   // Of the round.
-  RoundPlan plan_;
-  std::vector<Guess> guesses_;
+  VerifyPlan plan_;
+  std::vector<DraftToken> draft_tokens_;
   std::vector<Token> proposed_;
   uint32_t verified_ = 0;  // of those
   double draft_seconds_ = 0;

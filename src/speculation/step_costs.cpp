@@ -32,12 +32,12 @@ void RecentMedian::add(double value) {
 
 void RecentMedian::condense() { values_.assign(std::min<size_t>(values_.size(), 1), median_); }
 
-void RoundCosts::record_round(uint32_t rows, double seconds) {
+void StepCosts::record_step(uint32_t rows, double seconds) {
   ++rounds_;
   if (rows == 1) return record_plain_step(seconds);
   const size_t index =
-      std::find(kRoundWidths.begin(), kRoundWidths.end(), rows) - kRoundWidths.begin();
-  TOKSPUR_ASSERT(index < kRoundWidths.size() && step_seconds() > 0);
+      std::find(kStepWidths.begin(), kStepWidths.end(), rows) - kStepWidths.begin();
+  TOKSPUR_ASSERT(index < kStepWidths.size() && step_seconds() > 0);
   const double steps = seconds / step_seconds();
   if (steps > kSurprise * measured(index).value_or(guess(index))) {
     surprise_ = {index, seconds};
@@ -46,7 +46,7 @@ void RoundCosts::record_round(uint32_t rows, double seconds) {
   }
 }
 
-void RoundCosts::record_plain_step(double seconds) {
+void StepCosts::record_plain_step(double seconds) {
   constexpr double kClockTick = 1e-9;
   const std::optional<Surprise> surprise = std::exchange(surprise_, {});
   if (rounds_ > kFirstPlainSteps) {
@@ -60,12 +60,12 @@ void RoundCosts::record_plain_step(double seconds) {
   if (surprise) add_sample(surprise->index, surprise->seconds / step_seconds());
 }
 
-void RoundCosts::add_sample(size_t index, double steps) {
+void StepCosts::add_sample(size_t index, double steps) {
   Width& width = widths_[index];
   const double before = width.steps.value();
   if (rounds_ - width.last_run > kStaleAge) width.steps.condense();
   // No round pays at this cost. To believe a higher one would only put off the next try.
-  const double dearest = 1.25 * kRoundWidths[index];
+  const double dearest = 1.25 * kStepWidths[index];
   width.steps.add(std::clamp(steps, 1.0, dearest));
   width.last_run = rounds_;
   // Whatever made this width dear has passed, and may have done the same to the wider ones.
@@ -74,21 +74,21 @@ void RoundCosts::add_sample(size_t index, double steps) {
   }
 }
 
-void RoundCosts::record_draft_pass(double seconds) { draft_pass_.add(seconds / step_seconds()); }
+void StepCosts::record_draft_pass(double seconds) { draft_pass_.add(seconds / step_seconds()); }
 
-bool RoundCosts::wants_plain_step() const {
+bool StepCosts::wants_plain_step() const {
   return rounds_ < kFirstPlainSteps || surprise_ ||
          rounds_ - widths_[0].last_run >= kPlainStepInterval;
 }
 
-std::optional<double> RoundCosts::measured(size_t index) const {
+std::optional<double> StepCosts::measured(size_t index) const {
   if (index == 0) return 1;
   const RecentMedian& steps = widths_[index].steps;
   return steps.count() < 2 ? std::nullopt : std::optional(steps.value());
 }
 
 // A width that was found dear looks cheaper as time passes, until it is tried again.
-double RoundCosts::round(size_t index) const {
+double StepCosts::round(size_t index) const {
   const std::optional<double> known = measured(index);
   if (!known) return guess(index);
   const auto age = static_cast<double>(rounds_ - widths_[index].last_run);
@@ -97,21 +97,20 @@ double RoundCosts::round(size_t index) const {
 
 // On the line between the measured widths around it. Beyond them, rows count at half their price
 // so far, up to twice the width.
-double RoundCosts::guess(size_t index) const {
+double StepCosts::guess(size_t index) const {
   size_t below = index - 1;
   while (!measured(below)) --below;
   size_t above = index + 1;
-  while (above < kRoundWidths.size() && !measured(above)) ++above;
+  while (above < kStepWidths.size() && !measured(above)) ++above;
   const double base = *measured(below);
-  const double more_rows = kRoundWidths[index] - kRoundWidths[below];
-  if (above < kRoundWidths.size()) {
-    return base +
-           (*measured(above) - base) * more_rows / (kRoundWidths[above] - kRoundWidths[below]);
+  const double more_rows = kStepWidths[index] - kStepWidths[below];
+  if (above < kStepWidths.size()) {
+    return base + (*measured(above) - base) * more_rows / (kStepWidths[above] - kStepWidths[below]);
   }
-  if (kRoundWidths[index] > std::max(4U, 2 * kRoundWidths[below])) {
+  if (kStepWidths[index] > std::max(4U, 2 * kStepWidths[below])) {
     return std::numeric_limits<double>::infinity();
   }
-  return base + (base - 1) / kRoundWidths[below] * more_rows / 2;
+  return base + (base - 1) / kStepWidths[below] * more_rows / 2;
 }
 
 }  // namespace tokspur

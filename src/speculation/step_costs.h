@@ -10,8 +10,8 @@
 namespace tokspur {
 
 // The row counts that rounds may have. Few, so that each is soon measured.
-inline constexpr std::array<uint32_t, 14> kRoundWidths = {1, 2,  3,  4,  5,  6,  7,
-                                                          8, 12, 16, 24, 32, 48, 64};
+inline constexpr std::array<uint32_t, 14> kStepWidths = {1, 2,  3,  4,  5,  6,  7,
+                                                         8, 12, 16, 24, 32, 48, 64};
 
 // The lower median of the last few values, which a stall or a first use does not move.
 class RecentMedian {
@@ -29,15 +29,15 @@ class RecentMedian {
 
 // Costs are in plain steps, which leaves them much the same at any depth and under any load. They
 // are hopeful where little is known, so that whatever might pay gets tried.
-class RoundCosts {
+class StepCosts {
  public:
   // A plain step has one row.
-  void record_round(uint32_t rows, double seconds);
+  void record_step(uint32_t rows, double seconds);
   void record_draft_pass(double seconds);
 
   // Whether the next round should be a plain step, to measure the others by.
   bool wants_plain_step() const;
-  // Of a round of kRoundWidths[index] rows; infinite while narrower ones are to be tried first.
+  // Of a round of kStepWidths[index] rows; infinite while narrower ones are to be tried first.
   double round(size_t index) const;
   double draft_pass() const { return draft_pass_.count() < 2 ? 0 : draft_pass_.value(); }
 
@@ -64,7 +64,7 @@ class RoundCosts {
   uint64_t rounds_ = 0;
   RecentMedian step_seconds_;
   double noise_ = 0;
-  std::array<Width, kRoundWidths.size()> widths_;
+  std::array<Width, kStepWidths.size()> widths_;
   std::optional<Surprise> surprise_;  // a slow round: was it the width, or the machine?
   RecentMedian draft_pass_;
 };

@@ -20,9 +20,9 @@ namespace tokspur {
 namespace {
 
 // After each token, it replaces the sampler with one that can only give the next.
-class Steering final : public TokenSink {
+class Steering final : public OutputStream {
  public:
-  Steering(std::vector<Token> reply, TokenSink& sink) : reply_(std::move(reply)), sink_(sink) {
+  Steering(std::vector<Token> reply, OutputStream& sink) : reply_(std::move(reply)), sink_(sink) {
     aim();
   }
 
@@ -30,7 +30,7 @@ class Steering final : public TokenSink {
 
   void reused(size_t tokens) override { sink_.reused(tokens); }
   void missed(const Miss& miss) override { sink_.missed(miss); }
-  void speculated(const Yields& yields) override { sink_.speculated(yields); }
+  void speculated(const AcceptanceStats& acceptance) override { sink_.speculated(acceptance); }
   bool cancelled() const override { return sink_.cancelled(); }
   bool take(SampledToken token) override {
     if (next_ < reply_.size()) aim();
@@ -47,20 +47,20 @@ class Steering final : public TokenSink {
 
   std::vector<Token> reply_;
   size_t next_ = 0;
-  TokenSink& sink_;
+  OutputStream& sink_;
   std::optional<Sampler> sampler_;
 };
 
-class SteeredSource final : public TokenSource {
+class SteeredRunner final : public Runner {
  public:
-  SteeredSource(ModelSource& source, Token end, std::filesystem::path folder)
+  SteeredRunner(ModelRunner& source, Token end, std::filesystem::path folder)
       : source_(source), end_(end), folder_(std::move(folder)) {}
 
-  void generate(const TurnRequest& request, Sampler& /*sampler*/, TokenSink& sink) override {
+  void generate(const Request& request, Sampler& /*sampler*/, OutputStream& sink) override {
     std::ofstream prompt(folder_ / "prompt");
     for (const Token token : request.prompt) prompt << token << ' ';
     prompt.close();
-    if (request.demands.tool_choice == ToolChoice::none) log_line("calls are forbidden");
+    if (request.constraints.tool_choice == ToolChoice::none) log_line("calls are forbidden");
     rested_ = false;
 
     std::ifstream file(folder_ / "reply");
@@ -81,7 +81,7 @@ class SteeredSource final : public TokenSource {
   }
 
  private:
-  ModelSource& source_;
+  ModelRunner& source_;
   Token end_;
   std::filesystem::path folder_;
   bool rested_ = true;
@@ -93,8 +93,8 @@ void serve_steered(const char* path, const char* folder) {
   Ledger ledger;
   const std::unique_ptr<Backend> backend = make_cpu_backend(ledger, {.threads = 1});
   Model model(*backend, files);
-  ModelSource real(model, served, ledger, nullptr, {.host_ledger = &ledger});
-  SteeredSource source(real, *served.tokenizer.find("<|im_end|>"), folder);
+  ModelRunner real(model, served, ledger, nullptr, {.host_ledger = &ledger});
+  SteeredRunner source(real, *served.tokenizer.find("<|im_end|>"), folder);
   Engine engine(served, source, log_line);
   Service service = {engine};
   service.status.push_back({"cache", [&] { return cache_status_json(real.status()); }});

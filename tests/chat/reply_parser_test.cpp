@@ -296,7 +296,7 @@ TEST(ReplyParser, RandomMarkupGivesWellFormedEventsWhereverItIsCut) {
   for (int round = 0; round < 6000 && !HasFailure(); ++round) {
     std::string text;
     for (size_t count = random() % 14; count > 0; --count) text += pieces[random() % pieces.size()];
-    const Setting setting{static_cast<CallDialect>(random() % 3),
+    const Setting setting{static_cast<ToolFormatKind>(random() % 3),
                           static_cast<ReplyStart>(random() % 3),
                           static_cast<ReplyEnd>(random() % 2), random() % 8 > 0, random() % 2 > 0};
     const Lines whole = parse_whole(text, setting);

@@ -10,13 +10,13 @@
 namespace tokspur {
 namespace {
 
-class PlansOnDisk : public WithPrivateCache {
+class AutotuneCacheOnDisk : public WithPrivateCache {
  protected:
   // The plan at a new start, on a GPU where one variant is twice as fast as the rest.
   std::string plan_where(Variant fast, const std::string& shape = "affine4 64x128") {
-    return KeptPlans("a route", facts_)
-        .plan_for({shape, true},
-                  [&](Variant variant, TokenRange) { return variant == fast ? 1e-4 : 2e-4; })
+    return AutotuneCache("a route", facts_)
+        .config_for({shape, true},
+                    [&](Variant variant, TokenRange) { return variant == fast ? 1e-4 : 2e-4; })
         .text();
   }
 
@@ -25,7 +25,7 @@ class PlansOnDisk : public WithPrivateCache {
   DeviceFacts facts_{.name = "a GPU", .driver = "version 1"};
 };
 
-TEST_F(PlansOnDisk, LastForEachShapeUntilTheDriverChanges) {
+TEST_F(AutotuneCacheOnDisk, LastForEachShapeUntilTheDriverChanges) {
   EXPECT_EQ(plan_where(Variant::packed2), kPacked);
   EXPECT_EQ(plan_where(Variant::decode32, "affine4 32x128"), kWide);
   EXPECT_EQ(plan_where(Variant::decode32), kPacked);
@@ -33,7 +33,7 @@ TEST_F(PlansOnDisk, LastForEachShapeUntilTheDriverChanges) {
   EXPECT_EQ(plan_where(Variant::decode32), kWide);
 }
 
-TEST_F(PlansOnDisk, AreTimedAgainIfDamaged) {
+TEST_F(AutotuneCacheOnDisk, AreTimedAgainIfDamaged) {
   plan_where(Variant::packed2);
   for (const char* damaged : {"packed2 usual usual usual usual", "packed2 packed2 usu", "\xff"}) {
     std::ofstream(cache_.path() / "tokspur/variants/a-route", std::ios::app)
@@ -42,15 +42,15 @@ TEST_F(PlansOnDisk, AreTimedAgainIfDamaged) {
   }
 }
 
-TEST_F(PlansOnDisk, AreNotKeptIfThereWasNoRoomToTimeThem) {
-  KeptPlans plans("a route", facts_);
+TEST_F(AutotuneCacheOnDisk, AreNotKeptIfThereWasNoRoomToTimeThem) {
+  AutotuneCache plans("a route", facts_);
   int tries = 0;
   const Stopwatch refused = [&](Variant, TokenRange) -> double {
     ++tries;
     throw MemoryError("full");
   };
   for (int i = 0; i < 2; ++i)
-    EXPECT_EQ(plans.plan_for({"affine4 64x128", true}, refused).text(), Plan().text());
+    EXPECT_EQ(plans.config_for({"affine4 64x128", true}, refused).text(), KernelConfig().text());
   EXPECT_EQ(tries, 1);
   EXPECT_EQ(plan_where(Variant::packed2), kPacked);
 }

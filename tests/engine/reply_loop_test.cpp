@@ -29,7 +29,7 @@ class Oracle final : public Proposer {
     return {tokens_, kParts[rounds % 3]};
   }
   void settle(std::span<const Token> /*sampled*/) override { ++rounds; }
-  void stand_down() override { stood_down = true; }
+  void disable() override { stood_down = true; }
 
   size_t rounds = 0;
   bool stood_down = false;
@@ -44,7 +44,7 @@ class Oracle final : public Proposer {
 size_t nowhere(size_t /*round*/) { return SIZE_MAX; }
 
 // All that a turn gives and leaves behind.
-struct Turn final : TokenSink {
+struct Turn final : OutputStream {
   void reused(size_t /*tokens*/) override {}
   void missed(const Miss& /*miss*/) override {}
   bool cancelled() const override { return false; }
@@ -65,11 +65,11 @@ struct Turn final : TokenSink {
 class ReplyLoopTest : public testing::TestWithParam<const char*> {
  protected:
   Turn run(Proposer* proposer, const std::function<void()>& before_reply = [] {}) {
-    Context context(model, ledger);
+    PrefixCache context(model, ledger);
     std::vector<float> logits(kRandomVocabulary);
     const auto read = [&](std::span<const Token> tokens) {
-      const size_t reused = context.begin_turn(tokens, Standing::main).reused;
-      const Mark mark = {tokens.size() - 1, Place::reply};
+      const size_t reused = context.begin_request(tokens, Priority::main).reused;
+      const Checkpoint mark = {tokens.size() - 1, CheckpointKind::reply};
       model.logits(*context.read(tokens, {&mark, 1}, [] { return false; }), logits);
       return reused;
     };
@@ -79,7 +79,7 @@ class ReplyLoopTest : public testing::TestWithParam<const char*> {
     turn.length = length;
     Sampler sampler(sampling, prompt, {});
     EXPECT_EQ(ReplyLoop(model, context, sampler, turn, proposer, bounds).run(logits), turn.reply);
-    context.end_turn();
+    context.end_request();
     ledger.set_ceiling(UINT64_MAX);
 
     // From the end, each state that is held is found, and shown by the logits that it leads to.
@@ -87,7 +87,7 @@ class ReplyLoopTest : public testing::TestWithParam<const char*> {
     all.insert(all.end(), turn.reply.begin(), turn.reply.end());
     for (size_t end = all.size(); end > prompt.size() && turn.saved_at.size() < 4;) {
       end = read(std::span(all).first(end));
-      context.end_turn();
+      context.end_request();
       turn.saved_at.push_back(end);
       turn.logits_from_saved.push_back(logits);
     }

@@ -15,11 +15,11 @@ constexpr std::array kFuzzedPaths = {"/v1/chat/completions", "/v1/responses", "/
 
 // Writes the text that it is given and then ends, as far as the real sampler and constraints let
 // it.
-class WishfulSource final : public TokenSource {
+class WishfulSource final : public Runner {
  public:
   void wish(std::string_view text) { wished_ = fuzz_vocabulary().tokenizer.encode(text); }
 
-  void generate(const TurnRequest& /*request*/, Sampler& sampler, TokenSink& sink) override {
+  void generate(const Request& /*request*/, Sampler& sampler, OutputStream& sink) override {
     for (size_t at = 0;; ++at) {
       std::vector<float> logits(fuzz_vocabulary().tokenizer.size());
       logits[at < wished_.size() ? wished_[at] : fuzz_vocabulary().end_tokens[0]] = 30;

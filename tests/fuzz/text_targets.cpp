@@ -115,12 +115,13 @@ std::vector<std::string> template_seeds() {
 }
 
 ReplySyntax syntax_of(size_t dialect, ReplyStart start, bool has_tag_tokens) {
-  ReplySyntax syntax = {static_cast<CallDialect>(dialect), start};
+  ReplySyntax syntax = {static_cast<ToolFormatKind>(dialect), start};
   if (!has_tag_tokens) return syntax;
   const Tokenizer& tokenizer = fuzz_vocabulary().tokenizer;
   syntax.think_open = tokenizer.find(kThinkOpen);
   syntax.think_close = tokenizer.find(kThinkClose);
-  syntax.call_open = tokenizer.find(syntax.dialect == CallDialect::llama ? kPythonTag : kCallOpen);
+  syntax.call_open =
+      tokenizer.find(syntax.dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen);
   return syntax;
 }
 
@@ -130,14 +131,14 @@ bool fuzz_schema(std::string_view input) try {
   const size_t use = take_choice(input, 4);
   const bool is_answer = use == 3;
   if (input.empty() || !jinja::try_parse_json(input)) return false;  // as the API has made sure
-  ReplyDemands demands = {.tool_choice = is_answer ? ToolChoice::none : ToolChoice::required};
-  if (is_answer) demands.output_schema = input;
+  Constraints constraints = {.tool_choice = is_answer ? ToolChoice::none : ToolChoice::required};
+  if (is_answer) constraints.output_schema = input;
   Tool tool = make_tool("f", "", input);
   tool.strict = true;
   const ReplyVocabulary& vocabulary = fuzz_vocabulary();
   constexpr size_t kLimit = 64;
-  ReplyConstraint constraint(vocabulary, syntax_of(use % 3, ReplyStart::text, true), {&tool, 1},
-                             demands, kLimit);
+  ConstraintMatcher constraint(vocabulary, syntax_of(use % 3, ReplyStart::text, true), {&tool, 1},
+                               constraints, kLimit);
   Random random(input.size());
   std::string written;
   for (size_t step = 0; step < kLimit; ++step) {

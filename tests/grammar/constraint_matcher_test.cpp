@@ -16,7 +16,8 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr CallDialect kDialects[] = {CallDialect::xml, CallDialect::json, CallDialect::llama};
+constexpr ToolFormatKind kToolFormats[] = {ToolFormatKind::xml, ToolFormatKind::json,
+                                           ToolFormatKind::llama};
 
 // The bytes, then tokens that cross the edges of values and tags, then the added tokens.
 const ReplyVocabulary& test_vocabulary() {
@@ -53,10 +54,10 @@ std::vector<Tool> test_tools(bool strict) {
 }
 
 struct Trial {
-  CallDialect dialect = CallDialect::xml;
+  ToolFormatKind dialect = ToolFormatKind::xml;
   ReplyStart start = ReplyStart::text;
   std::vector<Tool> tools = test_tools(false);
-  ReplyDemands demands;
+  Constraints constraints;
   size_t limit = 400;
   bool has_tag_tokens = true;
 
@@ -64,16 +65,16 @@ struct Trial {
     if (!has_tag_tokens) return {dialect, start};
     const Tokenizer& tokenizer = test_vocabulary().tokenizer;
     return {dialect, start, tokenizer.find(kThinkOpen), tokenizer.find(kThinkClose),
-            tokenizer.find(dialect == CallDialect::llama ? kPythonTag : kCallOpen)};
+            tokenizer.find(dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen)};
   }
-  ReplyConstraint constraint() const {
-    return {test_vocabulary(), syntax(), tools, demands, limit};
+  ConstraintMatcher constraint() const {
+    return {test_vocabulary(), syntax(), tools, constraints, limit};
   }
 
   // Tokens that are refused are marked with a "¬" before them, and left out of the reply.
   std::string refusals(const std::string& text) const {
     const Tokenizer& tokenizer = test_vocabulary().tokenizer;
-    ReplyConstraint held = constraint();
+    ConstraintMatcher held = constraint();
     std::string marked;
     for (const Token token : tokenizer.encode(text)) {
       const bool refused = held.binds() && !held.allows(token);
@@ -94,7 +95,7 @@ struct Trial {
 struct Outcome {
   Outcome(const Trial& trial, std::span<const Token> tokens) {
     const ReplyVocabulary& vocabulary = test_vocabulary();
-    ReplyParser parser(trial.syntax(), callable_tools(trial.tools, trial.demands));
+    ReplyParser parser(trial.syntax(), callable_tools(trial.tools, trial.constraints));
     for (const Token token : tokens) {
       ended = token == vocabulary.end_tokens[0];
       if (ended || !is_reply_text(vocabulary.tokenizer, token)) continue;
@@ -125,10 +126,10 @@ std::vector<float> random_logits(std::mt19937& random) {
 
 // The plain twin asks about every token, and samples from the masked logits with no constraint.
 // Each bracket of such a value doubles the states that plain text can lead to.
-TEST(ReplyConstraint, MasksAValueThatMayBeTextOrAnyJson) {
+TEST(ConstraintMatcher, MasksAValueThatMayBeTextOrAnyJson) {
   Trial trial = {.tools = {make_tool("put", "", R"({"type": "object", "required": ["a"]})")}};
   trial.tools[0].strict = true;
-  ReplyConstraint held = trial.constraint();
+  ConstraintMatcher held = trial.constraint();
   const Tokenizer& tokenizer = test_vocabulary().tokenizer;
   for (const Token token : tokenizer.encode("<tool_call>\n<function=put>\n<parameter=a>\n[[x")) {
     held.settle(token);
@@ -139,7 +140,7 @@ TEST(ReplyConstraint, MasksAValueThatMayBeTextOrAnyJson) {
   EXPECT_TRUE(held.binds());
 }
 
-TEST(ReplyConstraint, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
+TEST(ConstraintMatcher, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
   const Sampling samplings[] = {{.temperature = 0},
                                 {.presence_penalty = 1, .top_k = 20, .top_p = 0.9F},
                                 {.top_k = 3},
@@ -149,18 +150,18 @@ TEST(ReplyConstraint, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
   for (uint32_t seed = 0; seed < 150; ++seed) {
     std::mt19937 random(seed);
     Trial trial = {
-        .dialect = kDialects[seed % 3],
+        .dialect = kToolFormats[seed % 3],
         .start = static_cast<ReplyStart>(random() % 3),
         .tools = test_tools(random() % 2 == 0),
-        .demands = {.tool_choice = static_cast<ToolChoice>(seed / 3 % 3),
-                    .output_schema = random() % 4 == 0 ? std::string(kAnyJsonObject) : "",
-                    .thinking_budget = 6},
+        .constraints = {.tool_choice = static_cast<ToolChoice>(seed / 3 % 3),
+                        .output_schema = random() % 4 == 0 ? std::string(kAnyJsonObject) : "",
+                        .thinking_budget = 6},
         .limit = 100,
         .has_tag_tokens = random() % 4 != 0};
     Sampling sampling = samplings[seed % 5];
     sampling.seed = seed;
-    ReplyConstraint fast = trial.constraint();
-    ReplyConstraint plain = trial.constraint();
+    ConstraintMatcher fast = trial.constraint();
+    ConstraintMatcher plain = trial.constraint();
     Sampler sampler(sampling, {}, {}, &fast);
     std::vector<Token> tokens;
     std::vector<Token> distinct;
@@ -188,39 +189,39 @@ TEST(ReplyConstraint, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
     SCOPED_TRACE(test_vocabulary().tokenizer.decode(tokens));
     EXPECT_FALSE(outcome.abandoned);
     for (const ToolCall& call : message.calls) EXPECT_THAT(call.name, testing::AnyOf("now", "put"));
-    if (trial.demands.tool_choice == ToolChoice::required) {
+    if (trial.constraints.tool_choice == ToolChoice::required) {
       EXPECT_TRUE(!message.calls.empty() && message.text.empty());
-    } else if (!trial.demands.output_schema.empty() && message.calls.empty()) {
+    } else if (!trial.constraints.output_schema.empty() && message.calls.empty()) {
       EXPECT_TRUE(jinja::try_parse_json(message.text));
     }
   }
   EXPECT_GT(calls, 40);
 }
 
-TEST(ReplyConstraint, AnOpenedCallHasAValidNameAndFraming) {
+TEST(ConstraintMatcher, AnOpenedCallHasAValidNameAndFraming) {
   Trial{}.expect(
       "So.\n<tool_call>¬,\n<function=p¬xut>\n¬x<parameter=any>\n¬<|im_end|>1\n</parameter>\n"
       "</function>\n</tool_call>\nDone.");
-  Trial{.dialect = CallDialect::json, .has_tag_tokens = false}.expect(
+  Trial{.dialect = ToolFormatKind::json, .has_tag_tokens = false}.expect(
       R"(<tool_call>{"name": "¬xnow", "arguments": ¬[{"any": [1,¬]2]}¬<|im_end|>}</tool_call>)");
-  Trial{.dialect = CallDialect::llama}.expect(R"({"name": "now", "parameters": {¬x}})");
-  Trial{.demands = {.allowed_tools = {"now"}}}.expect(
+  Trial{.dialect = ToolFormatKind::llama}.expect(R"({"name": "now", "parameters": {¬x}})");
+  Trial{.constraints = {.allowed_tools = {"now"}}}.expect(
       "<tool_call>\n<function=¬pnow>\n</function>\n</tool_call>");
 }
 
-TEST(ReplyConstraint, WhatTheParserReadsWellIsLeftAlone) {
+TEST(ConstraintMatcher, WhatTheParserReadsWellIsLeftAlone) {
   const std::string head = "<tool_call>\n<function=put>\n<parameter=text>\n";
   Trial{}.expect(head +
                  "a == \"</parameter>\";\n</parameter>\n<b><think></tool_call>\n</parameter>");
   Trial{}.expect(head + "forgetful\n</function>\n</tool_call>");
   Trial{.start = ReplyStart::in_reasoning}.expect(
       "The tag is <tool_call>, then a name.</think>Done.");
-  Trial{.dialect = CallDialect::json}.expect(R"({"name": "put", "description": "Not a call."})");
-  Trial{.dialect = CallDialect::json}.expect(
+  Trial{.dialect = ToolFormatKind::json}.expect(R"({"name": "put", "description": "Not a call."})");
+  Trial{.dialect = ToolFormatKind::json}.expect(
       R"(<tool_call>{"name": "put", "arguments": {"text": "<think>"}}</tool_call>)");
 }
 
-TEST(ReplyConstraint, StrictArgumentsMeetTheSchemaAsTheParserTypesThem) {
+TEST(ConstraintMatcher, StrictArgumentsMeetTheSchemaAsTheParserTypesThem) {
   const Trial xml = {.tools = test_tools(true)};
   const std::string count = "<parameter=count>\n1¬\n5¬5\n</parameter>\n";
   for (const std::string opening : {"<tool_call>\n", ""}) {
@@ -232,14 +233,14 @@ TEST(ReplyConstraint, StrictArgumentsMeetTheSchemaAsTheParserTypesThem) {
   const std::string either = "<tool_call>\n<function=put>\n<parameter=either>\n12";
   EXPECT_THAT(xml.refusals(either + "\n</parameter>"), HasSubstr("</parameter¬>"));
   EXPECT_THAT(xml.refusals(either + "0\n</parameter>"), testing::Not(HasSubstr("¬")));
-  Trial{.dialect = CallDialect::llama, .tools = test_tools(true)}.expect(
+  Trial{.dialect = ToolFormatKind::llama, .tools = test_tools(true)}.expect(
       R"({"type": "function", "name": "put", "parameters": {¬}"count": ¬"12}})");
 }
 
-TEST(ReplyConstraint, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
+TEST(ConstraintMatcher, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
   const Tokenizer& tokenizer = test_vocabulary().tokenizer;
   for (const bool strict : {false, true}) {
-    Trial trial = {.dialect = CallDialect::json, .tools = test_tools(strict)};
+    Trial trial = {.dialect = ToolFormatKind::json, .tools = test_tools(strict)};
     const auto calls = [&](const std::string& text) {
       return Outcome(trial, tokenizer.encode(text + "<|im_end|>")).reply.message().calls.size();
     };
@@ -250,27 +251,27 @@ TEST(ReplyConstraint, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
   }
 }
 
-TEST(ReplyConstraint, OneTagMayHoldAListOfCallsThatAreEachHeldToTheirSchema) {
-  const Trial trial = {.dialect = CallDialect::json, .tools = test_tools(true)};
+TEST(ConstraintMatcher, OneTagMayHoldAListOfCallsThatAreEachHeldToTheirSchema) {
+  const Trial trial = {.dialect = ToolFormatKind::json, .tools = test_tools(true)};
   trial.expect(R"(<tool_call>[{"name": "put", "arguments": {¬}"count": 12}}, )"
                R"({"name": "put", "arguments": {"count": ¬915}}]</tool_call>)");
-  Trial{.dialect = CallDialect::json, .demands = {.allowed_tools = {"now"}}}.expect(
+  Trial{.dialect = ToolFormatKind::json, .constraints = {.allowed_tools = {"now"}}}.expect(
       R"(<tool_call>[¬]{"name": "now", "arguments": {}}¬<|im_end|>, {"name": "¬pnow", )"
       R"("arguments": {}}]</tool_call>Done.)");
 }
 
-TEST(ReplyConstraint, ToolChoice) {
-  Trial{.demands = {ToolChoice::none}}.expect("See ¬<tool_call>that.");
-  Trial{.start = ReplyStart::may_reason, .demands = {ToolChoice::required, {"now"}}}.expect(
+TEST(ConstraintMatcher, ToolChoice) {
+  Trial{.constraints = {ToolChoice::none}}.expect("See ¬<tool_call>that.");
+  Trial{.start = ReplyStart::may_reason, .constraints = {ToolChoice::required, {"now"}}}.expect(
       "¬H<think>Hm¬<|im_end|></think>\n\n¬<|im_end|><tool_call>\n<function=¬pnow>\n</function>\n</"
       "tool_call>¬x");
 }
 
-TEST(ReplyConstraint, ABudgetClosesEndlessThinkingAndLeavesRoom) {
+TEST(ConstraintMatcher, ABudgetClosesEndlessThinkingAndLeavesRoom) {
   const std::string loop(2000, 'x');
-  const auto thought = [&](ReplyDemands demands, size_t limit) {
+  const auto thought = [&](Constraints constraints, size_t limit) {
     const Trial trial = {
-        .start = ReplyStart::in_reasoning, .demands = std::move(demands), .limit = limit};
+        .start = ReplyStart::in_reasoning, .constraints = std::move(constraints), .limit = limit};
     return trial.refusals(loop).find("\n</think>\n\n");
   };
   EXPECT_EQ(thought({.thinking_budget = 0}, 2000), 0);
@@ -279,11 +280,11 @@ TEST(ReplyConstraint, ABudgetClosesEndlessThinkingAndLeavesRoom) {
   EXPECT_EQ(thought({}, 2000), 1500 - 4);
   EXPECT_EQ(thought({ToolChoice::required}, 200), 50 - 4);
   EXPECT_EQ(thought({}, 200), std::string::npos);
-  Trial{.start = ReplyStart::may_reason, .demands = {.thinking_budget = 9}}.expect(
+  Trial{.start = ReplyStart::may_reason, .constraints = {.thinking_budget = 9}}.expect(
       "<think>Hm</think>" + loop);
 }
 
-TEST(ReplyConstraint, TheRoomForAnAnswerFollowsItsSchema) {
+TEST(ConstraintMatcher, TheRoomForAnAnswerFollowsItsSchema) {
   // A token is about a byte here.
   const auto room = [](const Trial& trial) {
     return trial.limit - 4 - trial.refusals(std::string(trial.limit, 'x')).find("\n</think>\n\n");
@@ -294,7 +295,7 @@ TEST(ReplyConstraint, TheRoomForAnAnswerFollowsItsSchema) {
                                answer + "}}";
     return room({.start = ReplyStart::in_reasoning,
                  .tools = {},
-                 .demands = {.output_schema = schema},
+                 .constraints = {.output_schema = schema},
                  .limit = limit});
   };
   const auto between = [](size_t least, size_t most) {
@@ -310,19 +311,19 @@ TEST(ReplyConstraint, TheRoomForAnAnswerFollowsItsSchema) {
   EXPECT_THAT(output_room(R"({"const": ")" + std::string(350, 'z') + "\"}", 400),
               between(360, 370));
 
-  for (const CallDialect dialect : kDialects) {
+  for (const ToolFormatKind dialect : kToolFormats) {
     Trial call = {
         dialect, ReplyStart::in_reasoning, test_tools(false), {ToolChoice::required, {"now"}}};
     EXPECT_THAT(room(call), between(25, 64));
-    call.demands.allowed_tools = {"put"};
+    call.constraints.allowed_tools = {"put"};
     EXPECT_GT(room(call), 200);
   }
 }
 
-TEST(ReplyConstraint, XmlParametersMayBeOpenAndAreTypedAsTheyAreHeld) {
+TEST(ConstraintMatcher, XmlParametersMayBeOpenAndAreTypedAsTheyAreHeld) {
   const Trial trial = {.tools = {make_tool("env", "", R"({"additionalProperties": false,
                            "patternProperties": {"^[A-Z]+$": {"type": "string"}}})")},
-                       .demands = {ToolChoice::required}};
+                       .constraints = {ToolChoice::required}};
   const std::string head = "<tool_call>\n<function=env>\n<parameter=";
   const std::string tail = "PORT>\n12\n</parameter>\n</function>\n</tool_call>";
   trial.expect(head + "¬p" + tail);
@@ -330,7 +331,7 @@ TEST(ReplyConstraint, XmlParametersMayBeOpenAndAreTypedAsTheyAreHeld) {
   EXPECT_EQ(outcome.reply.message().calls.at(0).arguments, R"({"PORT": "12"})");
 }
 
-TEST(ReplyConstraint, TheLastTextOfAStrictCallMayHoldClosingTags) {
+TEST(ConstraintMatcher, TheLastTextOfAStrictCallMayHoldClosingTags) {
   Trial trial = {.tools = {make_tool("write", "", R"({"required": ["path", "text"], "properties": {
                      "path": {"type": "string"}, "text": {"type": "string"}}})")}};
   trial.tools[0].strict = true;
@@ -348,17 +349,17 @@ TEST(ReplyConstraint, TheLastTextOfAStrictCallMayHoldClosingTags) {
   EXPECT_THAT(trial.refusals(head + "</function>"), testing::HasSubstr("<¬/"));
 }
 
-TEST(ReplyConstraint, TheLimitClosesJsonButNeverACall) {
+TEST(ConstraintMatcher, TheLimitClosesJsonButNeverACall) {
   const std::string endless(40, 'x');
-  Trial trial = {.demands = {.output_schema = R"({"required": ["a", "b"]})"}, .limit = 20};
+  Trial trial = {.constraints = {.output_schema = R"({"required": ["a", "b"]})"}, .limit = 20};
   EXPECT_THAT(trial.refusals("{\"a\":\"" + endless),
               testing::StartsWith(R"({"a":"xxxxxx","b":0})"));
-  trial = {.dialect = CallDialect::json, .demands = {ToolChoice::required}, .limit = 70};
+  trial = {.dialect = ToolFormatKind::json, .constraints = {ToolChoice::required}, .limit = 70};
   const std::string call = R"(<tool_call>{"name":"put","arguments":{"count":12,"text":")" + endless;
   EXPECT_EQ(trial.refusals(call), call);
 }
 
-TEST(ReplyConstraint, DemandsThatCannotBeMetAreNamed) {
+TEST(ConstraintMatcher, DemandsThatCannotBeMetAreNamed) {
   const auto error = [](const Trial& trial) -> std::string {
     try {
       trial.constraint();
@@ -367,8 +368,8 @@ TEST(ReplyConstraint, DemandsThatCannotBeMetAreNamed) {
     }
     return "none";
   };
-  EXPECT_THAT(error({.demands = {.allowed_tools = {"ls"}}}), HasSubstr("tool_choice names ls"));
-  EXPECT_THAT(error({.tools = {}, .demands = {ToolChoice::required}}), HasSubstr("no tools"));
+  EXPECT_THAT(error({.constraints = {.allowed_tools = {"ls"}}}), HasSubstr("tool_choice names ls"));
+  EXPECT_THAT(error({.tools = {}, .constraints = {ToolChoice::required}}), HasSubstr("no tools"));
   std::string explosive = R"({"allOf": [{})";
   for (int i = 0; i < 20; ++i) explosive += R"(, {"anyOf": [{}, {}]})";
   const std::pair<std::string, std::string> faults[] = {
@@ -377,18 +378,19 @@ TEST(ReplyConstraint, DemandsThatCannotBeMetAreNamed) {
       {explosive + "]}", "too large"},
       {R"({"title": ")" + std::string(1 << 20, 'x') + "\"}", "larger than 1"}};
   for (const auto& [schema, cause] : faults) {
-    EXPECT_THAT(error({.demands = {.output_schema = schema}}),
+    EXPECT_THAT(error({.constraints = {.output_schema = schema}}),
                 testing::AllOf(HasSubstr("response_format: "), HasSubstr(cause)));
-    Trial trial = {.tools = {make_tool("odd", "", schema)}, .demands = {ToolChoice::required}};
+    Trial trial = {.tools = {make_tool("odd", "", schema)}, .constraints = {ToolChoice::required}};
     EXPECT_EQ(error(trial), "none");
     trial.tools[0].strict = true;
     EXPECT_THAT(error(trial), testing::AllOf(HasSubstr("tool odd"), HasSubstr(cause)));
   }
   const std::string unique = R"({"properties": {"a": {"uniqueItems": true}}})";
-  EXPECT_EQ(error({.demands = {.output_schema = unique}}), "none");
-  EXPECT_THAT(error({.demands = {.output_schema = unique, .strict_output = true}}),
+  EXPECT_EQ(error({.constraints = {.output_schema = unique}}), "none");
+  EXPECT_THAT(error({.constraints = {.output_schema = unique, .strict_output = true}}),
               testing::AllOf(HasSubstr("response_format: "), HasSubstr("uniqueItems")));
-  EXPECT_THAT(error({.demands = {.output_schema = std::string(999, '[')}}), HasSubstr("too deep"));
+  EXPECT_THAT(error({.constraints = {.output_schema = std::string(999, '[')}}),
+              HasSubstr("too deep"));
 }
 
 }  // namespace

@@ -71,8 +71,8 @@ void write_proposals(Model& model, std::span<const Token> text) {
     write_floats({tokens.begin(), tokens.end()});
     write_floats(logits);
   };
-  const std::vector<uint32_t> save_after = {3};
-  sequence = model.prefill(sequence, next(20), {save_after}).value().front();
+  const std::vector<uint32_t> checkpoint_after = {3};
+  sequence = model.prefill(sequence, next(20), {checkpoint_after}).value().front();
   propose();
   model.prefill(sequence, next(52));
   propose();

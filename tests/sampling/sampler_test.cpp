@@ -119,14 +119,16 @@ TEST(Sampler, AWideDrawGivesThePlainWaysToken) {
   }
 }
 
-TEST(WideDraw, ItsWeightsAreWithinTheirBoundAndItDeclinesAtAnEdge) {
+TEST(FullVocabularySampler, ItsWeightsAreWithinTheirBoundAndItDeclinesAtAnEdge) {
   std::vector<float> scores(kScoreBlock, -INFINITY);
-  WideDraw wide;
+  FullVocabularySampler wide;
   for (int step = 0; step <= 20000; ++step) {
     scores[0] = -0.004F * static_cast<float>(step);
     const double weight = wide.weigh({scores, {scores.data(), 1}, 0, -80});
     // The rest of the bound is for std::exp.
-    ASSERT_NEAR(weight / std::exp(double{scores[0]}), 1, WideDraw::kWeightError - 0x1p-23) << step;
+    ASSERT_NEAR(weight / std::exp(double{scores[0]}), 1,
+                FullVocabularySampler::kWeightError - 0x1p-23)
+        << step;
   }
   scores[0] = scores[1] = 0;
   const ScoreBlocks even = {scores, {scores.data(), 1}, 0, -30};
@@ -136,7 +138,7 @@ TEST(WideDraw, ItsWeightsAreWithinTheirBoundAndItDeclinesAtAnEdge) {
   EXPECT_EQ(wide.draw(even, 0.5F, 0, 0.1), std::nullopt);
 }
 
-class NoMultiplesOfThree final : public Constraint {
+class NoMultiplesOfThree final : public TokenFilter {
  public:
   bool binds() const override { return true; }
   bool allows(Token token) override { return token % 3 != 0; }
@@ -180,7 +182,7 @@ TEST(Sampler, TheHighestLogitsGiveTheWholeRowsTokenOrNone) {
         .seed = random()};
     const Tokens prompt = {order[1], order[70]};
     const Tokens textless = {order[random() % 4]};
-    Constraint* bound = random() % 2 == 0 ? &constraint : nullptr;
+    TokenFilter* bound = random() % 2 == 0 ? &constraint : nullptr;
     Sampler whole(settings, prompt, textless, bound);
     Sampler listed(settings, prompt, textless, bound);
     order.resize(1 + random() % 64);

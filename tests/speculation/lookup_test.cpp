@@ -60,7 +60,7 @@ class LookupTest : public testing::Test {
 
   std::vector<Token> guessed(const Lookup& lookup) const {
     std::vector<Token> tokens;
-    for (const Guess& guess : lookup.propose(63)) tokens.push_back(guess.token);
+    for (const DraftToken& guess : lookup.propose(63)) tokens.push_back(guess.token);
     return tokens;
   }
 
@@ -74,8 +74,9 @@ class LookupTest : public testing::Test {
     Lookup lookup = started(prompt);
     size_t rounds = 0;
     for (auto next = tokens.begin(); next != tokens.end(); ++rounds) {
-      const std::vector<Token> guesses = guessed(lookup);
-      const auto last = std::mismatch(next, tokens.end() - 1, guesses.begin(), guesses.end()).first;
+      const std::vector<Token> draft_tokens = guessed(lookup);
+      const auto last =
+          std::mismatch(next, tokens.end() - 1, draft_tokens.begin(), draft_tokens.end()).first;
       while (next <= last) lookup.add(*next++);
     }
     return rounds - (tokens.size() + 63) / 64;
@@ -84,7 +85,7 @@ class LookupTest : public testing::Test {
   const Tokenizer& tokenizer = merging_tokenizer();
   const std::string file = source_file(30);
   Ledger ledger;
-  CallDialect dialect = CallDialect::json;
+  ToolFormatKind dialect = ToolFormatKind::json;
   std::vector<Tool> tools;
   std::vector<Token> earlier;
 };
@@ -193,10 +194,10 @@ TEST_F(LookupTest, ProposesTheFramingOfCallsInEachDialect) {
   EXPECT_EQ(text_after("Go", reply + R"( "text": "c", "l)"), "ine\":");
   EXPECT_EQ(text_after("Go", reply + R"( "text": "c"})"), "}\n</tool_call>");
 
-  dialect = CallDialect::llama;
+  dialect = ToolFormatKind::llama;
   EXPECT_EQ(text_after("Go", "{\"name\": \"l"), R"(ist", "parameters": {}})");
 
-  dialect = CallDialect::xml;
+  dialect = ToolFormatKind::xml;
   EXPECT_EQ(text_after("Go", "<tool_call>"), "\n<function=list>\n</function>\n</tool_call>");
   reply = "<tool_call>\n<function=edit>\n";
   EXPECT_EQ(text_after("Go", reply), "<parameter=path>\n");
@@ -215,16 +216,16 @@ TEST_F(LookupTest, OddSchemasAndRandomTokensDoNoHarm) {
   std::vector<Token> prompt(500);
   for (Token& token : prompt) token = pieces[random() % pieces.size()];
   Lookup lookup(tokenizer, ledger, {prompt, 20, dialect, tools}, {});  // the reply outgrows it
-  size_t guesses = 0;
+  size_t draft_tokens = 0;
   for (int i = 0; i < 1000; ++i) {
     lookup.add(pieces[random() % pieces.size()]);
-    for (const Guess& guess : lookup.propose(5)) {
+    for (const DraftToken& guess : lookup.propose(5)) {
       ASSERT_LT(guess.token, tokenizer.size());
-      ASSERT_LT(guess.kind, Guess::kKinds);
-      ++guesses;
+      ASSERT_LT(guess.kind, DraftToken::kKinds);
+      ++draft_tokens;
     }
   }
-  EXPECT_GT(guesses, 0);
+  EXPECT_GT(draft_tokens, 0);
 }
 
 TEST_F(LookupTest, ItsMemoryIsGrantedByTheLedger) {

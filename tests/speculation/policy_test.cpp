@@ -33,26 +33,27 @@ class PolicyTest : public testing::Test {
     double made = 0;
     std::array<double, 3> by_source{};
     while (made < static_cast<double>(tokens)) {
-      std::vector<Guess> guesses;
+      std::vector<DraftToken> draft_tokens;
       if (lookup_chance) {
-        for (const Token token : proposed(63, *lookup_chance)) guesses.push_back({token, 0, 0.9F});
+        for (const Token token : proposed(63, *lookup_chance))
+          draft_tokens.push_back({token, 0, 0.9F});
       }
-      const RoundPlan plan = policy.plan(guesses, 63);
+      const VerifyPlan plan = policy.plan(draft_tokens, 63);
       const std::vector<Token> drafted =
           proposed(plan.source == Source::draft ? plan.tokens : 0, draft_chance);
       size_t accepted = 0;
       while (accepted < plan.tokens &&
-             (drafted.empty() ? guesses[accepted].token : drafted[accepted]) == 1) {
+             (drafted.empty() ? draft_tokens[accepted].token : drafted[accepted]) == 1) {
         ++accepted;
       }
       const std::vector<Token> sampled(accepted + 1, 1);
-      const double round = round_cost(plan.tokens + 1);
+      const double round = step_cost(plan.tokens + 1);
       const double drafting =
           drafted.empty() ? 0 : block_cost + draft_cost * static_cast<double>(drafted.size());
       const double seconds = step_seconds * std::uniform_real_distribution(0.9, 1.1)(random) *
                              (random() % 100 == 0 ? 50 : 1);  // a stall
-      policy.learn(
-          plan, {guesses, drafted, sampled, plan.tokens + 1, round * seconds, drafting * seconds});
+      policy.learn(plan, {draft_tokens, drafted, sampled, plan.tokens + 1, round * seconds,
+                          drafting * seconds});
       steps += round + drafting;
       made += static_cast<double>(sampled.size());
       by_source[static_cast<size_t>(plan.source)] += static_cast<double>(sampled.size());
@@ -65,14 +66,14 @@ class PolicyTest : public testing::Test {
     double best = 1;
     for (uint32_t tokens = 1; tokens <= most; ++tokens) {
       const double expected = (1 - std::pow(chance, tokens + 1)) / (1 - chance);
-      best = std::max(best, expected / (round_cost(tokens + 1) + cost_of_each * tokens));
+      best = std::max(best, expected / (step_cost(tokens + 1) + cost_of_each * tokens));
     }
     return best;
   }
 
   std::mt19937 random{1};
   SpeculationPolicy policy;
-  std::function<double(uint32_t)> round_cost = flat;
+  std::function<double(uint32_t)> step_cost = flat;
   double step_seconds = 0.01;
   std::optional<double> lookup_chance;
   double draft_chance = 0;
@@ -83,7 +84,7 @@ class PolicyTest : public testing::Test {
 TEST_F(PolicyTest, ADraftThatIsAlwaysRejectedIsLeftAndTriedAgainLater) {
   for (const auto machine : {flat, steep}) {
     policy = SpeculationPolicy({7});
-    round_cost = machine;
+    step_cost = machine;
     draft_chance = 0;
     EXPECT_GT(run(1000).speed, 0.97);
     draft_chance = 0.9;
@@ -106,15 +107,15 @@ TEST_F(PolicyTest, ADraftThatIsAcceptedButDearIsLeftAndTriedAgainLater) {
 
 TEST_F(PolicyTest, RoundsThatCostMoreThanTheyGiveAreLeftAndTriedAgainLater) {
   lookup_chance = 1;
-  round_cost = [](uint32_t rows) { return rows == 1 ? 1 : 1.5 * rows; };
+  step_cost = [](uint32_t rows) { return rows == 1 ? 1 : 1.5 * rows; };
   EXPECT_GT(run(3000).speed, 0.96);
-  round_cost = flat;
+  step_cost = flat;
   run(3000);
   EXPECT_GT(run(3000).speed, 10);
 }
 
 TEST_F(PolicyTest, WrongGuessesAreLeftAndRightOnesNoticedWithoutVerifyingThem) {
-  round_cost = steep;
+  step_cost = steep;
   lookup_chance = 0;
   EXPECT_GT(run(300).speed, 0.97);
   EXPECT_EQ(run(1000).lookup_share, 0);
@@ -129,7 +130,7 @@ TEST_F(PolicyTest, TheWidthSuitsTheMachineAndTheAcceptance) {
   for (const auto machine : {flat, steep, +tiled}) {
     for (const double chance : {0.2, 0.6, 0.9, 0.99}) {
       policy = SpeculationPolicy();
-      round_cost = machine;
+      step_cost = machine;
       lookup_chance = chance;
       EXPECT_GT(run(4000).speed, 0.9 * best_speed(chance, 0, 63)) << chance << " " << machine(8);
     }
@@ -147,7 +148,7 @@ TEST_F(PolicyTest, TheBetterSourceIsChosen) {
 }
 
 TEST_F(PolicyTest, AMachineThatSlowsDownIsNotTakenForDearRounds) {
-  round_cost = steep;
+  step_cost = steep;
   lookup_chance = 0.99;
   run(2000);
   for (const double seconds : {0.04, 0.01, 0.02}) {
@@ -160,7 +161,7 @@ TEST_F(PolicyTest, AMachineThatSlowsDownIsNotTakenForDearRounds) {
 TEST_F(PolicyTest, LogitsAreComputedInPartsOnlyWhereThatPays) {
   const auto plan_on = [&](double (*machine)(uint32_t)) {
     policy = SpeculationPolicy({15, true});
-    round_cost = machine;
+    step_cost = machine;
     run(2000);
     while (policy.costs().wants_plain_step()) run(1);
     return policy.plan({}, 63);
@@ -168,10 +169,10 @@ TEST_F(PolicyTest, LogitsAreComputedInPartsOnlyWhereThatPays) {
   draft_chance = 0.93;
   draft_cost = 0;
   block_cost = 1.5;
-  const RoundPlan parted = plan_on([](uint32_t rows) { return std::max(1.0, rows / 4.0); });
+  const VerifyPlan parted = plan_on([](uint32_t rows) { return std::max(1.0, rows / 4.0); });
   EXPECT_GE(parted.tokens, 7);
   EXPECT_LT(parted.scored_together, parted.tokens);
-  const RoundPlan whole = plan_on(flat);
+  const VerifyPlan whole = plan_on(flat);
   EXPECT_GE(whole.tokens, 7);
   EXPECT_EQ(whole.scored_together, whole.tokens + 1);
 }

@@ -75,10 +75,10 @@ TEST_P(ModelSuite, ADraftKeepsInStepByAnyRoute) {
     Drafted drafted(*backend_, kind, architecture);
     Model& model = drafted.model;
     const uint32_t start = GetParam().size == SuiteSize::full ? 9 : kDraftedLength - 7;
-    const std::vector<uint32_t> save_after = {start};
+    const std::vector<uint32_t> checkpoint_after = {start};
     Sequence longer;
     const Sequence saved =
-        model.prefill(longer, drafted.up_to({}, start + 2), {save_after}).value().front();
+        model.prefill(longer, drafted.up_to({}, start + 2), {checkpoint_after}).value().front();
 
     Sequence stepped = saved;
     while (stepped.length() < kDraftedLength) {

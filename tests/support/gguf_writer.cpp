@@ -129,15 +129,15 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
     matrix(name, kRandomExperts * rows, columns);
     writer.reshape(prefix + name + ".weight", {kRandomExperts, rows, columns});
   };
-  const auto gain = [&](const std::string& name, uint32_t count) {
+  const auto weight = [&](const std::string& name, uint32_t count) {
     writer.set_tensor(prefix + name + ".weight", random.uniforms(count, 0.5F, 1.5F));
   };
   matrix("token_embd", kRandomVocabulary, hidden);
-  gain("output_norm", hidden);
+  weight("output_norm", hidden);
   for (uint32_t layer = 0; layer < kLayers; ++layer) {
     prefix = formatted("blk.{}.", layer);
-    gain("attn_norm", hidden);
-    gain(hybrid ? "post_attention_norm" : "ffn_norm", hidden);
+    weight("attn_norm", hidden);
+    weight(hybrid ? "post_attention_norm" : "ffn_norm", hidden);
     for (const std::string name : {"ffn_gate", "ffn_up", "ffn_down"}) {
       if (!experts || hybrid) matrix(experts ? name + "_shexp" : name, hidden, hidden);
     }
@@ -152,7 +152,7 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
       matrix("attn_gate", values, hidden);
       for (const char* name : {"ssm_alpha", "ssm_beta"}) matrix(name, delta.value_heads, hidden);
       matrix("ssm_out", hidden, values);
-      gain("ssm_norm", DeltaNetShape::kHeadDim);
+      weight("ssm_norm", DeltaNetShape::kHeadDim);
       writer.set_tensor(prefix + "ssm_conv1d.weight",
                         random.normals(size_t{DeltaNetShape::kTaps} * delta.channels(), 0.5F));
       writer.set_tensor(prefix + "ssm_a", random.uniforms(delta.value_heads, -0.2F, -0.01F));
@@ -163,7 +163,7 @@ GgufWriter random_gguf_model(const std::string& architecture, uint32_t hidden) {
     for (const char* name : {"attn_k", "attn_v"}) matrix(name, kHead, hidden);
     matrix("attn_output", hidden, attention.query_heads * kHead);
     if (!architecture.starts_with("qwen")) continue;
-    for (const char* name : {"attn_q_norm", "attn_k_norm"}) gain(name, kHead);
+    for (const char* name : {"attn_q_norm", "attn_k_norm"}) weight(name, kHead);
   }
   return writer;
 }

@@ -204,15 +204,16 @@ TEST_P(ModelSuite, SequencesSavedInsideAChunkResumeExactly) {
   for_each_model(GetParam(), *backend_, [](Reader& reader) {
     const std::vector<float> want = reader.prefill_rest({});
     Sequence sequence = reader.prefilled(kFork);
-    const std::vector<uint32_t> save_after = {1, 2, 3, 4, 4, 7};
+    const std::vector<uint32_t> checkpoint_after = {1, 2, 3, 4, 4, 7};
     const std::vector<Sequence> saved =
-        reader.model.prefill(sequence, reader.next(sequence, 7), {.save_after = save_after})
+        reader.model
+            .prefill(sequence, reader.next(sequence, 7), {.checkpoint_after = checkpoint_after})
             .value();
-    ASSERT_EQ(saved.size(), save_after.size());
+    ASSERT_EQ(saved.size(), checkpoint_after.size());
     for (size_t i = 0; i < saved.size(); ++i) {
       Sequence other = saved[i];
       reader.model.decode(other, std::vector<Token>(2, 7));
-      EXPECT_TRUE(same_rows(reader.prefill_rest(saved[i]), want, kFork + save_after[i]));
+      EXPECT_TRUE(same_rows(reader.prefill_rest(saved[i]), want, kFork + checkpoint_after[i]));
     }
     EXPECT_TRUE(same_rows(reader.prefill_rest(sequence), want, kFork + 7));
   });

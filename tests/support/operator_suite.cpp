@@ -22,21 +22,21 @@ bool is_full(const BackendUnderTest& subject) { return subject.size == SuiteSize
 
 uint32_t trial_rows(const BackendUnderTest& subject) { return is_full(subject) ? 150 : 19; }
 
-Outcome run_in_few_calls(Trial& trial, Phase phase) {
+Outcome run_in_few_calls(OperatorCheck& trial, Phase phase) {
   return trial.run(phase, {phase == Phase::decode ? kMaxDecodeRows : trial.rows()}, trial.rows());
 }
 
 void expect_agreement(const BackendUnderTest& subject, Backend& backend,
-                      const std::vector<TrialCase>& cases, double Tolerances::* tolerance) {
+                      const std::vector<CheckCase>& cases, double Tolerances::* tolerance) {
   Ledger ledger;
   const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
   double prefill = 0;
   double decode = 0;
-  for (const TrialCase& next : cases) {
+  for (const CheckCase& next : cases) {
     SCOPED_TRACE(next.name);
     const Outcome want =
         run_in_few_calls(*next.make(*reference, trial_rows(subject)), Phase::prefill);
-    const std::unique_ptr<Trial> trial = next.make(backend, trial_rows(subject));
+    const std::unique_ptr<OperatorCheck> trial = next.make(backend, trial_rows(subject));
     for (const Phase phase : {Phase::prefill, Phase::decode}) {
       const Deviation deviation = largest_deviation(run_in_few_calls(*trial, phase).output,
                                                     want.output, trial->addend(), trial->width());
@@ -56,7 +56,7 @@ void expect_same(const Outcome& got, const Outcome& want, size_t width, const st
 }
 
 void expect_any_chunking(const BackendUnderTest& subject, Backend& backend,
-                         const std::vector<TrialCase>& cases) {
+                         const std::vector<CheckCase>& cases) {
   std::vector<std::vector<uint32_t>> chunkings = {{1, 2, 9, 4}};
   if (is_full(subject)) chunkings.insert(chunkings.end(), {{1}, {63, 17, 33}});
   Ledger ledger;
@@ -64,9 +64,9 @@ void expect_any_chunking(const BackendUnderTest& subject, Backend& backend,
   twins.reserve(subject.twins.size());
   for (const BackendFactory& make : subject.twins) twins.push_back(make(ledger));
 
-  for (const TrialCase& next : cases) {
+  for (const CheckCase& next : cases) {
     SCOPED_TRACE(next.name);
-    const std::unique_ptr<Trial> trial = next.make(backend, trial_rows(subject));
+    const std::unique_ptr<OperatorCheck> trial = next.make(backend, trial_rows(subject));
     Outcome want;
     for (const Phase phase : {Phase::prefill, Phase::decode}) {
       SCOPED_TRACE(phase_name(phase));
@@ -88,7 +88,7 @@ void expect_any_chunking(const BackendUnderTest& subject, Backend& backend,
 
 // Tries the row counts on every `stride`th case.
 void expect_any_row_count(const BackendUnderTest& subject, Backend& backend,
-                          const std::vector<TrialCase>& cases, size_t stride) {
+                          const std::vector<CheckCase>& cases, size_t stride) {
   std::vector<uint32_t> counts = {1, 3, 8, 16, 17, 33};
   if (is_full(subject)) {
     counts.resize(kMaxDecodeRows - 1);
@@ -96,7 +96,7 @@ void expect_any_row_count(const BackendUnderTest& subject, Backend& backend,
   }
   for (size_t i = 1; i < cases.size(); i += is_full(subject) ? stride : cases.size()) {
     SCOPED_TRACE(cases[i].name);
-    const std::unique_ptr<Trial> trial = cases[i].make(backend, kMaxDecodeRows);
+    const std::unique_ptr<OperatorCheck> trial = cases[i].make(backend, kMaxDecodeRows);
     const Outcome want = run_in_few_calls(*trial, Phase::decode);
     for (const uint32_t count : counts) {
       const std::vector<float> got = trial->run(Phase::decode, {count}, count).output;
@@ -212,21 +212,22 @@ TEST_P(OperatorSuite, ExpertsIgnoreTheDecodeRowCount) {
 // One expert takes many tiles of rows, or a part of one.
 TEST_P(OperatorSuite, ExpertsIgnoreThePrefillRowCount) {
   const uint32_t rows = is_full(GetParam()) ? 1100 : 150;
-  const std::unique_ptr<Trial> trial = expert_cases(GetParam().size).front().make(*backend_, rows);
+  const std::unique_ptr<OperatorCheck> trial =
+      expert_cases(GetParam().size).front().make(*backend_, rows);
   const Outcome want = run_in_few_calls(*trial, Phase::prefill);
   expect_same(trial->run(Phase::prefill, {37, 5, 70}, rows), want, trial->width(),
               "in short calls");
 }
 
 TEST_P(OperatorSuite, StaleRowsInPagesHaveNoEffect) {
-  const std::vector<TrialCase> cases = attention_cases(GetParam().size);
+  const std::vector<CheckCase> cases = attention_cases(GetParam().size);
   for (size_t i = 0; i < (is_full(GetParam()) ? cases.size() : 3); ++i) {
     SCOPED_TRACE(cases[i].name);
     for (const Phase phase : {Phase::prefill, Phase::decode}) {
-      const std::unique_ptr<Trial> trial = cases[i].make(*backend_, 11);
+      const std::unique_ptr<OperatorCheck> trial = cases[i].make(*backend_, 11);
       const Outcome want = trial->run(phase, {2, 9}, trial->rows());
       for (const float value : {1000.0F, NAN}) {
-        static_cast<AttentionTrial&>(*trial).leave_stale_rows(value);
+        static_cast<AttentionCheck&>(*trial).leave_stale_rows(value);
         expect_same(trial->run(phase, {2, 9}, trial->rows()), want, trial->width(),
                     phase_name(phase) + (" over rows of " + std::to_string(value)));
       }
@@ -236,15 +237,15 @@ TEST_P(OperatorSuite, StaleRowsInPagesHaveNoEffect) {
 
 TEST_P(OperatorSuite, KeepThenCommitEqualsStepping) {
   const uint32_t rows = is_full(GetParam()) ? kMaxDecodeRows : 5;
-  const std::vector<TrialCase> cases = delta_net_cases(GetParam().size);
+  const std::vector<CheckCase> cases = delta_net_cases(GetParam().size);
   for (uint32_t i = 0; i < cases.size(); ++i) {
     SCOPED_TRACE(cases[i].name);
     const uint32_t before = i;  // from a new state to one with a full convolution history
-    const std::unique_ptr<Trial> trial = cases[i].make(*backend_, before + rows);
+    const std::unique_ptr<OperatorCheck> trial = cases[i].make(*backend_, before + rows);
     const std::vector<float> output = trial->run(Phase::decode, {1}, trial->rows()).output;
     for (const uint32_t accepted : {0U, 1U, 2U, rows - 1, rows}) {
       const Outcome want = {output, trial->run(Phase::decode, {1}, before + accepted).state};
-      expect_same(static_cast<DeltaNetTrial&>(*trial).verify(before, rows, accepted), want,
+      expect_same(static_cast<DeltaNetCheck&>(*trial).verify(before, rows, accepted), want,
                   trial->width(), std::to_string(accepted) + " accepted");
     }
   }

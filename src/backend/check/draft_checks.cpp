@@ -14,11 +14,12 @@ constexpr uint32_t kDraftRows = 8;
 constexpr double kFloatTolerance = 1e-5;
 
 // Two inputs side by side, one normalised and one not, then a product with no norm of its own.
-class JoiningTrial final : public Trial {
+class ConcatCheck final : public OperatorCheck {
  public:
   static constexpr uint32_t kWidth = 1056;  // more than one load for each of a GPU's threads
 
-  JoiningTrial(Backend& backend, bool projected, uint32_t rows) : Trial(backend), joined_(backend) {
+  ConcatCheck(Backend& backend, bool projected, uint32_t rows)
+      : OperatorCheck(backend), joined_(backend) {
     Random random(1);
     norm_ = random_norm(backend, random, kWidth);
     if (projected)
@@ -42,11 +43,11 @@ class JoiningTrial final : public Trial {
 };
 
 // In by one side, through a stand-in for the sublayer, and out by the other.
-class TapsTrial final : public Trial {
+class TapsCheck final : public OperatorCheck {
  public:
   static constexpr uint32_t kWidth = 288;
 
-  TapsTrial(Backend& backend, uint32_t rows) : Trial(backend), scratch_(backend) {
+  TapsCheck(Backend& backend, uint32_t rows) : OperatorCheck(backend), scratch_(backend) {
     Random random(1);
     base_ = uploaded(backend, random.normals(size_t{4} * kWidth, 1));
     factors_ = uploaded(backend, random.normals(size_t{rows} * kFactors, 1));
@@ -72,10 +73,10 @@ class TapsTrial final : public Trial {
 };
 
 // The output is the scores, with the tokens added to them. Logits have ties, and a NaN.
-class ChoosingTrial final : public Trial {
+class TopKCheck final : public OperatorCheck {
  public:
-  ChoosingTrial(Backend& backend, uint32_t vocabulary, uint32_t chosen, uint32_t rows)
-      : Trial(backend), vocabulary_(vocabulary), tokens_(backend) {
+  TopKCheck(Backend& backend, uint32_t vocabulary, uint32_t chosen, uint32_t rows)
+      : OperatorCheck(backend), vocabulary_(vocabulary), tokens_(backend) {
     Random random(1);
     std::vector<float> logits = random.normals(size_t{rows} * vocabulary, 4);
     for (float& logit : logits) logit = std::round(logit) - 40;
@@ -88,7 +89,7 @@ class ChoosingTrial final : public Trial {
  private:
   void call(uint32_t /*first*/, uint32_t count, Phase /*phase*/) override {
     const Slice tokens = tokens_.reserve(output_.slice().bytes);
-    backend_.choose({logits_->all().as<float>(), count, vocabulary_}, tokens, output_);
+    backend_.top_k({logits_->all().as<float>(), count, vocabulary_}, tokens, output_);
     std::vector<float> scores = downloaded(backend_, output_.slice());
     std::vector<Token> ids(scores.size());
     backend_.download(ids.data(), tokens);
@@ -105,27 +106,30 @@ class ChoosingTrial final : public Trial {
 }  // namespace
 
 std::vector<DraftCase> draft_cases(const Tolerances& tolerances) {
-  const auto block = [](uint32_t position, uint32_t reach) {
-    return AttentionCase{{4, 1, 128, 128}, true, position, {TensorType::q8_0}, 0, reach, true};
+  const auto block = [](uint32_t position, uint32_t sliding_window) {
+    return AttentionCase{{4, 1, 128, 128}, true, position, {TensorType::q8_0}, 0,
+                         sliding_window,   true};
   };
   return {
-      {trial_case<JoiningTrial>("rows joined", false), kFloatTolerance},
-      {trial_case<JoiningTrial>("a product without a norm", true), tolerances.project},
-      {trial_case<TapsTrial>("two taps"), kFloatTolerance},
-      {trial_case<ChoosingTrial>("the best of 300", 300U, 1U), kFloatTolerance},
-      {trial_case<ChoosingTrial>("the best 16 of 2050", 2050U, 16U), kFloatTolerance},
-      {trial_case<ChoosingTrial>("the best 64 of 17000", 17000U, kMaxChosen), kFloatTolerance},
-      {trial_case<AttentionTrial>("a block at the start", block(0, 2048), 32U), tolerances.attend},
-      {trial_case<AttentionTrial>("a block across pages", block(252, 20), 32U), tolerances.attend},
+      {check_case<ConcatCheck>("rows joined", false), kFloatTolerance},
+      {check_case<ConcatCheck>("a product without a norm", true), tolerances.project},
+      {check_case<TapsCheck>("two taps"), kFloatTolerance},
+      {check_case<TopKCheck>("the best of 300", 300U, 1U), kFloatTolerance},
+      {check_case<TopKCheck>("the best 16 of 2050", 2050U, 16U), kFloatTolerance},
+      {check_case<TopKCheck>("the best 64 of 17000", 17000U, kMaxTopLogits), kFloatTolerance},
+      {check_case<AttentionCheck>("a block at the start", block(0, 2048), 32U), tolerances.attend},
+      {check_case<AttentionCheck>("a block across pages", block(252, 20), 32U), tolerances.attend},
   };
 }
 
 Deviation draft_deviation(Backend& backend, const DraftCase& spec) {
   Ledger ledger;
   const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
-  const auto run = [](Trial& trial) { return trial.run(Phase::decode, {kDraftRows}, kDraftRows); };
+  const auto run = [](OperatorCheck& trial) {
+    return trial.run(Phase::decode, {kDraftRows}, kDraftRows);
+  };
   const Outcome want = run(*spec.trial.make(*reference, kDraftRows));
-  const std::unique_ptr<Trial> trial = spec.trial.make(backend, kDraftRows);
+  const std::unique_ptr<OperatorCheck> trial = spec.trial.make(backend, kDraftRows);
   return largest_deviation(run(*trial).output, want.output, trial->addend(), trial->width());
 }
 

@@ -7,7 +7,7 @@
 namespace tokspur {
 
 struct DraftCase {
-  TrialCase trial;
+  CheckCase trial;
   double tolerance = 0;
 };
 

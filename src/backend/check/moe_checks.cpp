@@ -53,16 +53,16 @@ class TensorPile {
 // Draws rows until it finds one that is routed beyond doubt.
 class RowChooser {
  public:
-  RowChooser(const ExpertsCase& spec, const Tensor& router, const std::vector<float>& gain)
+  RowChooser(const ExpertsCase& spec, const Tensor& router, const std::vector<float>& weight)
       : spec_(spec), weights_(spec.count, std::vector<float>(spec.hidden)) {
     for (uint32_t expert = 0; expert < spec.count; ++expert) {
       std::vector<float>& row = weights_[expert];
       dequantize_row(router, expert % router.rows, row);
-      for (size_t i = 0; i < row.size(); ++i) row[i] *= gain[i];
+      for (size_t i = 0; i < row.size(); ++i) row[i] *= weight[i];
     }
   }
 
-  std::vector<float> choose(Random& random, float size, bool popular, float epsilon) const {
+  std::vector<float> top_k(Random& random, float size, bool popular, float epsilon) const {
     for (;;) {
       std::vector<float> row = random.normals(spec_.hidden, size);
       for (size_t i = 0; i < row.size(); ++i) {
@@ -101,9 +101,9 @@ class RowChooser {
   std::vector<std::vector<float>> weights_;  // [count][hidden]: the router times the norm's gain
 };
 
-class ExpertsTrial final : public Trial {
+class MoeCheck final : public OperatorCheck {
  public:
-  ExpertsTrial(Backend& backend, const ExpertsCase& spec, uint32_t rows) : Trial(backend) {
+  MoeCheck(Backend& backend, const ExpertsCase& spec, uint32_t rows) : OperatorCheck(backend) {
     Random random(spec.count);
     layer_.norm = random_norm(backend, random, spec.hidden);
     TensorPile router(random);
@@ -120,12 +120,12 @@ class ExpertsTrial final : public Trial {
     // Sizes as in a residual stream. In a row of zeros, all experts tie.
     constexpr std::array kSizes = {1.0F, 300.0F, 1e-3F, 0.05F, 20.0F};
     const RowChooser chooser(spec, router.parts.front(),
-                             downloaded(backend, layer_.norm.gain->all()));
+                             downloaded(backend, layer_.norm.weight->all()));
     std::vector<float> input;
     for (uint32_t row = 0; row < rows; ++row) {
       const std::vector<float> next = row == 6 ? std::vector<float>(spec.hidden)
-                                               : chooser.choose(random, kSizes[row % kSizes.size()],
-                                                                row % 8 != 3, layer_.norm.epsilon);
+                                               : chooser.top_k(random, kSizes[row % kSizes.size()],
+                                                               row % 8 != 3, layer_.norm.epsilon);
       input.insert(input.end(), next.begin(), next.end());
     }
     set_output(std::move(input), spec.hidden);
@@ -157,17 +157,17 @@ std::string described(const ExpertKinds& kinds) {
 
 }  // namespace
 
-std::vector<TrialCase> expert_cases(SuiteSize size) {
+std::vector<CheckCase> expert_cases(SuiteSize size) {
   using enum TensorType;
   const bool full = size == SuiteSize::full;
-  std::vector<TrialCase> cases;
+  std::vector<CheckCase> cases;
   const auto add = [&](const ExpertsCase& spec) {
     cases.push_back({formatted("{} of {} experts over {} columns, {}, {} router{}{}", spec.used,
                                spec.count, spec.hidden, described(spec.experts), spec.router.name(),
                                spec.ties ? " with ties" : "",
                                spec.shared.width > 0 ? ", shared " + described(spec.shared) : ""),
-                     [spec](Backend& backend, uint32_t rows) -> std::unique_ptr<Trial> {
-                       return std::make_unique<ExpertsTrial>(backend, spec, rows);
+                     [spec](Backend& backend, uint32_t rows) -> std::unique_ptr<OperatorCheck> {
+                       return std::make_unique<MoeCheck>(backend, spec, rows);
                      }});
   };
   const auto all = [](TensorKind kind, uint32_t width) {
@@ -195,7 +195,7 @@ std::vector<TrialCase> expert_cases(SuiteSize size) {
   add({3, 1, 1056, {q8_0}, all({q4_0}, 32), all({q4_0}, 32), {q8_0}});
   // The most that a router is asked for, and a count that fills no vector or SIMD group.
   add({full ? Experts::kMaxCount : 67, full ? 10U : 4U, full ? 64U : 32U, {bf16}, all({q4_0}, 32)});
-  if (full) add({67, Experts::kMaxUsed, 64, {f32}, all({q4_0}, 32), all({q4_0}, 32), {f32}});
+  if (full) add({67, Experts::kMaxTopK, 64, {f32}, all({q4_0}, 32), all({q4_0}, 32), {f32}});
   for (const TensorKind kind : all_tensor_kinds()) {
     uint32_t columns = full ? 128 : 32;
     while (!kind.fits(columns)) columns *= 2;

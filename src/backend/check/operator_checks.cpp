@@ -9,7 +9,7 @@
 namespace tokspur {
 namespace {
 
-constexpr uint64_t kTrialSeed = 1;
+constexpr uint64_t kCheckSeed = 1;
 constexpr float kGuard = 12345;
 constexpr size_t kNeighbourBytes = 192;
 
@@ -40,10 +40,11 @@ struct ProjectionCase {
   Codes codes = Codes::random;
 };
 
-class ProjectionTrial final : public Trial {
+class ProjectionCheck final : public OperatorCheck {
  public:
-  ProjectionTrial(Backend& backend, const ProjectionCase& spec, uint32_t rows) : Trial(backend) {
-    Random random(kTrialSeed);
+  ProjectionCheck(Backend& backend, const ProjectionCase& spec, uint32_t rows)
+      : OperatorCheck(backend) {
+    Random random(kCheckSeed);
     std::vector<OwnedTensor> owned;
     std::vector<Tensor> parts;
     for (const Part& part : spec.parts) {
@@ -57,7 +58,7 @@ class ProjectionTrial final : public Trial {
     std::vector<float> input = hidden_rows(random, rows, spec.columns);
     if (spec.codes == Codes::extreme) {
       // Quantised activations are then all at one end of their range too.
-      layer_.norm.gain = uploaded(backend, std::vector<float>(spec.columns, 1));
+      layer_.norm.weight = uploaded(backend, std::vector<float>(spec.columns, 1));
       for (size_t i = 0; i < input.size(); ++i) input[i] = i / spec.columns % 2 == 0 ? 1 : -1;
     }
     set_input(std::move(input), spec.columns);
@@ -82,10 +83,11 @@ struct FeedForwardCase {
   uint32_t inner = 0;
 };
 
-class FeedForwardTrial final : public Trial {
+class FeedForwardCheck final : public OperatorCheck {
  public:
-  FeedForwardTrial(Backend& backend, const FeedForwardCase& spec, uint32_t rows) : Trial(backend) {
-    Random random(kTrialSeed);
+  FeedForwardCheck(Backend& backend, const FeedForwardCase& spec, uint32_t rows)
+      : OperatorCheck(backend) {
+    Random random(kCheckSeed);
     const OwnedTensor gate = random_tensor(random, spec.gate, spec.inner, spec.hidden);
     const OwnedTensor up = random_tensor(random, spec.up, spec.inner, spec.hidden);
     layer_.norm = random_norm(backend, random, spec.hidden);
@@ -104,14 +106,14 @@ class FeedForwardTrial final : public Trial {
 
 }  // namespace
 
-void Trial::set_input(std::vector<float> values, uint32_t width) {
+void OperatorCheck::set_input(std::vector<float> values, uint32_t width) {
   initial_input_ = std::move(values);
   input_buffer_ = uploaded(backend_, initial_input_, Use::scratch);
   input_ = {input_buffer_->all().as<float>(), static_cast<uint32_t>(initial_input_.size() / width),
             width};
 }
 
-void Trial::set_output(std::vector<float> values, uint32_t width) {
+void OperatorCheck::set_output(std::vector<float> values, uint32_t width) {
   const auto rows = static_cast<uint32_t>(values.size() / width);
   initial_output_ = std::move(values);
   initial_output_.resize(initial_output_.size() + width, kGuard);
@@ -119,12 +121,12 @@ void Trial::set_output(std::vector<float> values, uint32_t width) {
   output_ = {output_buffer_->all().as<float>(), rows, width};
 }
 
-void Trial::restart() {
+void OperatorCheck::restart() {
   backend_.upload(output_buffer_->all(), initial_output_.data());
   reset_state();
 }
 
-Outcome Trial::run(Phase phase, const std::vector<uint32_t>& calls, uint32_t rows) {
+Outcome OperatorCheck::run(Phase phase, const std::vector<uint32_t>& calls, uint32_t rows) {
   restart();
   for (uint32_t first = 0, i = 0; first < rows; ++i) {
     const uint32_t count = std::min(calls[i % calls.size()], rows - first);
@@ -142,14 +144,14 @@ Outcome Trial::run(Phase phase, const std::vector<uint32_t>& calls, uint32_t row
   return {std::move(output), final_state()};
 }
 
-AttentionTrial::AttentionTrial(Backend& backend, const AttentionCase& spec, uint32_t hidden,
+AttentionCheck::AttentionCheck(Backend& backend, const AttentionCase& spec, uint32_t hidden,
                                uint32_t rows)
-    : Trial(backend), position_(spec.position), start_(spec.start) {
-  Random random(kTrialSeed);
+    : OperatorCheck(backend), position_(spec.position), start_(spec.start) {
+  Random random(kCheckSeed);
   layer_ = random_attention(backend, random, spec.shape, spec.head_norms, spec.output, hidden);
   layer_.page_offset = kNeighbourBytes;
-  layer_.reach = spec.reach;
-  layer_.sees_block = spec.sees_block;
+  layer_.sliding_window = spec.sliding_window;
+  layer_.non_causal = spec.non_causal;
   layer_.rope_scale = spec.rope_scale;
   // Scores have a deviation of about 2, so that a few positions stand out at any depth.
   constexpr float kDeviation = 1.4F;
@@ -171,20 +173,20 @@ AttentionTrial::AttentionTrial(Backend& backend, const AttentionCase& spec, uint
   }
 }
 
-void AttentionTrial::store(const std::vector<float>& projected, const KvWindow& window) {
+void AttentionCheck::store(const std::vector<float>& projected, const KvWindow& window) {
   const auto count = static_cast<uint32_t>(projected.size() / input_.width);
   const std::unique_ptr<Buffer> input = uploaded(backend_, projected, Use::scratch);
   backend_.store_keys(layer_, {input->all().as<float>(), count, input_.width}, window);
 }
 
-void AttentionTrial::reset_state() {
+void AttentionCheck::reset_state() {
   const size_t rest = pages_.size() * kPageTokens - position_;
   if (stale_value_ != 0) {
     store(std::vector<float>(rest * input_.width, stale_value_), {pages_, position_});
   }
 }
 
-std::vector<float> AttentionTrial::final_state() {
+std::vector<float> AttentionCheck::final_state() {
   const std::vector<float> guard(kNeighbourBytes / sizeof(float), kGuard);
   for (const Slice page : pages_) {
     for (const size_t at : {size_t{0}, page.bytes - kNeighbourBytes}) {
@@ -195,17 +197,17 @@ std::vector<float> AttentionTrial::final_state() {
   return {};
 }
 
-void AttentionTrial::call(uint32_t first, uint32_t count, Phase phase) {
+void AttentionCheck::call(uint32_t first, uint32_t count, Phase phase) {
   const KvWindow window = {{pages_.data(), divide_up(position_ + first + count, kPageTokens)},
                            position_ + first,
                            start_};
   backend_.attend(layer_, input_.part(first, count), window, output_.part(first, count), phase);
 }
 
-DeltaNetTrial::DeltaNetTrial(Backend& backend, const DeltaNetShape& shape, TensorKind output,
+DeltaNetCheck::DeltaNetCheck(Backend& backend, const DeltaNetShape& shape, TensorKind output,
                              uint32_t hidden, uint32_t rows)
-    : Trial(backend) {
-  Random random(kTrialSeed);
+    : OperatorCheck(backend) {
+  Random random(kCheckSeed);
   layer_ = random_delta_net(backend, random, shape, output, hidden);
   const size_t width = shape.projected_width();
   std::vector<float> input = random.normals(rows * width, 1);
@@ -218,16 +220,16 @@ DeltaNetTrial::DeltaNetTrial(Backend& backend, const DeltaNetShape& shape, Tenso
   set_output(random.normals(size_t{rows} * hidden, 1), hidden);
 }
 
-void DeltaNetTrial::reset_state() {
+void DeltaNetCheck::reset_state() {
   state_ = backend_.allocate(layer_.shape.state_bytes(), Use::recurrent_state);
 }
 
-void DeltaNetTrial::call(uint32_t first, uint32_t count, Phase phase) {
+void DeltaNetCheck::call(uint32_t first, uint32_t count, Phase phase) {
   backend_.delta_net(layer_, input_.part(first, count), state_->all(), StateUpdate::advance,
                      output_.part(first, count), phase);
 }
 
-Outcome DeltaNetTrial::verify(uint32_t before, uint32_t rows, uint32_t accepted) {
+Outcome DeltaNetCheck::verify(uint32_t before, uint32_t rows, uint32_t accepted) {
   restart();
   if (before > 0) call(0, before, Phase::decode);
   backend_.delta_net(layer_, input_.part(before, rows), state_->all(), StateUpdate::keep,
@@ -236,15 +238,16 @@ Outcome DeltaNetTrial::verify(uint32_t before, uint32_t rows, uint32_t accepted)
   return {downloaded(backend_, output_.part(0, before + rows).slice()), final_state()};
 }
 
-std::unique_ptr<Trial> projection_trial(Backend& backend, TensorKind kind, uint32_t matrix_rows,
-                                        uint32_t columns, uint32_t rows) {
-  return std::make_unique<ProjectionTrial>(backend, ProjectionCase{{{kind, matrix_rows}}, columns},
+std::unique_ptr<OperatorCheck> projection_check(Backend& backend, TensorKind kind,
+                                                uint32_t matrix_rows, uint32_t columns,
+                                                uint32_t rows) {
+  return std::make_unique<ProjectionCheck>(backend, ProjectionCase{{{kind, matrix_rows}}, columns},
                                            rows);
 }
 
 Deviation embedding_deviation(Backend& backend, TensorKind kind, uint32_t columns) {
   const std::vector<Token> tokens = {0, 76, 7, 8, 7, 33, 64};
-  Random random(kTrialSeed);
+  Random random(kCheckSeed);
   const OwnedTensor table = random_tensor(random, kind, 77, columns);
   std::vector<float> want(tokens.size() * columns);
   for (size_t i = 0; i < tokens.size(); ++i) {
@@ -256,15 +259,15 @@ Deviation embedding_deviation(Backend& backend, TensorKind kind, uint32_t column
   return largest_deviation(downloaded(backend, x->all()), want, {}, columns);
 }
 
-std::vector<TrialCase> projection_cases(SuiteSize size) {
+std::vector<CheckCase> projection_cases(SuiteSize size) {
   using enum TensorType;
   const bool full = size == SuiteSize::full;
-  std::vector<TrialCase> cases;
+  std::vector<CheckCase> cases;
   const auto add = [&](const ProjectionCase& spec) {
     std::string name = spec.codes == Codes::extreme ? "extreme codes, " : "";
     for (const Part& part : spec.parts)
       name += formatted("{} {} rows, ", part.rows, part.kind.name());
-    cases.push_back(trial_case<ProjectionTrial>(
+    cases.push_back(check_case<ProjectionCheck>(
         formatted("{}{} columns{}", name, spec.columns, spec.bias ? ", bias" : ""), spec));
   };
   for (const TensorKind kind : all_tensor_kinds()) {
@@ -281,12 +284,12 @@ std::vector<TrialCase> projection_cases(SuiteSize size) {
   return cases;
 }
 
-std::vector<TrialCase> feed_forward_cases(SuiteSize size) {
+std::vector<CheckCase> feed_forward_cases(SuiteSize size) {
   using enum TensorType;
   const bool full = size == SuiteSize::full;
-  std::vector<TrialCase> cases;
+  std::vector<CheckCase> cases;
   const auto add = [&](const FeedForwardCase& spec) {
-    cases.push_back(trial_case<FeedForwardTrial>(
+    cases.push_back(check_case<FeedForwardCheck>(
         formatted("gate {}, up {}, down {}, {} to {}", spec.gate.name(), spec.up.name(),
                   spec.down.name(), spec.hidden, spec.inner),
         spec));
@@ -302,9 +305,9 @@ std::vector<TrialCase> feed_forward_cases(SuiteSize size) {
   return cases;
 }
 
-std::vector<TrialCase> attention_cases(SuiteSize size) {
+std::vector<CheckCase> attention_cases(SuiteSize size) {
   using enum TensorType;
-  using enum RotaryPairs;
+  using enum RopePairs;
   const bool full = size == SuiteSize::full;
   const uint32_t kv = full ? 2 : 1;
   const std::vector<AttentionCase> specs = {
@@ -323,10 +326,10 @@ std::vector<TrialCase> attention_cases(SuiteSize size) {
       {{3, 1, 64, 64, halves, false, KvType::bytes}, false, full ? 2300U : 270U, {bf16}, 1, 20},
       {.shape = {2, 1, 64, 32}, .position = 9, .output = {f16}, .rope_scale = 0.7F},
   };
-  std::vector<TrialCase> cases;
+  std::vector<CheckCase> cases;
   for (const AttentionCase& spec : specs) {
     const AttentionShape& shape = spec.shape;
-    cases.push_back(trial_case<AttentionTrial>(
+    cases.push_back(check_case<AttentionCheck>(
         formatted("{} over {} heads of {}, {} rotating in {}{}{}{}, at {}{}{}", shape.query_heads,
                   shape.kv_heads, shape.head_dim, shape.rotary_dim,
                   shape.pairs == halves ? "halves" : "adjacent pairs", shape.gated ? ", gated" : "",
@@ -338,17 +341,17 @@ std::vector<TrialCase> attention_cases(SuiteSize size) {
   return cases;
 }
 
-std::vector<TrialCase> delta_net_cases(SuiteSize size) {
+std::vector<CheckCase> delta_net_cases(SuiteSize size) {
   using enum TensorType;
   using enum HeadOrder;
   const std::vector<std::pair<DeltaNetShape, TensorKind>> specs = {
       {{1, 1, grouped}, {f32}}, {{2, 2, tiled}, {q4_0}},      {{2, 4, grouped}, {q8_0}},
       {{2, 4, tiled}, {q5_k}},  {{2, 6, grouped}, {affine4}}, {{2, 6, tiled}, {bf16}},
   };
-  std::vector<TrialCase> cases;
+  std::vector<CheckCase> cases;
   cases.reserve(specs.size());
   for (const auto& [shape, output] : specs) {
-    cases.push_back(trial_case<DeltaNetTrial>(
+    cases.push_back(check_case<DeltaNetCheck>(
         formatted("{} key heads, {} {} value heads", shape.key_heads, shape.value_heads,
                   shape.order == tiled ? "tiled" : "grouped"),
         shape, output, size == SuiteSize::full ? 96U : 32U));

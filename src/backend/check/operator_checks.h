@@ -29,11 +29,11 @@ struct Outcome {
   std::vector<float> state;   // of a recurrence, in the back end's layout
 };
 
-class Trial {
+class OperatorCheck {
  public:
-  virtual ~Trial() = default;
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
+  virtual ~OperatorCheck() = default;
+  OperatorCheck(const OperatorCheck&) = delete;
+  OperatorCheck& operator=(const OperatorCheck&) = delete;
 
   uint32_t rows() const { return output_.count; }
   uint32_t width() const { return output_.width; }
@@ -45,7 +45,7 @@ class Trial {
   Outcome run(Phase phase, const std::vector<uint32_t>& calls, uint32_t rows);
 
  protected:
-  explicit Trial(Backend& backend) : backend_(backend) {}
+  explicit OperatorCheck(Backend& backend) : backend_(backend) {}
 
   void set_input(std::vector<float> values, uint32_t width);
   void set_output(std::vector<float> values, uint32_t width);
@@ -72,14 +72,14 @@ struct AttentionCase {
   uint32_t position = 0;  // of the first row
   TensorKind output;
   uint32_t start = 0;  // as in KvWindow, and the rest as in Attention
-  uint32_t reach = INT32_MAX;
-  bool sees_block = false;
+  uint32_t sliding_window = INT32_MAX;
+  bool non_causal = false;
   float rope_scale = 1;
 };
 
-class AttentionTrial final : public Trial {
+class AttentionCheck final : public OperatorCheck {
  public:
-  AttentionTrial(Backend& backend, const AttentionCase& spec, uint32_t hidden, uint32_t rows);
+  AttentionCheck(Backend& backend, const AttentionCase& spec, uint32_t hidden, uint32_t rows);
 
   // From now on, each run first fills the pages from its position on with keys and values made
   // from `value`, as rejected rows would.
@@ -99,9 +99,9 @@ class AttentionTrial final : public Trial {
   std::vector<Slice> pages_;  // with other layers' bytes before and after this one's
 };
 
-class DeltaNetTrial final : public Trial {
+class DeltaNetCheck final : public OperatorCheck {
  public:
-  DeltaNetTrial(Backend& backend, const DeltaNetShape& shape, TensorKind output, uint32_t hidden,
+  DeltaNetCheck(Backend& backend, const DeltaNetShape& shape, TensorKind output, uint32_t hidden,
                 uint32_t rows);
 
   // Decodes `before` rows, verifies the next `rows` in one call and commits `accepted` of them.
@@ -116,27 +116,28 @@ class DeltaNetTrial final : public Trial {
   std::unique_ptr<Buffer> state_;
 };
 
-std::unique_ptr<Trial> projection_trial(Backend& backend, TensorKind kind, uint32_t matrix_rows,
-                                        uint32_t columns, uint32_t rows);
+std::unique_ptr<OperatorCheck> projection_check(Backend& backend, TensorKind kind,
+                                                uint32_t matrix_rows, uint32_t columns,
+                                                uint32_t rows);
 
 // Of a few rows that are looked up in a random table, from the table's own.
 Deviation embedding_deviation(Backend& backend, TensorKind kind, uint32_t columns);
 
-struct TrialCase {
+struct CheckCase {
   std::string name;
-  std::function<std::unique_ptr<Trial>(Backend&, uint32_t rows)> make;
+  std::function<std::unique_ptr<OperatorCheck>(Backend&, uint32_t rows)> make;
 };
 
 template <class Kind, class... Arguments>
-TrialCase trial_case(std::string name, const Arguments&... arguments) {
-  return {std::move(name), [=](Backend& backend, uint32_t rows) -> std::unique_ptr<Trial> {
+CheckCase check_case(std::string name, const Arguments&... arguments) {
+  return {std::move(name), [=](Backend& backend, uint32_t rows) -> std::unique_ptr<OperatorCheck> {
             return std::make_unique<Kind>(backend, arguments..., rows);
           }};
 }
 
-std::vector<TrialCase> projection_cases(SuiteSize size);
-std::vector<TrialCase> feed_forward_cases(SuiteSize size);
-std::vector<TrialCase> attention_cases(SuiteSize size);  // of AttentionTrial
-std::vector<TrialCase> delta_net_cases(SuiteSize size);  // of DeltaNetTrial
+std::vector<CheckCase> projection_cases(SuiteSize size);
+std::vector<CheckCase> feed_forward_cases(SuiteSize size);
+std::vector<CheckCase> attention_cases(SuiteSize size);  // of AttentionCheck
+std::vector<CheckCase> delta_net_cases(SuiteSize size);  // of DeltaNetCheck
 
 }  // namespace tokspur

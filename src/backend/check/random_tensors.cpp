@@ -216,12 +216,11 @@ Attention random_attention(Backend& backend, Random& random, const AttentionShap
     layer.query_norm = random_norm(backend, random, shape.head_dim);
     layer.key_norm = random_norm(backend, random, shape.head_dim);
   }
-  std::vector<float> frequencies(shape.rotary_dim / 2);
-  for (size_t j = 0; j < frequencies.size(); ++j) {
-    frequencies[j] =
-        std::pow(1e4F, -static_cast<float>(j) / static_cast<float>(frequencies.size()));
+  std::vector<float> inv_freq(shape.rotary_dim / 2);
+  for (size_t j = 0; j < inv_freq.size(); ++j) {
+    inv_freq[j] = std::pow(1e4F, -static_cast<float>(j) / static_cast<float>(inv_freq.size()));
   }
-  layer.frequencies = uploaded(backend, frequencies);
+  layer.inv_freq = uploaded(backend, inv_freq);
   layer.output = random_matrix(backend, random, output, hidden, shape.query_heads * shape.head_dim);
   return layer;
 }

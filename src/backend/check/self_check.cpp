@@ -45,9 +45,9 @@ CheckResult check_each(CheckResult result, const std::vector<Case>& cases,
   return result;
 }
 
-CheckResult check_trials(CheckResult result, const std::vector<TrialCase>& cases,
-                         const std::function<void(const TrialCase&, CheckResult&)>& check) {
-  return check_each<TrialCase>(std::move(result), cases, &TrialCase::name, check);
+CheckResult check_trials(CheckResult result, const std::vector<CheckCase>& cases,
+                         const std::function<void(const CheckCase&, CheckResult&)>& check) {
+  return check_each<CheckCase>(std::move(result), cases, &CheckCase::name, check);
 }
 
 CheckResult check_kinds(CheckResult result,
@@ -64,10 +64,10 @@ CheckResult check_embedding(Backend& backend) {
 
 CheckResult check_commit(Backend& backend) {
   return check_trials({"commit of accepted rows"}, delta_net_cases(SuiteSize::small),
-                      [&](const TrialCase& next, CheckResult&) {
-                        const std::unique_ptr<Trial> trial = next.make(backend, 5);
+                      [&](const CheckCase& next, CheckResult&) {
+                        const std::unique_ptr<OperatorCheck> trial = next.make(backend, 5);
                         const Outcome stepped = trial->run(Phase::decode, {1}, 3);
-                        require_prefix(static_cast<DeltaNetTrial&>(*trial).verify(1, 4, 2).state,
+                        require_prefix(static_cast<DeltaNetCheck&>(*trial).verify(1, 4, 2).state,
                                        stepped.state, "than stepping leaves");
                       });
 }
@@ -89,7 +89,8 @@ CheckResult check_drafting(Backend& backend, const Tolerances& tolerances) {
 CheckResult check_row_counts(Backend& backend) {
   return check_kinds({"products at any row count"}, [&](const TensorKind& kind, CheckResult&) {
     const auto compare = [&](Phase phase, uint32_t rows, uint32_t columns, uint32_t most) {
-      const std::unique_ptr<Trial> trial = projection_trial(backend, kind, rows, columns, most);
+      const std::unique_ptr<OperatorCheck> trial =
+          projection_check(backend, kind, rows, columns, most);
       const Outcome all = trial->run(phase, {most}, most);
       for (const uint32_t count : {1U, 9U, 17U}) {
         require_prefix(trial->run(phase, {count}, count).output, all.output,
@@ -103,14 +104,14 @@ CheckResult check_row_counts(Backend& backend) {
 
 }  // namespace
 
-CheckResult check_operator(Backend& backend, const char* name, const std::vector<TrialCase>& cases,
+CheckResult check_operator(Backend& backend, const char* name, const std::vector<CheckCase>& cases,
                            double tolerance) {
   Ledger ledger;
   const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
-  return check_trials({name, 0, tolerance}, cases, [&](const TrialCase& next, CheckResult& result) {
+  return check_trials({name, 0, tolerance}, cases, [&](const CheckCase& next, CheckResult& result) {
     const Outcome want =
         next.make(*reference, kCheckedRows)->run(Phase::prefill, {kCheckedRows}, kCheckedRows);
-    const std::unique_ptr<Trial> trial = next.make(backend, kCheckedRows);
+    const std::unique_ptr<OperatorCheck> trial = next.make(backend, kCheckedRows);
     for (const Phase phase : {Phase::prefill, Phase::decode}) {
       const Outcome whole = trial->run(phase, {kCheckedRows}, kCheckedRows);
       require_close(result,

@@ -20,9 +20,9 @@ struct CheckResult {
 // A device that fails, rather than answers wrongly, throws.
 std::vector<CheckResult> self_check(Backend& backend, const Tolerances& tolerances);
 
-struct TrialCase;
+struct CheckCase;
 // One of those checks, in both phases.
-CheckResult check_operator(Backend& backend, const char* name, const std::vector<TrialCase>& cases,
+CheckResult check_operator(Backend& backend, const char* name, const std::vector<CheckCase>& cases,
                            double tolerance);
 
 // "NAME: FAILURE" of the first result that failed, or empty.

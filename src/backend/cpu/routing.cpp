@@ -9,7 +9,7 @@ namespace tokspur::cpu {
 namespace {
 
 // Keeps the best so far in order. Whatever the logits are, the choices are different experts.
-void choose_experts(std::span<const float> logits, std::span<Choice> best) {
+void top_k_experts(std::span<const float> logits, std::span<Choice> best) {
   for (uint32_t expert = 0; expert < logits.size(); ++expert) {
     size_t place = std::min<size_t>(expert, best.size());
     for (; place > 0 && logits[expert] > logits[best[place - 1].expert]; --place) {
@@ -35,7 +35,7 @@ void Routing::route(const Experts& experts, Rows logits, uint32_t batch_slots, W
   pool.run(logits.count, [&](uint32_t token) {
     const float* row = logits.row(token);
     Choice* own = &choices_[size_t{token} * token_choices_];
-    choose_experts({row, experts.count}, {own, experts.used});
+    top_k_experts({row, experts.count}, {own, experts.used});
     if (!shared) return;
     const float weight = 1 / (1 + std::exp(-row[experts.count]));
     own[experts.used] = {experts.count, weight, routed_slots() + token};

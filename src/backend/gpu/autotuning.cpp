@@ -10,20 +10,20 @@
 namespace tokspur {
 namespace {
 
-ProductShape shape_of(const MatrixPart& part, const DeviceFacts& gpu) {
+MatmulShape shape_of(const MatrixPart& part, const DeviceFacts& gpu) {
   const WeightFormat& format = *part.coding.format;
   return {
       formatted("{}{} {}x{}", format.name, part.coding.per_unit ? "/32" : "",
                 part.tiles * kTileRows, part.arguments.steps * kTileColumns),
-      gpu.has_packed_products && format.bits == 4 && !format.table && format.tile_bytes % 128 == 0};
+      gpu.has_packed_matmuls && format.bits == 4 && !format.table && format.tile_bytes % 128 == 0};
 }
 
 // Multiplies copies of a part in turn, so that the weights come from memory and not from a cache,
 // as they do in a model.
-class ProductTimer {
+class MatmulTimer {
  public:
-  ProductTimer(Backend& backend, Device& device, const MatrixPart& part)
-      : device_(device), products_(backend, device), results_(backend) {
+  MatmulTimer(Backend& backend, Device& device, const MatrixPart& part)
+      : device_(device), matmuls_(backend, device), results_(backend) {
     // More rows than these add only time, and memory for the results.
     const uint32_t tiles = std::min(part.tiles, 4096U);
     const Slice weights = part.buffer->all().part(0, part.buffer->all().bytes / part.tiles * tiles);
@@ -51,21 +51,21 @@ class ProductTimer {
 
  private:
   double time(Variant variant, TokenRange range, int repeats) {
-    const Operand input = products_.mixed(range.most, copies_[0]->columns());
+    const GpuActivations input = matmuls_.mixed(range.most, copies_[0]->columns());
     const Rows out = results_.rows(range.most, copies_[0]->rows());
     device_.finish();
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < repeats; ++i) {
       PackedMatrix& matrix = *copies_[next_copy_++ % copies_.size()];
       matrix.parts()[0].plan.variants.fill(variant);
-      products_.store(matrix, input, out, range.phase);
+      matmuls_.store(matrix, input, out, range.phase);
     }
     device_.finish();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   Device& device_;
-  Products products_;
+  Matmuls matmuls_;
   Scratch results_;
   std::vector<std::unique_ptr<PackedMatrix>> copies_;
   size_t next_copy_ = 0;
@@ -74,12 +74,12 @@ class ProductTimer {
 
 }  // namespace
 
-std::unique_ptr<Matrix> ProductPlanning::planned(std::unique_ptr<PackedMatrix> matrix) {
-  if (!planner_) return matrix;
+std::unique_ptr<Matrix> Autotuning::planned(std::unique_ptr<PackedMatrix> matrix) {
+  if (!autotuner_) return matrix;
   for (MatrixPart& part : matrix->parts()) {
-    const ProductShape shape = shape_of(part, device_.facts());
-    std::optional<ProductTimer> timer;
-    part.plan = planner_(shape, [&](Variant variant, TokenRange range) {
+    const MatmulShape shape = shape_of(part, device_.facts());
+    std::optional<MatmulTimer> timer;
+    part.plan = autotuner_(shape, [&](Variant variant, TokenRange range) {
       if (!timer) timer.emplace(backend_, device_, part);
       return timer->seconds(variant, range);
     });
@@ -88,7 +88,7 @@ std::unique_ptr<Matrix> ProductPlanning::planned(std::unique_ptr<PackedMatrix> m
   return matrix;
 }
 
-std::string ProductPlanning::numerics() const {
+std::string Autotuning::numerics() const {
   std::string text;
   for (const std::string& shape : packed_shapes_) text += "; packed " + shape;
   return text;

@@ -10,11 +10,11 @@
 
 namespace tokspur {
 
-class ProductPlanning {
+class Autotuning {
  public:
   // With no planner, every product is the usual one.
-  ProductPlanning(Backend& backend, Device& device, Planner planner)
-      : backend_(backend), device_(device), planner_(std::move(planner)) {}
+  Autotuning(Backend& backend, Device& device, Autotuner autotuner)
+      : backend_(backend), device_(device), autotuner_(std::move(autotuner)) {}
 
   std::unique_ptr<Matrix> planned(std::unique_ptr<PackedMatrix> matrix);
   // The end of Backend::numerics(): the shapes whose plans change the rounding, if any.
@@ -23,7 +23,7 @@ class ProductPlanning {
  private:
   Backend& backend_;
   Device& device_;
-  Planner planner_;
+  Autotuner autotuner_;
   std::set<std::string> packed_shapes_;
 };
 

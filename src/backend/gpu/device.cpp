@@ -6,7 +6,7 @@ namespace tokspur {
 
 std::unique_ptr<Device> open_gpu() {
   std::string reason;
-  for (const GpuRoute& route : gpu_routes()) {
+  for (const DeviceTier& route : device_tiers()) {
     try {
       return route.open();
     } catch (const NoSuchGpu& error) {

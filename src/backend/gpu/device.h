@@ -40,7 +40,7 @@ struct DeviceFacts {
   uint64_t memory_bytes = 0;  // that we may use
   uint64_t driver_bytes = 0;  // that opening a separate GPU took, beside those
   bool shares_host_memory = false;
-  bool has_packed_products = false;  // the kernels of kernels/matmul_packed.h
+  bool has_packed_matmuls = false;  // the kernels of kernels/matmul_packed.h
   // The most work that one dispatch should hold, where the system stops those that run long.
   double dispatch_flops = std::numeric_limits<double>::infinity();
 };
@@ -94,13 +94,13 @@ class NoSuchGpu : public DeviceError {
 };
 
 // One way to drive this machine's GPU.
-struct GpuRoute {
+struct DeviceTier {
   std::string name;
   std::function<std::unique_ptr<Device>()> open;  // throws DeviceError saying why it cannot
 };
 
 // Those that this executable has, the fastest first.
-std::vector<GpuRoute> gpu_routes();
+std::vector<DeviceTier> device_tiers();
 
 // By the best route that this machine has the hardware for, unchecked. It never steps down from
 // one that fails. Throws NoSuchGpu if there is none, and DeviceError for a failure.

@@ -7,16 +7,16 @@ namespace tokspur {
 namespace {
 
 // The rows leave a threadgroup part empty, and the columns take a simdgroup round its loop twice.
-CheckResult check_packed_products(Device& device, Ledger& ledger) {
+CheckResult check_packed_matmuls(Device& device, Ledger& ledger) {
   using enum TensorType;
-  std::vector<TrialCase> cases;
+  std::vector<CheckCase> cases;
   for (const TensorKind kind : {TensorKind{q4_0}, {affine4, 64, bf16}, {affine4, 32, f16}}) {
     cases.push_back({kind.name(), [kind](Backend& backend, uint32_t rows) {
-                       return projection_trial(backend, kind, 70, 1216, rows);
+                       return projection_check(backend, kind, 70, 1216, rows);
                      }});
   }
-  const Planner both = [](const ProductShape&, const Stopwatch&) {
-    return Plan{{Variant::packed2, Variant::packed4}};
+  const Autotuner both = [](const MatmulShape&, const Stopwatch&) {
+    return KernelConfig{{Variant::packed2, Variant::packed4}};
   };
   return check_operator(*make_gpu_backend(device, ledger, both), "packed products", cases,
                         kGpuTolerances.project);
@@ -27,13 +27,13 @@ CheckResult check_packed_products(Device& device, Ledger& ledger) {
 std::vector<CheckResult> check_device(Device& device) {
   Ledger ledger;
   std::vector<CheckResult> results;
-  if (device.facts().has_packed_products) results.push_back(check_packed_products(device, ledger));
+  if (device.facts().has_packed_matmuls) results.push_back(check_packed_matmuls(device, ledger));
   if (!first_failure(results).empty()) return results;
 
   // However many cores the GPU has, small work then reaches both prefill variants.
-  const Planner both = [](const ProductShape&, const Stopwatch&) {
+  const Autotuner both = [](const MatmulShape&, const Stopwatch&) {
     using enum Variant;
-    return Plan{{usual, usual, prefill_narrow, prefill_wide}};
+    return KernelConfig{{usual, usual, prefill_narrow, prefill_wide}};
   };
   const std::vector<CheckResult> rest =
       self_check(*make_gpu_backend(device, ledger, both), kGpuTolerances);

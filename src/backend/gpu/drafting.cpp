@@ -9,8 +9,8 @@ namespace tokspur {
 static_assert(kTapChannels == TwoTaps::kGroup);
 
 void choose_on(Device& device, Scratch& lists, Rows logits, Slice tokens, Rows scores) {
-  TOKSPUR_ASSERT(scores.width <= kMaxChosen && tokens.bytes == scores.slice().bytes);
-  const auto stretches_of = [](uint32_t width) { return divide_up(width, kChooseStretch); };
+  TOKSPUR_ASSERT(scores.width <= kMaxTopLogits && tokens.bytes == scores.slice().bytes);
+  const auto stretches_of = [](uint32_t width) { return divide_up(width, kTopKStretch); };
   // Scores and tokens, in two copies that take turns.
   const size_t bytes =
       round_up(sizeof(float) * logits.count * stretches_of(logits.width) * scores.width, 64);
@@ -22,8 +22,8 @@ void choose_on(Device& device, Scratch& lists, Rows logits, Slice tokens, Rows s
     const std::byte* list = memory.address + 2 * bytes * turn;
     const void* to_scores = stretches == 1 ? scores.slice().address : list;
     const void* to_tokens = stretches == 1 ? tokens.address : list + bytes;
-    device.run("choose", {32, stretches, logits.count},
-               ChooseArgs{width, stretches, scores.width, from_tokens != nullptr},
+    device.run("top_k", {32, stretches, logits.count},
+               TopKArgs{width, stretches, scores.width, from_tokens != nullptr},
                {from_scores, from_tokens, to_scores, to_tokens});
     if (stretches == 1) return;
     width = stretches * scores.width;

@@ -66,20 +66,20 @@ AttentionArgs attention_arguments(const Attention& layer, Rows projected, const 
       .tokens = projected.count,
       .position = window.position,
       .start = window.start,
-      .reach = layer.reach,
+      .sliding_window = layer.sliding_window,
       .block_last = window.last_seen(layer, 0, projected.count),
       .query_heads = shape.query_heads,
       .kv_heads = shape.kv_heads,
       .head_dim = shape.head_dim,
       .rotary_dim = shape.rotary_dim,
-      .adjacent_pairs = shape.pairs == RotaryPairs::adjacent,
+      .adjacent_pairs = shape.pairs == RopePairs::adjacent,
       .gated = shape.gated,
       .width = projected.width,
       .page_offset = static_cast<uint32_t>(layer.page_offset / 16),
       .run_chunks = run_bytes(shape) / 16,
       .byte_codes = shape.kv_type == KvType::bytes,
-      .norm_queries = layer.query_norm.gain != nullptr,
-      .norm_keys = layer.key_norm.gain != nullptr,
+      .norm_queries = layer.query_norm.weight != nullptr,
+      .norm_keys = layer.key_norm.weight != nullptr,
       .query_epsilon = layer.query_norm.epsilon,
       .key_epsilon = layer.key_norm.epsilon,
       .rope_scale = layer.rope_scale,
@@ -99,15 +99,15 @@ DeltaNetArgs delta_net_arguments(const DeltaNet& layer, Rows projected, StateUpd
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(std::shared_ptr<Device> device, Ledger& ledger, Planner planner)
+  GpuBackend(std::shared_ptr<Device> device, Ledger& ledger, Autotuner autotuner)
       : device_(std::move(device)),
         ledger_(ledger),
-        planning_(*this, *device_, std::move(planner)) {}
+        autotuning_(*this, *device_, std::move(autotuner)) {}
 
   std::string description() const override { return formatted("GPU ({})", device_->facts().name); }
   std::string numerics() const override {
     return formatted("gpu {}; {}; {}{}", kArithmetic, device_->facts().name,
-                     device_->facts().driver, planning_.numerics());
+                     device_->facts().driver, autotuning_.numerics());
   }
   uint32_t prefill_rows() const override { return 2048; }
 
@@ -127,10 +127,10 @@ class GpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
-    return planning_.planned(PackedMatrix::stack(*this, parts));
+    return autotuning_.planned(PackedMatrix::stack(*this, parts));
   }
   std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
-    return planning_.planned(PackedMatrix::gate_up(*this, parts));
+    return autotuning_.planned(PackedMatrix::gate_up(*this, parts));
   }
 
   size_t page_bytes(const AttentionShape& shape) const override {
@@ -140,10 +140,10 @@ class GpuBackend final : public Backend {
   void embed(const Matrix& table, std::span<const Token> tokens, Rows x) override {
     const Slice ids = tokens_.reserve(tokens.size_bytes());
     upload(ids, tokens.data());
-    embed_chosen(table, ids, x);
+    embed_device_tokens(table, ids, x);
   }
 
-  void embed_chosen(const Matrix& table, Slice tokens, Rows x) override {
+  void embed_device_tokens(const Matrix& table, Slice tokens, Rows x) override {
     const MatrixPart& part = packed(table).parts().front();
     device_->run(formatted("embed_{}", part.coding.format->name),
                  {kEmbedThreads, divide_up(x.width / kUnitColumns, kEmbedThreads), x.count},
@@ -152,7 +152,7 @@ class GpuBackend final : public Backend {
   }
 
   void project(const Projection& projection, Rows x, Rows out, Phase phase) override {
-    products_.project(projection, x, out, phase);
+    matmuls_.project(projection, x, out, phase);
   }
 
   void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
@@ -160,11 +160,11 @@ class GpuBackend final : public Backend {
     const AttentionShape& shape = layer.shape;
     const uint32_t tokens = projected.count;
     const uint32_t columns = shape.query_heads * shape.head_dim;
-    const Operand mixed = products_.mixed(tokens, columns);
+    const GpuActivations mixed = matmuls_.mixed(tokens, columns);
     AttentionArgs arguments = attention_arguments(layer, projected, window);
     arguments.out_steps = mixed.steps;
     const void* pages = page_table(window.pages);
-    const void* queries = place_heads(layer, projected, arguments, pages);
+    const void* queries = rope_and_write_kv(layer, projected, arguments, pages);
 
     const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
     if (phase == Phase::prefill) {
@@ -191,15 +191,15 @@ class GpuBackend final : public Backend {
           attention_kernel("decode", shape),
           {32 * shape.head_dim / kAttentionDecodeDims, shape.kv_heads * tiles, splits, deep},
           arguments, buffers);
-      device_->run("join_splits", {32 * kHeadSimds, columns / kAttentionDecodeDims, tokens},
+      device_->run("reduce_splits", {32 * kHeadSimds, columns / kAttentionDecodeDims, tokens},
                    arguments, buffers);
     }
-    products_.add(*layer.output, mixed, x, phase);
+    matmuls_.add(*layer.output, mixed, x, phase);
   }
 
   void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
-    place_heads(layer, projected, attention_arguments(layer, projected, window),
-                page_table(window.pages));
+    rope_and_write_kv(layer, projected, attention_arguments(layer, projected, window),
+                      page_table(window.pages));
   }
 
   void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
@@ -210,10 +210,11 @@ class GpuBackend final : public Backend {
   }
 
   // Only the recurrence stops at the saves: the output product is slow on few rows.
-  void delta_net_saving(const DeltaNet& layer, Rows projected, Slice state,
-                        std::span<const StateSave> saves, Rows x, Phase phase) override {
+  void delta_net_with_checkpoints(const DeltaNet& layer, Rows projected, Slice state,
+                                  std::span<const StateCheckpoint> saves, Rows x,
+                                  Phase phase) override {
     const Rows outputs = head_outputs(layer, x.count);
-    between_saves(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
+    between_checkpoints(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
       recur(layer, projected.part(first, rows), state, StateUpdate::advance,
             outputs.part(first, rows));
     });
@@ -226,18 +227,18 @@ class GpuBackend final : public Backend {
   }
 
   void feed_forward(const FeedForward& layer, Rows x, Phase phase) override {
-    if (layer.experts) return mixture_.add(layer, x, phase);
-    const Operand input = products_.normalize(layer.norm, x);
-    products_.add(*layer.down, products_.gate_up(*layer.gate_up, input, phase), x, phase);
+    if (layer.experts) return moe_.add(layer, x, phase);
+    const GpuActivations input = matmuls_.normalize(layer.norm, x);
+    matmuls_.add(*layer.down, matmuls_.gate_up(*layer.gate_up, input, phase), x, phase);
   }
 
   void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) override {
-    products_.normalize(norm, x, out, column);
+    matmuls_.normalize(norm, x, out, column);
   }
   void mix_taps(const TwoTaps& taps, Rows in, Rows out) override {
     mix_taps_on(*device_, taps, in, out);
   }
-  void choose(Rows logits, Slice tokens, Rows scores) override {
+  void top_k(Rows logits, Slice tokens, Rows scores) override {
     choose_on(*device_, head_sums_, logits, tokens, scores);
   }
 
@@ -251,15 +252,15 @@ class GpuBackend final : public Backend {
   }
 
   // Fills the pages, and returns the queries.
-  const void* place_heads(const Attention& layer, Rows projected, const AttentionArgs& a,
-                          const void* pages) {
+  const void* rope_and_write_kv(const Attention& layer, Rows projected, const AttentionArgs& a,
+                                const void* pages) {
     TOKSPUR_ASSERT(listed_pages_.size() * kPageTokens >= size_t{a.position} + a.tokens);
     const void* queries =
         heads_.reserve(sizeof(uint16_t) * a.tokens * a.query_heads * a.head_dim).address;
     device_->run(
-        "place_heads", head_grid(a.query_heads + 2 * a.kv_heads, a.tokens), a,
-        {projected.address, address_of(layer.query_norm.gain), address_of(layer.key_norm.gain),
-         layer.frequencies->all().address, pages, queries});
+        "rope_and_write_kv", head_grid(a.query_heads + 2 * a.kv_heads, a.tokens), a,
+        {projected.address, address_of(layer.query_norm.weight), address_of(layer.key_norm.weight),
+         layer.inv_freq->all().address, pages, queries});
     return queries;
   }
 
@@ -293,13 +294,13 @@ class GpuBackend final : public Backend {
   }
 
   void add_gated_outputs(const DeltaNet& layer, Rows projected, Rows outputs, Rows x, Phase phase) {
-    const Operand mixed = products_.mixed(outputs.count, outputs.width);
+    const GpuActivations mixed = matmuls_.mixed(outputs.count, outputs.width);
     DeltaNetArgs arguments = delta_net_arguments(layer, projected, StateUpdate::keep);
     arguments.out_steps = mixed.steps;
     device_->run("gate_heads", head_grid(layer.shape.value_heads, projected.count), arguments,
-                 {projected.address, outputs.address, address_of(layer.output_norm.gain),
+                 {projected.address, outputs.address, address_of(layer.output_norm.weight),
                   mixed.memory.address});
-    products_.add(*layer.output, mixed, x, phase);
+    matmuls_.add(*layer.output, mixed, x, phase);
   }
 
   // The convolution and the recurrence.
@@ -322,9 +323,9 @@ class GpuBackend final : public Backend {
 
   std::shared_ptr<Device> device_;
   Ledger& ledger_;
-  ProductPlanning planning_;
-  Products products_{*this, *device_};
-  Mixture mixture_{*this, *device_, products_};
+  Autotuning autotuning_;
+  Matmuls matmuls_{*this, *device_};
+  GpuMoe moe_{*this, *device_, matmuls_};
   Scratch tokens_{*this};
   // Both kinds of mixer use these three: for their prepared input, their sums, and the factors
   // that go with each head.
@@ -339,13 +340,13 @@ class GpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger,
-                                          Planner planner) {
-  return std::make_unique<GpuBackend>(std::move(device), ledger, std::move(planner));
+                                          Autotuner autotuner) {
+  return std::make_unique<GpuBackend>(std::move(device), ledger, std::move(autotuner));
 }
 
-std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger, Planner planner) {
+std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger, Autotuner autotuner) {
   return std::make_unique<GpuBackend>(std::shared_ptr<Device>(&device, [](Device*) {}), ledger,
-                                      std::move(planner));
+                                      std::move(autotuner));
 }
 
 }  // namespace tokspur

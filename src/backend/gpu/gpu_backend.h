@@ -11,8 +11,8 @@ namespace tokspur {
 
 // Without a planner, products take their usual variants.
 std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger,
-                                          Planner planner = {});
+                                          Autotuner autotuner = {});
 // On a device that outlives it.
-std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger, Planner planner = {});
+std::unique_ptr<Backend> make_gpu_backend(Device& device, Ledger& ledger, Autotuner autotuner = {});
 
 }  // namespace tokspur

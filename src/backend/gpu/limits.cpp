@@ -55,8 +55,8 @@ double measure_copy_bandwidth(Device& device) {
 
 double measure_matrix_rate(Device& device) {
   const std::vector<uint16_t> ones(size_t{16} * 32, float_to_bf16(1));
-  const Allocation operand(device, ones.size() * sizeof(uint16_t));
-  device.upload(operand.all(), ones.data());
+  const Allocation activations(device, ones.size() * sizeof(uint16_t));
+  device.upload(activations.all(), ones.data());
   const Grid grid{kPeakThreads, 8 * device.facts().cores, 1, true};
   std::vector<float> sums(size_t{grid.threads} * grid.x);
   const Allocation out(device, sums.size() * sizeof(float));
@@ -66,7 +66,8 @@ double measure_matrix_rate(Device& device) {
   double seconds = 0;
   for (;; arguments.rounds *= 4) {
     seconds = best_seconds(device, [&] {
-      device.run("multiply_at_peak", grid, arguments, {operand.all().address, out.all().address});
+      device.run("multiply_at_peak", grid, arguments,
+                 {activations.all().address, out.all().address});
     });
     if (seconds > 0.003 || arguments.rounds >= 1U << 16) break;
   }

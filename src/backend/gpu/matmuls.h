@@ -11,18 +11,18 @@
 namespace tokspur {
 
 // bfloat activations in the layout of kernels/activations.h.
-struct Operand {
+struct GpuActivations {
   Slice memory;
   uint32_t tokens = 0;
   uint32_t steps = 0;  // tiles across
 };
 
 // Each width has its own memory, so that its padding columns stay zero.
-class OperandScratch {
+class ActivationScratch {
  public:
-  explicit OperandScratch(Backend& backend) : backend_(backend) {}
+  explicit ActivationScratch(Backend& backend) : backend_(backend) {}
 
-  Operand reserve(uint32_t tokens, uint32_t columns);
+  GpuActivations reserve(uint32_t tokens, uint32_t columns);
 
  private:
   Backend& backend_;
@@ -41,39 +41,42 @@ struct Route {
   bool as_if_routed = false;       // without blocks: give the bytes that a routed product would
 };
 
-class Products {
+class Matmuls {
  public:
-  Products(Backend& backend, Device& device)
+  Matmuls(Backend& backend, Device& device)
       : device_(device), normalized_(backend), mixed_(backend), gates_(backend) {}
 
   // For a mixer to write its result to. It lasts until the next call of this or of gate_up().
-  Operand mixed(uint32_t tokens, uint32_t columns) { return mixed_.reserve(tokens, columns); }
+  GpuActivations mixed(uint32_t tokens, uint32_t columns) {
+    return mixed_.reserve(tokens, columns);
+  }
   // N(x). It lasts until the next call of this or of project().
-  Operand normalize(const Norm& norm, Rows x);
+  GpuActivations normalize(const Norm& norm, Rows x);
 
   void project(const Projection& projection, Rows x, Rows out, Phase phase);
   // silu(gate * input) * (up * input).
-  Operand gate_up(const Matrix& matrix, const Operand& input, Phase phase, const Route& route = {});
+  GpuActivations gate_up(const Matrix& matrix, const GpuActivations& input, Phase phase,
+                         const Route& route = {});
   // out = matrix * input.
-  void store(const Matrix& matrix, const Operand& input, Rows out, Phase phase,
+  void store(const Matrix& matrix, const GpuActivations& input, Rows out, Phase phase,
              const Route& route = {});
   // As Backend's.
   void normalize(const Norm& norm, Rows x, Rows out, uint32_t column);
   // x += matrix * input.
-  void add(const Matrix& matrix, const Operand& input, Rows x, Phase phase);
+  void add(const Matrix& matrix, const GpuActivations& input, Rows x, Phase phase);
 
  private:
   struct Destination;
 
-  void run_norm(const Norm& norm, Rows x, const Operand& to, uint32_t out_stride);
-  void multiply(const Matrix& matrix, size_t part_index, const Operand& input,
+  void run_norm(const Norm& norm, Rows x, const GpuActivations& to, uint32_t out_stride);
+  void multiply(const Matrix& matrix, size_t part_index, const GpuActivations& input,
                 const Destination& to, Phase phase, const Route& route);
-  void multiply_parts(const Matrix& matrix, const Operand& input, Destination to, Phase phase,
-                      const Route& route = {});
+  void multiply_parts(const Matrix& matrix, const GpuActivations& input, Destination to,
+                      Phase phase, const Route& route = {});
 
   Device& device_;
-  OperandScratch normalized_;
-  OperandScratch mixed_;
+  ActivationScratch normalized_;
+  ActivationScratch mixed_;
   Scratch gates_;
 };
 

@@ -10,7 +10,7 @@ namespace tokspur {
 namespace {
 
 static_assert(kMaxExperts == Experts::kMaxCount);
-static_assert(Experts::kMaxUsed < 32, "a lane keeps each slot");
+static_assert(Experts::kMaxTopK < 32, "a lane keeps each slot");
 
 // Whether the shared expert's matrix can stand in for an expert's in one dispatch.
 bool is_like_an_expert(const Matrix& shared, const Matrix& experts, uint32_t count) {
@@ -30,7 +30,7 @@ bool worth_grouping(const Experts& experts, uint32_t tokens, Phase phase) {
 
 }  // namespace
 
-void Mixture::add(const FeedForward& layer, Rows x, Phase phase) {
+void GpuMoe::add(const FeedForward& layer, Rows x, Phase phase) {
   const Experts& experts = *layer.experts;
   const bool has_shared = layer.down != nullptr;
   const bool grouped = worth_grouping(experts, x.count, phase);
@@ -45,20 +45,20 @@ void Mixture::add(const FeedForward& layer, Rows x, Phase phase) {
       .slots = experts.used + (has_shared ? 1 : 0),
       .columns = x.width,
       .ungrouped = !grouped,
-      .block_tokens = phase == Phase::prefill ? uint32_t{kOperandTokens} : 8,
+      .block_tokens = phase == Phase::prefill ? uint32_t{kActivationTokens} : 8,
       .shared_place = grouped ? 8 * (routed / 8 + experts.count) : routed};
   const uint32_t slots = x.count * arguments.slots;
   const uint32_t block_count = grouped ? routed / arguments.block_tokens + experts.count : slots;
 
-  const Operand input = products_.normalize(layer.norm, x);
+  const GpuActivations input = matmuls_.normalize(layer.norm, x);
   const Rows logits = logits_.rows(x.count, experts.router->rows());
-  products_.store(*experts.router, input, logits, phase);
+  matmuls_.store(*experts.router, input, logits, phase);
   const void* shares = shares_.reserve(sizeof(float) * slots).address;
   const void* places = places_.reserve(sizeof(uint32_t) * slots).address;
   const void* blocks = blocks_.reserve(sizeof(Block) * block_count).address;
   const std::initializer_list<const void*> routing = {
       logits.address, choices_.reserve(sizeof(uint32_t) * slots).address, shares, places, blocks};
-  device_.run("choose_experts", {32 * kChoiceSimds, divide_up(x.count, kChoiceSimds)}, arguments,
+  device_.run("top_k_experts", {32 * kChoiceSimds, divide_up(x.count, kChoiceSimds)}, arguments,
               routing);
 
   // A block that starts at the last place is read whole.
@@ -66,7 +66,7 @@ void Mixture::add(const FeedForward& layer, Rows x, Phase phase) {
               .block_count = grouped || shared_joins ? block_count : routed,
               .experts = experts.count,
               .places = arguments.shared_place + std::max(x.count, arguments.block_tokens)};
-  Operand gathered = input;
+  GpuActivations gathered = input;
   if (grouped) {
     gathered = gathered_.reserve(route.places, x.width);
     device_.run("group_by_expert", {kGroupingThreads, experts.count}, arguments, routing);
@@ -74,15 +74,15 @@ void Mixture::add(const FeedForward& layer, Rows x, Phase phase) {
                 {places, input.memory.address, gathered.memory.address});
   }
   if (shared_joins) route.shared = layer.gate_up.get();
-  const Operand hidden = products_.gate_up(*experts.gate_up, gathered, phase, route);
+  const GpuActivations hidden = matmuls_.gate_up(*experts.gate_up, gathered, phase, route);
   const Rows results = results_.rows(route.places, x.width);
   if (shared_joins) route.shared = layer.down.get();
   route.reads_places = true;
-  products_.store(*experts.down, hidden, results, phase, route);
+  matmuls_.store(*experts.down, hidden, results, phase, route);
   if (has_shared && !shared_joins) {
     const Route apart{.as_if_routed = true};
-    products_.store(*layer.down, products_.gate_up(*layer.gate_up, input, phase, apart),
-                    results.part(arguments.shared_place, x.count), phase, apart);
+    matmuls_.store(*layer.down, matmuls_.gate_up(*layer.gate_up, input, phase, apart),
+                   results.part(arguments.shared_place, x.count), phase, apart);
   }
   device_.run("mix_experts", {kMixThreads, divide_up(x.width / 4, kMixThreads), x.count}, arguments,
               {places, shares, results.address, x.address});

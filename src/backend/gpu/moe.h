@@ -5,10 +5,10 @@
 
 namespace tokspur {
 
-class Mixture {
+class GpuMoe {
  public:
-  Mixture(Backend& backend, Device& device, Products& products)
-      : backend_(backend), device_(device), products_(products) {}
+  GpuMoe(Backend& backend, Device& device, Matmuls& products)
+      : backend_(backend), device_(device), matmuls_(products) {}
 
   // Adds the output of a layer with experts to x.
   void add(const FeedForward& layer, Rows x, Phase phase);
@@ -16,14 +16,14 @@ class Mixture {
  private:
   Backend& backend_;
   Device& device_;
-  Products& products_;
+  Matmuls& matmuls_;
   Scratch logits_{backend_};
   Scratch choices_{backend_};
   Scratch shares_{backend_};
   Scratch places_{backend_};
   Scratch blocks_{backend_};
   Scratch results_{backend_};
-  OperandScratch gathered_{backend_};
+  ActivationScratch gathered_{backend_};
 };
 
 }  // namespace tokspur

@@ -3,7 +3,7 @@
 
 namespace tokspur {
 
-std::vector<GpuRoute> gpu_routes() {
+std::vector<DeviceTier> device_tiers() {
   return {{"CUDA", []() -> std::unique_ptr<Device> {
              throw NoSuchGpu("this executable was built without it");
            }}};

@@ -41,7 +41,7 @@ struct MatrixPart {
   uint32_t rows = 0;   // of results: a gate and its up row count once
   uint32_t tiles = 0;  // down
   std::unique_ptr<Buffer> buffer;
-  Plan plan;
+  KernelConfig plan;
 };
 
 class PackedMatrix final : public Matrix {

@@ -13,7 +13,7 @@ namespace {
 // A rival must take less than this share of the time, so that noise does not decide.
 constexpr double kClearlyFaster = 0.96;
 
-Variant planned_variant(const Plan& plan, Phase phase, uint32_t tokens) {
+Variant planned_variant(const KernelConfig& plan, Phase phase, uint32_t tokens) {
   for (size_t i = 0; i < kTokenRanges.size(); ++i) {
     if (kTokenRanges[i].phase == phase && tokens <= kTokenRanges[i].most) return plan.variants[i];
   }
@@ -27,8 +27,8 @@ Variant usual_variant(Phase phase, uint32_t tokens, uint32_t tiles, uint32_t cor
   }
   // Measured on an H100: with fewer than two wide threadgroups for each core, narrow ones win.
   const uint32_t wide = divide_up(tiles, kPrefillSimds * kPrefillWideTiles);
-  return divide_up(tokens, kOperandTokens) * wide >= 2 * cores ? Variant::prefill_wide
-                                                               : Variant::prefill_narrow;
+  return divide_up(tokens, kActivationTokens) * wide >= 2 * cores ? Variant::prefill_wide
+                                                                  : Variant::prefill_narrow;
 }
 
 Grid grid_for(Variant variant, uint32_t tokens, uint32_t tiles) {
@@ -36,7 +36,7 @@ Grid grid_for(Variant variant, uint32_t tokens, uint32_t tiles) {
     return Grid{32 * kDecodeSimds, divide_up(tiles, tiles_each) * divide_up(tokens, tokens_each)};
   };
   const auto prefill = [&](uint32_t tiles_each) {
-    return Grid{32 * kPrefillSimds, divide_up(tokens, kOperandTokens),
+    return Grid{32 * kPrefillSimds, divide_up(tokens, kActivationTokens),
                 divide_up(tiles, kPrefillSimds * tiles_each), true};
   };
   switch (variant) {
@@ -75,7 +75,7 @@ TimedVariant fastest_in(TokenRange range, bool packed, const Stopwatch& stopwatc
 }
 
 // Returns what a decode step then costs. Most steps have few tokens.
-double plan_decode(Plan& plan, bool packed, const Stopwatch& stopwatch) {
+double plan_decode(KernelConfig& plan, bool packed, const Stopwatch& stopwatch) {
   const TimedVariant few = fastest_in(kTokenRanges[0], packed, stopwatch);
   const TimedVariant more = fastest_in(kTokenRanges[1], packed, stopwatch);
   plan.variants[0] = few.variant;
@@ -100,20 +100,20 @@ std::vector<Variant> candidates_for(TokenRange range, bool packed) {
   return {usual, decode32};
 }
 
-bool Plan::is_packed() const {
+bool KernelConfig::is_packed() const {
   return variants[0] == Variant::packed2 || variants[0] == Variant::packed4;
 }
 
-std::string Plan::text() const {
+std::string KernelConfig::text() const {
   std::string names;
   for (const Variant variant : variants) names.append(names.empty() ? "" : " ") += name_of(variant);
   return names;
 }
 
-std::optional<Plan> Plan::parse(const std::string& text, bool may_be_packed) {
+std::optional<KernelConfig> KernelConfig::parse(const std::string& text, bool may_be_packed) {
   const bool packed = may_be_packed && text.starts_with("packed");
   std::istringstream names(text);
-  Plan plan;
+  KernelConfig plan;
   for (size_t i = 0; i < kTokenRanges.size(); ++i) {
     std::string name;
     names >> name;
@@ -126,18 +126,18 @@ std::optional<Plan> Plan::parse(const std::string& text, bool may_be_packed) {
   return plan;
 }
 
-ProductLaunch launch_for(const Plan& plan, Phase phase, uint32_t tokens, uint32_t tiles,
-                         uint32_t cores) {
+MatmulLaunch launch_for(const KernelConfig& plan, Phase phase, uint32_t tokens, uint32_t tiles,
+                        uint32_t cores) {
   TOKSPUR_ASSERT(phase == Phase::prefill || tokens <= kMaxDecodeRows);
   Variant variant = planned_variant(plan, phase, tokens);
   if (variant == Variant::usual) variant = usual_variant(phase, tokens, tiles, cores);
   return {std::string(name_of(variant)) + "_", grid_for(variant, tokens, tiles)};
 }
 
-Plan fastest_plan(const ProductShape& shape, const Stopwatch& stopwatch) {
-  Plan plan;
+KernelConfig fastest_config(const MatmulShape& shape, const Stopwatch& stopwatch) {
+  KernelConfig plan;
   const double unpacked = plan_decode(plan, false, stopwatch);
-  if (Plan packed;
+  if (KernelConfig packed;
       shape.may_be_packed && plan_decode(packed, true, stopwatch) < kClearlyFaster * unpacked) {
     plan = packed;
   }

@@ -45,24 +45,24 @@ std::vector<Variant> candidates_for(TokenRange range, bool packed);
 
 // A variant for each of kTokenRanges. Either all of decode is packed or none of it is, so that
 // bytes never depend on the token count.
-struct Plan {
+struct KernelConfig {
   std::array<Variant, kTokenRanges.size()> variants{};
 
   bool is_packed() const;
   // The variants' names, with spaces between. What is not a sound plan does not parse.
   std::string text() const;
-  static std::optional<Plan> parse(const std::string& text, bool may_be_packed);
+  static std::optional<KernelConfig> parse(const std::string& text, bool may_be_packed);
 };
 
-struct ProductLaunch {
+struct MatmulLaunch {
   std::string kernel_prefix;  // the format's name follows
   Grid grid;
 };
 
-ProductLaunch launch_for(const Plan& plan, Phase phase, uint32_t tokens, uint32_t tiles,
-                         uint32_t cores);
+MatmulLaunch launch_for(const KernelConfig& plan, Phase phase, uint32_t tokens, uint32_t tiles,
+                        uint32_t cores);
 
-struct ProductShape {
+struct MatmulShape {
   std::string name;  // the same for matrices that run alike
   bool may_be_packed = false;
 };
@@ -70,8 +70,8 @@ struct ProductShape {
 // Seconds for one product of `range.most` tokens. Throws MemoryError.
 using Stopwatch = std::function<double(Variant, TokenRange range)>;
 // Asked about each matrix as it is loaded.
-using Planner = std::function<Plan(const ProductShape&, const Stopwatch&)>;
+using Autotuner = std::function<KernelConfig(const MatmulShape&, const Stopwatch&)>;
 
-Plan fastest_plan(const ProductShape& shape, const Stopwatch& stopwatch);
+KernelConfig fastest_config(const MatmulShape& shape, const Stopwatch& stopwatch);
 
 }  // namespace tokspur

@@ -53,11 +53,11 @@ void add_rows(const std::vector<Vector>& terms, Rows x) {
 }
 
 Vector normalized(const Norm& norm, Vector x) {
-  if (norm.gain == nullptr) return x;
+  if (norm.weight == nullptr) return x;
   double squares = 0;
   for (const double value : x) squares += value * value;
   const double root = std::sqrt(squares / static_cast<double>(x.size()) + norm.epsilon);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = floats_of(*norm.gain)[i] * x[i] / root;
+  for (size_t i = 0; i < x.size(); ++i) x[i] = floats_of(*norm.weight)[i] * x[i] / root;
   return x;
 }
 

@@ -15,9 +15,9 @@ Vector rotated_head(const Attention& layer, const Norm& norm, const float* value
   const AttentionShape& shape = layer.shape;
   Vector head = normalized(norm, Vector(values, values + shape.head_dim));
   const size_t pairs = shape.rotary_dim / 2;
-  const bool adjacent = shape.pairs == RotaryPairs::adjacent;
+  const bool adjacent = shape.pairs == RopePairs::adjacent;
   for (size_t j = 0; j < pairs; ++j) {
-    const double angle = floats_of(*layer.frequencies)[j] * static_cast<float>(position);
+    const double angle = floats_of(*layer.inv_freq)[j] * static_cast<float>(position);
     double& first = head[adjacent ? 2 * j : j];
     double& second = head[adjacent ? 2 * j + 1 : j + pairs];
     const double turned = first * std::cos(angle) - second * std::sin(angle);

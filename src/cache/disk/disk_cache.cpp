@@ -53,7 +53,7 @@ class FolderBusy : public Error {
 }  // namespace
 
 // The slices are for the back end's thread to follow, and only while it attends the writer.
-struct DiskTier::Offer {
+struct DiskCache::Offer {
   struct File {
     size_t page = 0;
     std::filesystem::path path;
@@ -66,7 +66,7 @@ struct DiskTier::Offer {
   bool settled = false;  // written, or given up
 };
 
-DiskTier::DiskTier(Model& model, Ledger& host, DiskOptions options)
+DiskCache::DiskCache(Model& model, Ledger& host, DiskOptions options)
     : model_(model),
       options_(std::move(options)),
       root_(model.fingerprint().then(formatted("format {}", kDiskFormatVersion))),
@@ -82,26 +82,26 @@ DiskTier::DiskTier(Model& model, Ledger& host, DiskOptions options)
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on the size of files is then one more failed write
 }
 
-DiskTier::~DiskTier() { begin_stop(); }
+DiskCache::~DiskCache() { begin_stop(); }
 
-void DiskTier::begin_stop() {
+void DiskCache::begin_stop() {
   const std::lock_guard lock(mutex_);
   if (!stop_began_) stop_began_ = DiskClock::now();
 }
 
-std::optional<DiskClock::time_point> DiskTier::stop_began() const {
+std::optional<DiskClock::time_point> DiskCache::stop_began() const {
   const std::lock_guard lock(mutex_);
   return stop_began_;
 }
 
-std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const Sequence& held,
-                                          const std::function<bool()>& cancelled) {
+std::optional<Sequence> DiskCache::restore(std::span<const Token> tokens, const Sequence& held,
+                                           const std::function<bool()>& cancelled) {
   const DiskClock::time_point start = DiskClock::now();
   const EntryChain chain(options_.folder, root_, tokens);
   // A failure removes a file, so the next search ends sooner. One that stays is not tried again.
   for (std::filesystem::path tried; !cancelled();) {
     const std::optional<EntryChain::Found> found = chain.longest_stored(
-        held.length(), model_.config().is_recurrent(), std::bind_front(&DiskTier::discard, this));
+        held.length(), model_.config().is_recurrent(), std::bind_front(&DiskCache::discard, this));
     if (!found || found->last == std::exchange(tried, found->last)) return std::nullopt;
     std::optional<Sequence> sequence = load(chain, *found, held, cancelled);
     if (!sequence) continue;
@@ -115,9 +115,9 @@ std::optional<Sequence> DiskTier::restore(std::span<const Token> tokens, const S
   return std::nullopt;
 }
 
-std::optional<Sequence> DiskTier::load(const EntryChain& chain, const EntryChain::Found& found,
-                                       const Sequence& held,
-                                       const std::function<bool()>& cancelled) {
+std::optional<Sequence> DiskCache::load(const EntryChain& chain, const EntryChain::Found& found,
+                                        const Sequence& held,
+                                        const std::function<bool()>& cancelled) {
   Sequence sequence = model_.blank_sequence(held, found.length);
   const FileTime now = FileTime::clock::now();
   const size_t pages = divide_up(found.length, kPageTokens);
@@ -147,8 +147,8 @@ std::optional<Sequence> DiskTier::load(const EntryChain& chain, const EntryChain
 }
 
 // Returns false if the parts could not be filled, and are left as zeros.
-bool DiskTier::load_draft(const std::filesystem::path& beside, const Hash& parent,
-                          std::span<const Slice> parts) {
+bool DiskCache::load_draft(const std::filesystem::path& beside, const Hash& parent,
+                           std::span<const Slice> parts) {
   if (!draft_) return true;
   const std::filesystem::path path = draft_file(beside, *draft_);
   std::error_code absent;
@@ -167,7 +167,7 @@ bool DiskTier::load_draft(const std::filesystem::path& beside, const Hash& paren
   return false;
 }
 
-void DiskTier::discard(const std::filesystem::path& path, const FileError& error) {
+void DiskCache::discard(const std::filesystem::path& path, const FileError& error) {
   if (unlink(path.c_str()) != 0 && errno == ENOENT) return;  // it was evicted meanwhile
   log_line(formatted("disk cache: a miss, since an entry is damaged: {}", error.what()));
   const std::lock_guard lock(mutex_);
@@ -176,15 +176,15 @@ void DiskTier::discard(const std::filesystem::path& path, const FileError& error
 }
 
 // Damage seldom comes alone, so what was neither read nor written since is written again.
-bool DiskTier::trusted(const std::filesystem::path& path) const {
+bool DiskCache::trusted(const std::filesystem::path& path) const {
   std::error_code absent;
   const FileTime used_at = std::filesystem::last_write_time(path, absent);
   const std::lock_guard lock(mutex_);
   return !absent && used_at >= damage_found_at_;
 }
 
-bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Need need,
-                     const std::function<bool()>& interrupted) {
+bool DiskCache::store(std::span<const Token> tokens, const Sequence& sequence, Need need,
+                      const std::function<bool()>& interrupted) {
   TOKSPUR_ASSERT(!tokens.empty() && tokens.size() == sequence.length());
   const auto offer = std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, need});
   Sequence settled = sequence;
@@ -212,7 +212,7 @@ bool DiskTier::store(std::span<const Token> tokens, const Sequence& sequence, Ne
   return writer_.attend(model_.backend(), write, interrupted) && offer->settled;
 }
 
-bool DiskTier::write_offer(const Offer& offer) {
+bool DiskCache::write_offer(const Offer& offer) {
   const size_t last = offer.chain.pages() - 1;
   const bool earlier = offer.need == Need::earlier;
   const bool stored = trusted(offer.files[last].path);
@@ -276,8 +276,8 @@ bool DiskTier::write_offer(const Offer& offer) {
 
 // Returns false if the change was abandoned or found the folder locked, and is to be tried again.
 // One that fails is logged and given up.
-bool DiskTier::change_folder(const std::function<void()>& waiting,
-                             const std::function<void(FolderLock&)>& change) {
+bool DiskCache::change_folder(const std::function<void()>& waiting,
+                              const std::function<void(FolderLock&)>& change) {
   const DiskClock::time_point start = DiskClock::now();
   try {
     FolderLock folder(options_.folder, options_.quota, [&] {
@@ -303,7 +303,7 @@ bool DiskTier::change_folder(const std::function<void()>& waiting,
   return true;
 }
 
-void DiskTier::add_notes(std::string_view added, const std::function<std::string()>& in_use) {
+void DiskCache::add_notes(std::string_view added, const std::function<std::string()>& in_use) {
   std::unique_lock lock(mutex_);
   if (unwritten_notes_.size() > kNotesFileBytes) {  // the disk has stalled
     notes_incomplete_ = notes_incomplete_ || !added.empty();
@@ -318,7 +318,7 @@ void DiskTier::add_notes(std::string_view added, const std::function<std::string
 }
 
 // Notes that find the folder locked stay for the next call of add_notes().
-void DiskTier::write_notes() {
+void DiskCache::write_notes() {
   bool taken = false;
   const bool settled = change_folder([] {},
                                      [&](FolderLock& folder) {
@@ -339,7 +339,7 @@ void DiskTier::write_notes() {
   if (settled) unwritten_notes_.clear();  // the folder cannot be used
 }
 
-std::string DiskTier::load_notes() {
+std::string DiskCache::load_notes() {
   NotesFolder::Loaded loaded = notes_.load();
   for (const std::filesystem::path& file : loaded.damaged) {
     log_line(formatted("disk cache: {} is damaged, so some of its notes are lost", file.string()));
@@ -350,12 +350,12 @@ std::string DiskTier::load_notes() {
   return std::move(loaded.notes);
 }
 
-DiskFigures DiskTier::figures() const {
+DiskFigures DiskCache::figures() const {
   const std::lock_guard lock(mutex_);
   return figures_;
 }
 
-void DiskTier::count(uint64_t DiskFigures::* figure, uint64_t amount) {
+void DiskCache::count(uint64_t DiskFigures::* figure, uint64_t amount) {
   const std::lock_guard lock(mutex_);
   figures_.*figure += amount;
 }

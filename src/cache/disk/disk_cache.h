@@ -41,13 +41,13 @@ struct DiskFigures {
   uint64_t failed_writes = 0;
 };
 
-class DiskTier final : public LowerTier {
+class DiskCache final : public BackingStore {
  public:
   static constexpr uint64_t kBufferBytes = 2 * kPieceBytes;
 
   // `host` grants the buffers.
-  DiskTier(Model& model, Ledger& host, DiskOptions options);
-  ~DiskTier() override;
+  DiskCache(Model& model, Ledger& host, DiskOptions options);
+  ~DiskCache() override;
 
   std::optional<Sequence> restore(std::span<const Token> tokens, const Sequence& held,
                                   const std::function<bool()>& cancelled) override;

@@ -9,20 +9,20 @@
 namespace tokspur {
 namespace {
 
-JsonText stop_reason(const TurnSummary& summary) {
+JsonText stop_reason(const RequestSummary& summary) {
   if (summary.finish == Finish::length) return "max_tokens";
   if (summary.whole_calls > 0) return "tool_use";
   return summary.finish == Finish::stop_string ? "stop_sequence" : "end_turn";
 }
 
-JsonText::Members stop_members(const TurnSummary& summary) {
+JsonText::Members stop_members(const RequestSummary& summary) {
   const bool matched = summary.finish == Finish::stop_string && summary.whole_calls == 0;
   return {{"stop_reason", stop_reason(summary)},
           {"stop_sequence", matched ? summary.stop_string : JsonText()}};
 }
 
 // The three counts of input add up to the prompt.
-JsonText message_usage(const TurnSummary& summary) {
+JsonText message_usage(const RequestSummary& summary) {
   return JsonText::object({
       {"input_tokens", summary.prompt_tokens - summary.reused_tokens},
       {"cache_creation_input_tokens", 0},
@@ -45,7 +45,7 @@ class MessageWriter {
     return typed_event("message_start", {{"message", start}});
   }
 
-  std::string add(const TurnUpdate& update) {
+  std::string add(const RequestUpdate& update) {
     for (const ReplyEvent& event : update.events) add(event);
     if (update.summary) {
       close_block();
@@ -58,7 +58,7 @@ class MessageWriter {
     return std::exchange(events_, {});
   }
 
-  JsonText whole(const TurnUpdate& update) {
+  JsonText whole(const RequestUpdate& update) {
     add(update);
     JsonText::Members members = stop_members(*update.summary);
     members.emplace_back("usage", message_usage(*update.summary));
@@ -149,32 +149,32 @@ class MessageWriter {
 
 void answer_message(const Query& query, Responder& responder) {
   const Field& body = query.body;
-  const ChatAsk ask = read_messages_ask(body);
-  TurnRequest request = chat_turn(query, ask);
+  const ChatRequest ask = read_messages_request(body);
+  Request request = engine_request(query, ask);
   read_generation_fields(body, body["max_tokens"], body["stop_sequences"], request);
   const bool omitted =
       body["thinking"].is_object() && body["thinking"]["display"].text() == "omitted";
   MessageWriter writer(query.model().name, omitted || ask.thinking.hidden);
   const bool streamed = body["stream"].flag().value_or(false);
   const size_t prompt_tokens = request.prompt.size();
-  TurnHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle turn = query.service.engine.submit(std::move(request));
   if (!streamed) {
     return responder.respond(
-        {200, writer.whole(await_turn(std::move(turn), query.request, responder)).text()});
+        {200, writer.whole(await_request(std::move(turn), query.request, responder)).text()});
   }
   const EventFormat format = {
       .opening = writer.opening(prompt_tokens),
       .keep_alive = [] { return typed_event("ping", {}); },
-      .update = [&](const TurnUpdate& update) { return writer.add(update); },
+      .update = [&](const RequestUpdate& update) { return writer.add(update); },
       .failure =
           [&](const ApiResponse& error) {
             return "event: error\ndata: " + response_body(error, query.request.path) + "\n\n";
           }};
-  stream_turn(std::move(turn), format, responder);
+  stream_request(std::move(turn), format, responder);
 }
 
 void answer_message_tokens(const Query& query, Responder& responder) {
-  const size_t tokens = chat_prompt(query, read_messages_ask(query.body)).tokens.size();
+  const size_t tokens = chat_prompt(query, read_messages_request(query.body)).tokens.size();
   responder.respond({200, JsonText::object({{"input_tokens", tokens}}).text()});
 }
 

@@ -72,15 +72,15 @@ Toolbox read_messages_tools(const std::vector<Field>& fields) {
   return tools;
 }
 
-void read_messages_choice(const Field& choice, const Field& tools, ChatAsk& ask) {
+void read_messages_choice(const Field& choice, const Field& tools, ChatRequest& ask) {
   if (!choice.given()) return;
   const std::string type = choice["type"].one_of({"auto", "any", "tool", "none"});
   ask.one_call = type == "tool" || choice["disable_parallel_tool_use"].flag().value_or(false);
-  if (type == "none") ask.demands.tool_choice = ToolChoice::none;
-  if (type == "any" || type == "tool") ask.demands.tool_choice = ToolChoice::required;
+  if (type == "none") ask.constraints.tool_choice = ToolChoice::none;
+  if (type == "any" || type == "tool") ask.constraints.tool_choice = ToolChoice::required;
   if (type != "tool") return;
   const std::string name = *choice["name"].required().text();
-  ask.demands.allowed_tools = {name};
+  ask.constraints.allowed_tools = {name};
   if (ask.tools.find(name) != nullptr) return;
   for (const Field& tool : tools.items()) {
     if (tool["name"].text() == name) refuse_hosted_tool(choice["name"]);
@@ -91,7 +91,7 @@ void read_messages_choice(const Field& choice, const Field& tools, ChatAsk& ask)
 // role in a row make one turn.
 class TurnReader {
  public:
-  explicit TurnReader(ChatAsk& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
+  explicit TurnReader(ChatRequest& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
 
   void read(const std::vector<Field>& turns) {
     const auto last_user = std::find_if(turns.rbegin(), turns.rend(), [](const Field& turn) {
@@ -217,16 +217,17 @@ class TurnReader {
 
 }  // namespace
 
-ChatAsk read_messages_ask(const Field& body) {
+ChatRequest read_messages_request(const Field& body) {
   for (const char* name : {"container", "compaction", "thread"}) refuse_unless(body[name], {});
   refuse_unless(body["mcp_servers"], {"[]"});
 
-  ChatAsk ask = {.conversation = {.template_arguments = body["chat_template_kwargs"].object_json()},
-                 .tools = read_messages_tools(body["tools"].items())};
+  ChatRequest ask = {
+      .conversation = {.template_arguments = body["chat_template_kwargs"].object_json()},
+      .tools = read_messages_tools(body["tools"].items())};
   const Field format = body["output_config"]["format"].given() ? body["output_config"]["format"]
                                                                : body["output_format"];
   read_output_format(format, format, ask);
-  ask.demands.strict_output = true;  // this protocol has no other kind
+  ask.constraints.strict_output = true;  // this protocol has no other kind
 
   std::vector<Message>& messages = ask.conversation.messages;
   const std::vector<Field> turns = body["messages"].required().items();

@@ -6,6 +6,6 @@
 namespace tokspur {
 
 // Throws RequestError.
-ChatAsk read_messages_ask(const Field& body);
+ChatRequest read_messages_request(const Field& body);
 
 }  // namespace tokspur

@@ -6,13 +6,13 @@
 namespace tokspur {
 namespace {
 
-TurnRequest read_chat_request(const Query& query, const ChatAsk& ask) {
+Request completion_request_of(const Query& query, const ChatRequest& ask) {
   const Field& body = query.body;
   refuse_unless(body["modalities"], {"[\"text\"]", "[]"});
   for (const char* name : {"audio", "moderation", "web_search_options"})
     refuse_unless(body[name], {});
 
-  TurnRequest request = chat_turn(query, ask);
+  Request request = engine_request(query, ask);
   const Field limit = body["max_completion_tokens"];
   read_generation_fields(body, limit.given() ? limit : body["max_tokens"], body["stop"], request);
   const int64_t likeliest = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
@@ -70,7 +70,7 @@ JsonText::Members whole_call(ToolCall call, const Toolbox& tools) {
   return call_members(call, true);
 }
 
-JsonText whole_message(const ReplyEvents& events, const ChatAsk& ask) {
+JsonText whole_message(const ReplyEvents& events, const ChatRequest& ask) {
   Reply reply;
   for (const ReplyEvent& event : events) reply.add(event);
   const Message& message = reply.message();
@@ -92,7 +92,7 @@ JsonText whole_message(const ReplyEvents& events, const ChatAsk& ask) {
 // input would look like all of it.
 class DeltaWriter {
  public:
-  explicit DeltaWriter(const ChatAsk& ask)
+  explicit DeltaWriter(const ChatRequest& ask)
       : tools_(ask.tools), hide_reasoning_(ask.thinking.hidden) {}
 
   // Empty for an event that the protocol does not show.
@@ -137,7 +137,7 @@ JsonText::Members delta_choice(const JsonText::Members& delta, const JsonText& l
 
 // The update's log-probabilities go with its first delta, or with an empty one.
 std::string chat_chunks(const CompletionWriter& writer, const Tokenizer& tokenizer,
-                        const TurnUpdate& update, DeltaWriter& deltas) {
+                        const RequestUpdate& update, DeltaWriter& deltas) {
   JsonText logprobs = update.tokens.empty()
                           ? JsonText()
                           : chat_logprobs(logprob_entries(tokenizer, update.tokens).whole());
@@ -156,21 +156,21 @@ void answer_chat_completion(const Query& query, Responder& responder) {
   const Tokenizer& tokenizer = query.model().tokenizer;
   const CompletionWriter writer({"chatcmpl-", "chat.completion", "chat.completion.chunk"},
                                 query.model(), query.body);
-  const ChatAsk ask = read_chat_ask(query.body);
-  TurnRequest request = read_chat_request(query, ask);
+  const ChatRequest ask = read_chat_request(query.body);
+  Request request = completion_request_of(query, ask);
   const bool with_logprobs = request.sampling.top_logprobs.has_value();
-  TurnHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle turn = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
     const std::string opening =
         writer.chunk(delta_choice({{"role", "assistant"}, {"content", ""}}));
     DeltaWriter deltas(ask);
-    const auto chunks = [&](const TurnUpdate& update) {
+    const auto chunks = [&](const RequestUpdate& update) {
       return chat_chunks(writer, tokenizer, update, deltas);
     };
-    return stream_turn(std::move(turn), writer.events(opening, delta_choice({}), chunks),
-                       responder);
+    return stream_request(std::move(turn), writer.events(opening, delta_choice({}), chunks),
+                          responder);
   }
-  const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+  const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
   std::vector<LazyArray> arrays;
   if (with_logprobs) arrays.push_back(logprob_entries(tokenizer, whole.tokens));
   const JsonText logprobs = with_logprobs ? chat_logprobs(LazyArray::placeholder()) : JsonText();

@@ -97,11 +97,12 @@ PromptEnding read_ending(const Field& body) {
 
 }  // namespace
 
-ChatAsk read_chat_ask(const Field& body) {
-  ChatAsk ask = {.conversation = {.template_arguments = body["chat_template_kwargs"].object_json(),
-                                  .ending = read_ending(body)},
-                 .tools = read_chat_tools(body),
-                 .thinking = read_thinking(body)};
+ChatRequest read_chat_request(const Field& body) {
+  ChatRequest ask = {
+      .conversation = {.template_arguments = body["chat_template_kwargs"].object_json(),
+                       .ending = read_ending(body)},
+      .tools = read_chat_tools(body),
+      .thinking = read_thinking(body)};
   const Field choice = body["tool_choice"];
   read_openai_choice(body, choice.is_object() ? choice["allowed_tools"] : choice, chat_tool_name,
                      ask);

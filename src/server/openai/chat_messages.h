@@ -6,6 +6,6 @@
 namespace tokspur {
 
 // Throws RequestError.
-ChatAsk read_chat_ask(const Field& body);
+ChatRequest read_chat_request(const Field& body);
 
 }  // namespace tokspur

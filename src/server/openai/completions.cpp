@@ -25,12 +25,12 @@ std::vector<Token> read_raw_prompt(const Tokenizer& tokenizer, const Field& prom
   return tokens;
 }
 
-TurnRequest read_completion_request(const ServedModel& model, const Field& body) {
+Request read_completion_request(const ServedModel& model, const Field& body) {
   refuse_unless(body["best_of"], {"1", "1.0"});
   refuse_unless(body["echo"], {"false"});
   refuse_unless(body["suffix"], {"\"\""});
   refuse_unless(body["response_format"]["type"], {"\"text\""});
-  TurnRequest request = completion_request(model, read_raw_prompt(model.tokenizer, body["prompt"]));
+  Request request = completion_request(model, read_raw_prompt(model.tokenizer, body["prompt"]));
   request.max_tokens = kDefaultCompletionTokens;
   read_generation_fields(body, body["max_tokens"], body["stop"], request);
   if (body["logprobs"].json() != "false") {
@@ -46,12 +46,12 @@ size_t characters_in(std::string_view bytes) {
 // Writes a reply's updates as choices, one after another.
 class ChoiceWriter {
  public:
-  ChoiceWriter(const Tokenizer& tokenizer, const TurnRequest& request)
+  ChoiceWriter(const Tokenizer& tokenizer, const Request& request)
       : tokenizer_(tokenizer), with_logprobs_(request.sampling.top_logprobs.has_value()) {
     if (with_logprobs_) offset_ = characters_in(tokenizer.decode(request.prompt));
   }
 
-  JsonText::Members next(const TurnUpdate& update) {
+  JsonText::Members next(const RequestUpdate& update) {
     std::vector<JsonText> arrays;
     for (const LazyArray& array : logprob_arrays(update.tokens)) arrays.push_back(array.whole());
     return choice(update.events, arrays);
@@ -109,18 +109,18 @@ class ChoiceWriter {
 void answer_completion(const Query& query, Responder& responder) {
   const CompletionWriter writer({"cmpl-", "text_completion", "text_completion"}, query.model(),
                                 query.body);
-  TurnRequest request = read_completion_request(query.model(), query.body);
+  Request request = read_completion_request(query.model(), query.body);
   ChoiceWriter choices(query.model().tokenizer, request);
-  TurnHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle turn = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
-    const auto chunks = [&](const TurnUpdate& update) {
+    const auto chunks = [&](const RequestUpdate& update) {
       return update.events.empty() && update.tokens.empty() ? ""
                                                             : writer.chunk(choices.next(update));
     };
     const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", {}}}, chunks);
-    return stream_turn(std::move(turn), format, responder);
+    return stream_request(std::move(turn), format, responder);
   }
-  const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+  const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
   const std::vector<LazyArray> arrays = choices.logprob_arrays(whole.tokens);
   const std::vector<JsonText> placeholders(arrays.size(), LazyArray::placeholder());
   respond_with_arrays(

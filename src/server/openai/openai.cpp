@@ -8,12 +8,12 @@
 namespace tokspur {
 namespace {
 
-JsonText finish_reason(const TurnSummary& summary) {
+JsonText finish_reason(const RequestSummary& summary) {
   if (summary.finish == Finish::length) return "length";
   return summary.whole_calls > 0 ? "tool_calls" : "stop";
 }
 
-JsonText usage_of(const TurnSummary& summary) {
+JsonText usage_of(const RequestSummary& summary) {
   return JsonText::object({
       {"prompt_tokens", summary.prompt_tokens},
       {"completion_tokens", summary.generated_tokens},
@@ -35,26 +35,27 @@ std::string data_event(std::string_view data) { return formatted("data: {}\n\n",
 }  // namespace
 
 void read_openai_choice(const Field& body, const Field& allowed,
-                        std::string (*name_of)(const Field& tool), ChatAsk& ask) {
+                        std::string (*name_of)(const Field& tool), ChatRequest& ask) {
   ask.one_call = !body["parallel_tool_calls"].flag().value_or(true);
   const Field choice = body["tool_choice"];
   if (!choice.given()) return;
-  ReplyDemands& demands = ask.demands;
+  Constraints& constraints = ask.constraints;
   std::string mode = "required";
   if (choice.is_text()) {
     mode = choice.one_of({"auto", "none", "required"});
   } else if (const std::string kind = *choice["type"].required().text(); kind != "allowed_tools") {
     if (kind != "function" && kind != "custom") refuse_hosted_tool(choice["type"]);
-    demands.allowed_tools = {name_of(choice)};
+    constraints.allowed_tools = {name_of(choice)};
     ask.one_call = true;
   } else {
     mode = allowed["mode"].one_of({"auto", "required"});
     const std::vector<Field> tools = allowed["tools"].required().items();
     for (const Field& tool : tools) {
       const std::optional<std::string> type = tool["type"].text();
-      if (type == "function" || type == "custom") demands.allowed_tools.push_back(name_of(tool));
+      if (type == "function" || type == "custom")
+        constraints.allowed_tools.push_back(name_of(tool));
     }
-    if (demands.allowed_tools.empty()) {
+    if (constraints.allowed_tools.empty()) {
       for (const Field& tool : tools) {
         // These two are the client's own, though a choice cannot name them.
         const std::string type = tool["type"].text_start();
@@ -65,7 +66,7 @@ void read_openai_choice(const Field& body, const Field& allowed,
     }
   }
   if (mode != "auto")
-    demands.tool_choice = mode == "none" ? ToolChoice::none : ToolChoice::required;
+    constraints.tool_choice = mode == "none" ? ToolChoice::none : ToolChoice::required;
 }
 
 CompletionWriter::CompletionWriter(const Names& names, const ServedModel& model, const Field& body)
@@ -82,7 +83,7 @@ JsonText CompletionWriter::envelope(const char* object, JsonText::Members member
   return JsonText::object(members);
 }
 
-JsonText CompletionWriter::whole(JsonText::Members choice, const TurnSummary& summary) const {
+JsonText CompletionWriter::whole(JsonText::Members choice, const RequestSummary& summary) const {
   const JsonText choices = only_choice(std::move(choice), finish_reason(summary));
   return envelope(
       names_.whole,
@@ -96,7 +97,8 @@ std::string CompletionWriter::chunk(JsonText::Members choice) const {
 
 // Usage comes in a chunk without choices if the client has said that it can take one, and
 // otherwise beside the finish reason.
-std::string CompletionWriter::ending(JsonText::Members choice, const TurnSummary& summary) const {
+std::string CompletionWriter::ending(JsonText::Members choice,
+                                     const RequestSummary& summary) const {
   std::string events;
   JsonText choices = only_choice(std::move(choice), finish_reason(summary));
   if (usage_chunk_) {
@@ -109,12 +111,13 @@ std::string CompletionWriter::ending(JsonText::Members choice, const TurnSummary
   return events + data_event(last.text()) + data_event("[DONE]");
 }
 
-EventFormat CompletionWriter::events(std::string opening, const JsonText::Members& empty_choice,
-                                     std::function<std::string(const TurnUpdate&)> chunks) const {
+EventFormat CompletionWriter::events(
+    std::string opening, const JsonText::Members& empty_choice,
+    std::function<std::string(const RequestUpdate&)> chunks) const {
   return {.opening = std::move(opening),
           .keep_alive = [this, empty_choice] { return chunk(empty_choice); },
           .update =
-              [this, empty_choice, chunks = std::move(chunks)](const TurnUpdate& update) {
+              [this, empty_choice, chunks = std::move(chunks)](const RequestUpdate& update) {
                 return chunks(update) +
                        (update.summary ? ending(empty_choice, *update.summary) : "");
               },

@@ -15,7 +15,7 @@ inline constexpr int64_t kMaxTopLogprobs = 20;
 // Reads `tool_choice` and `parallel_tool_calls`. `allowed` holds the mode and the tools of an
 // allowed_tools choice, and `name_of` gives the model's name for a tool that a choice refers to.
 void read_openai_choice(const Field& body, const Field& allowed,
-                        std::string (*name_of)(const Field& tool), ChatAsk& ask);
+                        std::string (*name_of)(const Field& tool), ChatRequest& ask);
 
 // Writes the objects of one reply, around its one choice.
 class CompletionWriter {
@@ -31,16 +31,16 @@ class CompletionWriter {
 
   bool streamed() const { return streamed_; }
 
-  JsonText whole(JsonText::Members choice, const TurnSummary& summary) const;
+  JsonText whole(JsonText::Members choice, const RequestSummary& summary) const;
   std::string chunk(JsonText::Members choice) const;
   // `empty_choice` adds nothing to the reply. It is the keep-alive, and carries the finish reason.
   // `chunks` gives the chunks for an update's events and tokens.
   EventFormat events(std::string opening, const JsonText::Members& empty_choice,
-                     std::function<std::string(const TurnUpdate&)> chunks) const;
+                     std::function<std::string(const RequestUpdate&)> chunks) const;
 
  private:
   JsonText envelope(const char* object, JsonText::Members members) const;
-  std::string ending(JsonText::Members choice, const TurnSummary& summary) const;
+  std::string ending(JsonText::Members choice, const RequestSummary& summary) const;
 
   Names names_;
   std::string id_;

@@ -9,7 +9,7 @@
 namespace tokspur {
 namespace {
 
-JsonText response_usage(const TurnSummary& summary) {
+JsonText response_usage(const RequestSummary& summary) {
   return JsonText::object({
       {"input_tokens", summary.prompt_tokens},
       {"input_tokens_details",
@@ -94,7 +94,7 @@ JsonText::Members call_item_members(const OutputItem& item, bool whole) {
 // Builds a response's output items, and the events that tell of them.
 class ResponseWriter {
  public:
-  ResponseWriter(const Query& query, const ChatAsk& ask)
+  ResponseWriter(const Query& query, const ChatRequest& ask)
       : frame_(response_frame(query)),
         tools_(ask.tools),
         streamed_(query.body["stream"].flag().value_or(false)),
@@ -113,7 +113,7 @@ class ResponseWriter {
     return std::exchange(events_, {});
   }
 
-  std::string add(const TurnUpdate& update) {
+  std::string add(const RequestUpdate& update) {
     for (const ReplyEvent& event : update.events) add(event);
     if (update.summary) {
       const char* status = status_of(*update.summary);
@@ -129,7 +129,7 @@ class ResponseWriter {
     return std::exchange(events_, {});
   }
 
-  JsonText ended(const TurnSummary& summary) const {
+  JsonText ended(const RequestSummary& summary) const {
     const JsonText details = summary.finish == Finish::length
                                  ? JsonText::object({{"reason", "max_output_tokens"}})
                                  : JsonText();
@@ -140,7 +140,7 @@ class ResponseWriter {
  private:
   using Kind = ReplyEvent::Kind;
 
-  static const char* status_of(const TurnSummary& summary) {
+  static const char* status_of(const RequestSummary& summary) {
     return summary.finish == Finish::length ? "incomplete" : "completed";
   }
 
@@ -293,26 +293,26 @@ class ResponseWriter {
 
 void answer_response(const Query& query, Responder& responder) {
   const Field& body = query.body;
-  const ChatAsk ask = read_responses_ask(body);
-  TurnRequest request = chat_turn(query, ask);
+  const ChatRequest ask = read_responses_request(body);
+  Request request = engine_request(query, ask);
   read_generation_fields(body, body["max_output_tokens"], body["stop"], request);
   ResponseWriter writer(query, ask);
-  TurnHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle turn = query.service.engine.submit(std::move(request));
   if (!writer.streamed()) {
-    const TurnUpdate whole = await_turn(std::move(turn), query.request, responder);
+    const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
     writer.add(whole);
     return responder.respond({200, writer.ended(*whole.summary).text()});
   }
   const EventFormat format = {
       .opening = writer.opening(),
       .keep_alive = [&] { return writer.progress(); },
-      .update = [&](const TurnUpdate& update) { return writer.add(update); },
+      .update = [&](const RequestUpdate& update) { return writer.add(update); },
       .failure = [&](const ApiResponse& response) { return writer.failure(*response.error); }};
-  stream_turn(std::move(turn), format, responder);
+  stream_request(std::move(turn), format, responder);
 }
 
 void answer_response_tokens(const Query& query, Responder& responder) {
-  const size_t tokens = chat_prompt(query, read_responses_ask(query.body)).tokens.size();
+  const size_t tokens = chat_prompt(query, read_responses_request(query.body)).tokens.size();
   const JsonText count =
       JsonText::object({{"object", "response.input_tokens"}, {"input_tokens", tokens}});
   responder.respond({200, count.text()});

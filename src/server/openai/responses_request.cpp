@@ -100,7 +100,7 @@ class ToolListReader {
 // call. They make one message.
 class ItemReader {
  public:
-  explicit ItemReader(ChatAsk& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
+  explicit ItemReader(ChatRequest& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
 
   void read(const Field& item) {
     if (item.is_text()) return messages_.push_back({.role = Role::user, .text = *item.text()});
@@ -232,7 +232,7 @@ void refuse_stored_state(const Field& body) {
   refuse_unless(body["background"], {"false"});
 }
 
-void read_reasoning_fields(const Field& reasoning, ChatAsk& ask) {
+void read_reasoning_fields(const Field& reasoning, ChatRequest& ask) {
   if (!reasoning.is_object()) return;
   refuse_unless(reasoning["mode"], {"\"standard\""});
   if (reasoning["context"].text() != "current_turn") return;
@@ -246,7 +246,7 @@ void read_reasoning_fields(const Field& reasoning, ChatAsk& ask) {
 
 }  // namespace
 
-ChatAsk read_responses_ask(const Field& body) {
+ChatRequest read_responses_request(const Field& body) {
   refuse_stored_state(body);
   refuse_unless(body["moderation"], {});
   refuse_unless(body["top_logprobs"], {"0"});
@@ -256,7 +256,7 @@ ChatAsk read_responses_ask(const Field& body) {
     }
   }
 
-  ChatAsk ask = {
+  ChatRequest ask = {
       .conversation = {.template_arguments = body["chat_template_kwargs"].object_json()}};
   ToolListReader(ask.tools, false).read(body["tools"]);
   std::vector<Message>& messages = ask.conversation.messages;

@@ -6,6 +6,6 @@
 namespace tokspur {
 
 // Throws RequestError.
-ChatAsk read_responses_ask(const Field& body);
+ChatRequest read_responses_request(const Field& body);
 
 }  // namespace tokspur

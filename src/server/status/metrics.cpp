@@ -45,7 +45,7 @@ std::string label(std::string_view name, std::string_view value) {
   return formatted("{}=\"{}\"", name, value);
 }
 
-void add_turn_metrics(Exposition& out, const Field& turns, const Field& queue) {
+void add_request_metrics(Exposition& out, const Field& turns, const Field& queue) {
   out.add("turns_total", "Turns that have ended, in any way.", {turns["count"]});
   out.add("turns_cancelled_total", "Turns whose client left.", {turns["cancelled"]});
   out.add("turns_failed_total", "Turns that ended in an error.", {turns["failed"]});
@@ -83,7 +83,7 @@ void add_memory_metrics(Exposition& out, const Field& memory) {
 
 std::string prometheus_text(const Field& status) {
   Exposition out;
-  add_turn_metrics(out, status["turns"], status["queue"]);
+  add_request_metrics(out, status["turns"], status["queue"]);
   add_memory_metrics(out, status["memory"]);
   const Field cache = status["cache"];
   out.add("cache_tokens", "Tokens of context held in memory.", {cache["tokens"]});

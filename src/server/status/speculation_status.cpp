@@ -6,14 +6,14 @@
 
 namespace tokspur {
 
-JsonText::Members yield_members(const Yields& yields) {
-  const auto figures = [](const SourceYield& yield) {
+JsonText::Members acceptance_members(const AcceptanceStats& acceptance) {
+  const auto figures = [](const SourceStats& yield) {
     return JsonText::object(
         {{"rounds", yield.rounds}, {"proposed", yield.proposed}, {"accepted", yield.accepted}});
   };
-  return {{"lookup", figures(yields.lookup)},
-          {"draft", figures(yields.draft)},
-          {"plain_rounds", yields.plain_rounds}};
+  return {{"lookup", figures(acceptance.lookup)},
+          {"draft", figures(acceptance.draft)},
+          {"plain_rounds", acceptance.plain_steps}};
 }
 
 JsonText speculation_status_json(const SpeculationStatus& status) {
@@ -22,7 +22,7 @@ JsonText speculation_status_json(const SpeculationStatus& status) {
   if (status.has_lookup) sources.emplace_back("lookup");
   if (!status.draft.empty()) sources.emplace_back(status.draft);
   JsonText::Members costs;
-  for (const auto& [rows, steps] : status.round_costs) {
+  for (const auto& [rows, steps] : status.step_costs) {
     costs.emplace_back(std::to_string(rows), steps);
   }
   JsonText::Members members = {{"mode", kModes[static_cast<size_t>(status.mode)]},
@@ -31,7 +31,7 @@ JsonText speculation_status_json(const SpeculationStatus& status) {
                                {"step_ms", status.step_seconds * 1000},
                                {"round_steps", JsonText::object(costs)},
                                {"draft_pass_steps", status.draft_pass_cost}};
-  for (auto& member : yield_members(status.yields)) members.push_back(std::move(member));
+  for (auto& member : acceptance_members(status.acceptance)) members.push_back(std::move(member));
   return JsonText::object(members);
 }
 

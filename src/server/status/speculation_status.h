@@ -6,9 +6,9 @@
 namespace tokspur {
 
 struct SpeculationStatus;
-struct Yields;
+struct AcceptanceStats;
 
-JsonText::Members yield_members(const Yields& yields);
+JsonText::Members acceptance_members(const AcceptanceStats& acceptance);
 JsonText speculation_status_json(const SpeculationStatus& status);
 
 }  // namespace tokspur

@@ -36,10 +36,10 @@ JsonText queue_status(const QueueState& queue) {
                            {"capacity", Engine::kMaxQueued}});
 }
 
-JsonText past_turn_status(const PastTurn& turn) {
+JsonText past_request_status(const PastRequest& turn) {
   constexpr std::array<const char*, 4> kFinishes = {"end_of_turn", "stop_string", "length",
                                                     "cancelled"};
-  const TurnSummary& summary = turn.summary;
+  const RequestSummary& summary = turn.summary;
   return JsonText::object(
       {{"number", turn.number},
        {"ended", turn.ended},
@@ -49,8 +49,8 @@ JsonText past_turn_status(const PastTurn& turn) {
        {"reused_tokens", summary.reused_tokens},
        {"read_tokens", summary.read_tokens},
        {"generated_tokens", summary.generated_tokens},
-       {"proposed_tokens", summary.yields.proposed()},
-       {"accepted_tokens", summary.yields.accepted()},
+       {"proposed_tokens", summary.acceptance.proposed()},
+       {"accepted_tokens", summary.acceptance.accepted()},
        {"queued_seconds", summary.queued_seconds},
        {"prompt_seconds", summary.prompt_seconds},
        {"reply_seconds", summary.reply_seconds},
@@ -60,7 +60,7 @@ JsonText past_turn_status(const PastTurn& turn) {
 JsonText turns_status(const ActivityReport& report) {
   std::vector<JsonText> recent;
   recent.reserve(report.recent.size());
-  for (const PastTurn& turn : report.recent) recent.push_back(past_turn_status(turn));
+  for (const PastRequest& turn : report.recent) recent.push_back(past_request_status(turn));
   return JsonText::object({{"count", report.turns},
                            {"cancelled", report.cancelled},
                            {"failed", report.failed},
@@ -96,7 +96,7 @@ JsonText chat_status(const ServedModel& model) {
   for (const std::string& note : describe_chat(model)) notes.emplace_back(note);
   return JsonText::object(
       {{"template", kOrigins[static_cast<size_t>(model.template_origin)]},
-       {"tool_format", dialect_name(traits.dialect)},
+       {"tool_format", tool_format_name(traits.dialect)},
        {"tool_format_is_fallback", !traits.explains_calls},
        {"sampling", JsonText::object({{"thinking", thinking}, {"not_thinking", plain}})},
        {"description", JsonText::array(notes)}});

@@ -27,16 +27,17 @@ bool is_required(const jinja::Value& schema, const jinja::Value& name) {
                      [&](const jinja::Value& other) { return jinja::equal(other, name); });
 }
 
-std::string call_opening(CallDialect dialect, const std::string& name) {
-  if (dialect == CallDialect::xml) return formatted("{}\n{}{}>\n", kCallOpen, kFunctionOpen, name);
+std::string call_opening(ToolFormatKind dialect, const std::string& name) {
+  if (dialect == ToolFormatKind::xml)
+    return formatted("{}\n{}{}>\n", kCallOpen, kFunctionOpen, name);
   const std::string named = "{\"name\": " + jinja::json_quoted(name);
-  if (dialect == CallDialect::llama) return named + ", \"parameters\": {";
+  if (dialect == ToolFormatKind::llama) return named + ", \"parameters\": {";
   return formatted("{}\n{}, \"arguments\": {{", kCallOpen, named);
 }
 
 }  // namespace
 
-CallFraming::CallFraming(CallDialect dialect, std::span<const Tool> tools) : dialect_(dialect) {
+CallFraming::CallFraming(ToolFormatKind dialect, std::span<const Tool> tools) : dialect_(dialect) {
   for (const Tool& tool : tools.first(std::min(tools.size(), kMostJoints))) {
     tools_.push_back(describe(tool));
     openings_.push_back({tools_.back().opening});
@@ -52,7 +53,7 @@ CallFraming::Callable CallFraming::describe(const Tool& tool) const {
     if (callable.parameters.size() == kMostJoints) break;
     const jinja::Value* type = member_of_kind(property, "type", jinja::Kind::string);
     const bool quoted = type != nullptr && type->view() == "string";
-    callable.parameters.push_back({dialect_ == CallDialect::xml
+    callable.parameters.push_back({dialect_ == ToolFormatKind::xml
                                        ? formatted("{}{}>\n", kParameterOpen, name.view())
                                        : jinja::json_quoted(name.view()) + (quoted ? ": \"" : ":"),
                                    is_required(schema.root(), name)});
@@ -66,8 +67,8 @@ CallFraming::Callable CallFraming::describe(const Tool& tool) const {
 std::vector<CallFraming::Joint> CallFraming::joints_to(const std::vector<Parameter>& left,
                                                        bool first) const {
   std::string between = first ? "" : ", ";
-  std::string ending = dialect_ == CallDialect::llama ? "}}" : formatted("}}}}\n{}", kCallClose);
-  if (dialect_ == CallDialect::xml) {
+  std::string ending = dialect_ == ToolFormatKind::llama ? "}}" : formatted("}}}}\n{}", kCallClose);
+  if (dialect_ == ToolFormatKind::xml) {
     between = first ? "" : formatted("\n{}\n", kParameterClose);
     ending = formatted("{}{}\n{}", between, kFunctionClose, kCallClose);
   }
@@ -124,7 +125,7 @@ CallFraming::Ahead CallFraming::ahead(bool in_string) const {
     }
     return leads;
   };
-  const bool between_values = dialect_ != CallDialect::xml && !in_string;
+  const bool between_values = dialect_ != ToolFormatKind::xml && !in_string;
   for (const Joint& joint : joints_) {
     if (joint.seen >= (between_values ? 1 : kTelling) || joint.seen == since_opening_) {
       consider(joint);

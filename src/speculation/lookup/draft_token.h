@@ -8,7 +8,7 @@
 
 namespace tokspur {
 
-struct Guess {
+struct DraftToken {
   // Guesses of one kind rest on like evidence, so they are about as often right.
   static constexpr size_t kKinds = 22;
 

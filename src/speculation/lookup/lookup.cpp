@@ -18,9 +18,9 @@ constexpr size_t kRecentTokens = 3;
 constexpr size_t kLengthKinds = 10;
 constexpr uint8_t kSureFraming = 2 * kLengthKinds;
 constexpr uint8_t kChosenFraming = kSureFraming + 1;
-static_assert(kChosenFraming + 1 == Guess::kKinds);
+static_assert(kChosenFraming + 1 == DraftToken::kKinds);
 
-Guess copy_guess(Token token, uint32_t matched, bool resumes) {
+DraftToken copy_guess(Token token, uint32_t matched, bool resumes) {
   const size_t grade = std::min<size_t>(std::bit_width(matched / 4), kLengthKinds - 1);
   const auto evidence = static_cast<float>(3U << grade) + (resumes ? 8 : 0);
   return {token, static_cast<uint8_t>(grade + (resumes ? kLengthKinds : 0)),
@@ -110,40 +110,40 @@ bool Lookup::copies_into_string() const {
   return written_from(unescaped_.match().end, 1).empty() && unescaped_.match().end < reply_start_;
 }
 
-std::vector<Guess> Lookup::propose(size_t most) const {
+std::vector<DraftToken> Lookup::propose(size_t most) const {
   // A copy that has run this far into a joint is of a file that holds such text.
   constexpr size_t kCopyOverFraming = 32;
   const bool escaped = copies_into_string();
   const CopyCursor& cursor = escaped ? unescaped_ : verbatim_;
   uint32_t matched = cursor.match().length;
 
-  std::vector<Guess> guesses;
+  std::vector<DraftToken> draft_tokens;
   const CallFraming::Ahead ahead = framing_.ahead(in_string_);
   if (!ahead.text.empty() && matched < ahead.seen + kCopyOverFraming) {
-    guesses = framing_guesses(ahead);
+    draft_tokens = framing_guesses(ahead);
   } else if (matched > 0) {
     const Spelling spelling = copy(escaped, most);
     if (!spelling.fits) matched = 0;  // the model has already left this text
     for (const Token token : spelling.tokens) {
-      guesses.push_back(copy_guess(token, matched, cursor.resumes() && spelling.fits));
+      draft_tokens.push_back(copy_guess(token, matched, cursor.resumes() && spelling.fits));
       matched += tokenizer_.bytes(token).size();
     }
   }
-  guesses.resize(std::min(guesses.size(), most));
-  return guesses;
+  draft_tokens.resize(std::min(draft_tokens.size(), most));
+  return draft_tokens;
 }
 
-std::vector<Guess> Lookup::framing_guesses(const CallFraming::Ahead& ahead) const {
-  std::vector<Guess> guesses;
+std::vector<DraftToken> Lookup::framing_guesses(const CallFraming::Ahead& ahead) const {
+  std::vector<DraftToken> draft_tokens;
   size_t start = 0;
   for (const Token token : spell(ahead.text).tokens) {
     const size_t end = start + tokenizer_.bytes(token).size();
     const bool chooses = start <= ahead.sure && ahead.sure < end;
-    guesses.push_back(chooses ? Guess{token, kChosenFraming, 0.6F}
-                              : Guess{token, kSureFraming, 0.95F});
+    draft_tokens.push_back(chooses ? DraftToken{token, kChosenFraming, 0.6F}
+                                   : DraftToken{token, kSureFraming, 0.95F});
     start = end;
   }
-  return guesses;
+  return draft_tokens;
 }
 
 Lookup::Spelling Lookup::copy(bool escaped, size_t most) const {

@@ -20,7 +20,7 @@ namespace tokspur {
 struct ReplySetting {
   std::span<const Token> prompt;
   size_t limit = 0;  // on the reply's tokens
-  CallDialect dialect = CallDialect::json;
+  ToolFormatKind dialect = ToolFormatKind::json;
   std::span<const Tool> tools;
 };
 
@@ -37,7 +37,7 @@ class Lookup {
   // Takes the reply's next token.
   void add(Token token);
   // Up to `most` tokens to follow it.
-  std::vector<Guess> propose(size_t most) const;
+  std::vector<DraftToken> propose(size_t most) const;
 
  private:
   struct Sources;
@@ -58,7 +58,7 @@ class Lookup {
   Spelling copy(bool escaped, size_t most) const;
   std::vector<Token> written_from(uint32_t start, size_t most) const;
   Spelling spell(std::string_view text) const;
-  std::vector<Guess> framing_guesses(const CallFraming::Ahead& ahead) const;
+  std::vector<DraftToken> framing_guesses(const CallFraming::Ahead& ahead) const;
 
   const Tokenizer& tokenizer_;
   Ledger::Grant grant_;

@@ -51,12 +51,12 @@ std::vector<float> product(Backend& backend, const Tensor& weights, const std::v
 // see faults a thousand times smaller.
 class CpuKernels : public OperatorSuite {
  protected:
-  double product_error(const Tensor& weights, const std::vector<float>& x) {
+  double matmul_error(const Tensor& weights, const std::vector<float>& x) {
     return worst_error(product(*backend_, weights, x), product(*reference_, weights, x));
   }
 
   template <class SomeTrial, class... Arguments>
-  double trial_error(const Arguments&... arguments) {
+  double check_error(const Arguments&... arguments) {
     const auto added = [&](Backend& backend) {
       SomeTrial trial(backend, arguments...);
       std::vector<float> output = trial.run(Phase::prefill, {trial.rows()}, trial.rows()).output;
@@ -82,7 +82,7 @@ TEST_P(CpuKernels, ProductsOfWholeCodesAreExact) {
     }
   }
   for (const TensorKind kind : all_tensor_kinds()) {
-    EXPECT_LT(product_error(random_tensor(random_, kind, 43, 512).tensor, x), 1e-5) << kind.name();
+    EXPECT_LT(matmul_error(random_tensor(random_, kind, 43, 512).tensor, x), 1e-5) << kind.name();
   }
 }
 
@@ -119,16 +119,16 @@ TEST_P(CpuKernels, AFeedForwardOfFloatsIsExactToFloatRounding) {
   const OwnedTensor down = random_tensor(random_, {TensorType::f32}, 64, 96);
   const std::vector<float> x = random_.normals(size_t{7} * 64, 1);
   // The larger gain takes the exponential beyond both ends of its range.
-  for (const float gain : {2.0F, 100.0F}) {
+  for (const float weight : {2.0F, 100.0F}) {
     const auto output = [&](Backend& backend) {
-      const FeedForward layer{{uploaded(backend, std::vector<float>(64, gain)), 1e-6F},
+      const FeedForward layer{{uploaded(backend, std::vector<float>(64, weight)), 1e-6F},
                               backend.load_gate_up(std::array{gate.tensor, up.tensor}),
                               backend.load_matrix({&down.tensor, 1})};
       const std::unique_ptr<Buffer> rows = uploaded(backend, x);
       backend.feed_forward(layer, {rows->all().as<float>(), 7, 64}, Phase::prefill);
       return downloaded(backend, rows->all());
     };
-    EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 1e-5) << gain;
+    EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 1e-5) << weight;
   }
 }
 
@@ -157,7 +157,7 @@ TEST_P(CpuKernels, ExtremeCodesDoNotSaturate) {
   for (const TensorKind kind : all_tensor_kinds()) {
     if (!is_quantized(kind.type)) continue;
     const OwnedTensor weights = random_tensor(random_, kind, 16, 512, Codes::extreme);
-    EXPECT_LT(product_error(weights.tensor, x), 1e-5) << kind.name();
+    EXPECT_LT(matmul_error(weights.tensor, x), 1e-5) << kind.name();
   }
 }
 
@@ -174,17 +174,17 @@ TEST_P(CpuKernels, RowsOfZerosGiveZerosAndNanIsNotHidden) {
 
 TEST_P(CpuKernels, AttentionIsAsExactAsItsSixteenBitPages) {
   // The rows cross from one segment into the next.
-  const AttentionCase spec = {{3, 1, 128, 40, RotaryPairs::halves, true}, true, 505, {}};
-  EXPECT_LT(trial_error<AttentionTrial>(spec, 32U, 13U), 3e-3);
+  const AttentionCase spec = {{3, 1, 128, 40, RopePairs::halves, true}, true, 505, {}};
+  EXPECT_LT(check_error<AttentionCheck>(spec, 32U, 13U), 3e-3);
 }
 
 TEST_P(CpuKernels, BytePagesRoundAsTheReferenceDoesAndIgnoreStaleScales) {
   const AttentionCase spec = {
-      {3, 1, 64, 40, RotaryPairs::halves, true, KvType::bytes}, true, 250, {}};
+      {3, 1, 64, 40, RopePairs::halves, true, KvType::bytes}, true, 250, {}};
   // A value near a tie may round the other way.
-  EXPECT_LT(trial_error<AttentionTrial>(spec, 32U, 13U), 1e-3);
+  EXPECT_LT(check_error<AttentionCheck>(spec, 32U, 13U), 1e-3);
 
-  AttentionTrial trial(*backend_, spec, 32, 13);
+  AttentionCheck trial(*backend_, spec, 32, 13);
   const Outcome whole = trial.run(Phase::prefill, {13}, 13);
   trial.leave_stale_rows(NAN);
   EXPECT_TRUE(same_bytes(trial.run(Phase::decode, {1, 5}, 13).output, whole.output, 32));
@@ -192,7 +192,7 @@ TEST_P(CpuKernels, BytePagesRoundAsTheReferenceDoesAndIgnoreStaleScales) {
 
 TEST_P(CpuKernels, TheRecurrenceIsExactToFloatRounding) {
   const DeltaNetShape shape = {2, 4, HeadOrder::tiled};
-  EXPECT_LT(trial_error<DeltaNetTrial>(shape, TensorKind{}, 32U, 35U), 2e-5);
+  EXPECT_LT(check_error<DeltaNetCheck>(shape, TensorKind{}, 32U, 35U), 2e-5);
 }
 
 TEST_P(CpuKernels, PackedWeightsAreHardlyLargerThanInTheFile) {

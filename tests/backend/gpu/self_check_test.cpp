@@ -27,7 +27,7 @@ TEST(SelfCheck, RunsEveryKernelOfTheTensorTiers) {
 TEST(SelfCheck, NamesEachOperatorThatHasAWrongKernel) {
   emulator::Library library = emulator::tensor_library();
   for (const char* name : {"embed_float32", "decode16_float32", "mix_experts",
-                           "decode_attention_64", "gate_heads", "choose"}) {
+                           "decode_attention_64", "gate_heads", "top_k"}) {
     library.at(name).run = [](const Dispatch&, void*, emulator::ThreadPlace) {};
   }
   std::vector<std::string> failed;
@@ -52,7 +52,7 @@ TEST(SelfCheck, PassesOnTheDevice) {
   } catch (const NoSuchGpu& error) {
     GTEST_SKIP() << error.what();
   }
-  for (const GpuRoute& route : gpu_routes()) {
+  for (const DeviceTier& route : device_tiers()) {
     try {
       ASSERT_EQ(first_failure(check_device(*route.open())), "") << route.name;
     } catch (const NoSuchGpu&) {

@@ -8,8 +8,8 @@
 namespace tokspur {
 namespace {
 
-Plan packed_if_possible(const ProductShape& shape, const Stopwatch& /*stopwatch*/) {
-  return shape.may_be_packed ? Plan{{Variant::packed2, Variant::packed4}} : Plan();
+KernelConfig packed_if_possible(const MatmulShape& shape, const Stopwatch& /*stopwatch*/) {
+  return shape.may_be_packed ? KernelConfig{{Variant::packed2, Variant::packed4}} : KernelConfig();
 }
 
 BackendUnderTest on(const std::string& name, const std::function<std::unique_ptr<Device>()>& open,

@@ -13,9 +13,9 @@ namespace tokspur {
 namespace {
 
 // The n-th candidate of each range, or its last.
-Planner nth_candidates(size_t n, bool packed) {
-  return [=](const ProductShape& shape, const Stopwatch&) {
-    Plan plan;
+Autotuner nth_candidates(size_t n, bool packed) {
+  return [=](const MatmulShape& shape, const Stopwatch&) {
+    KernelConfig plan;
     for (size_t i = 0; i < kTokenRanges.size(); ++i) {
       const std::vector<Variant> all =
           candidates_for(kTokenRanges[i], packed && shape.may_be_packed);
@@ -29,14 +29,14 @@ void expect_right_variants(Device& device, TensorKind kind, Phase phase, bool pa
   constexpr uint32_t kRows = 17;
   Ledger ledger;
   const auto trial_on = [&](Backend& backend) {
-    return projection_trial(backend, kind, 83, 1280, kRows);
+    return projection_check(backend, kind, 83, 1280, kRows);
   };
   const Outcome want = trial_on(*make_reference_backend(ledger))->run(phase, {kRows}, kRows);
   std::vector<float> first;
   for (size_t n = 0; n < (packed ? 2 : 3); ++n) {
     SCOPED_TRACE(kind.name() + ", candidate " + std::to_string(n));
     const auto backend = make_gpu_backend(device, ledger, nth_candidates(n, packed));
-    const std::unique_ptr<Trial> trial = trial_on(*backend);
+    const std::unique_ptr<OperatorCheck> trial = trial_on(*backend);
     EXPECT_EQ(backend->numerics().find("; packed") != std::string::npos, packed);
     if (first.empty()) first = trial->run(phase, {kRows}, kRows).output;
     EXPECT_LE(largest_deviation(first, want.output, {}, trial->width()).share,
@@ -52,7 +52,7 @@ void expect_right_variants(Device& device) {
   using enum TensorType;
   for (const Phase phase : {Phase::decode, Phase::prefill})
     expect_right_variants(device, {affine4}, phase, false);
-  if (!device.facts().has_packed_products) return;
+  if (!device.facts().has_packed_matmuls) return;
   for (const TensorKind kind : {TensorKind{q4_0}, {q4_1}, {affine4}, {affine4, 128, f16}})
     expect_right_variants(device, kind, Phase::decode, true);
 }
@@ -74,15 +74,14 @@ TEST(Variants, AgreeAtEveryRowCountOnTheDevice) {
 TEST(Variants, AreTimedByRunningThemAndLeaveNoMemoryBehind) {
   const emulator::Library& library = emulator::tensor_library();
   Ledger ledger;
-  const auto backend =
-      make_gpu_backend(emulator::make_device(library), ledger,
-                       [&](const ProductShape& shape, const Stopwatch& time) {
-                         EXPECT_EQ(shape.name, "affine4 48x256");
-                         const size_t before = library.at("packed2_affine4").dispatches;
-                         EXPECT_GT(time(Variant::packed2, kTokenRanges[0]), 0);
-                         EXPECT_GT(library.at("packed2_affine4").dispatches, before);
-                         return Plan();
-                       });
+  const auto backend = make_gpu_backend(
+      emulator::make_device(library), ledger, [&](const MatmulShape& shape, const Stopwatch& time) {
+        EXPECT_EQ(shape.name, "affine4 48x256");
+        const size_t before = library.at("packed2_affine4").dispatches;
+        EXPECT_GT(time(Variant::packed2, kTokenRanges[0]), 0);
+        EXPECT_GT(library.at("packed2_affine4").dispatches, before);
+        return KernelConfig();
+      });
   Random random(1);
   const auto matrix = random_matrix(*backend, random, {TensorType::affine4}, 40, 256);
   EXPECT_EQ(ledger.used(), ledger.used(Use::weights));
@@ -95,10 +94,10 @@ std::string fastest_of(const std::map<std::pair<Variant, uint32_t>, double>& mic
     const auto found = microseconds.find({variant, range.most});
     return (found != microseconds.end() ? found->second : 100) * 1e-6;
   };
-  return fastest_plan({"", may_be_packed}, scripted).text();
+  return fastest_config({"", may_be_packed}, scripted).text();
 }
 
-TEST(FastestPlan, TakesAClearWinnerInEachRange) {
+TEST(FastestConfig, TakesAClearWinnerInEachRange) {
   using enum Variant;
   EXPECT_EQ(fastest_of({{{decode16, 8}, 98}, {{packed4, 8}, 98}}), "usual usual usual usual usual");
   EXPECT_EQ(
@@ -106,22 +105,22 @@ TEST(FastestPlan, TakesAClearWinnerInEachRange) {
       "decode32 usual prefill_wide usual prefill_narrow");
 }
 
-TEST(FastestPlan, PacksAllOfDecodeOrNone) {
+TEST(FastestConfig, PacksAllOfDecodeOrNone) {
   using enum Variant;
   EXPECT_EQ(fastest_of({{{packed2, 8}, 50}, {{usual, 16}, 80}}),
             "packed2 packed4 usual usual usual");
   EXPECT_EQ(fastest_of({{{packed2, 8}, 90}, {{usual, 16}, 50}}), "usual usual usual usual usual");
   EXPECT_EQ(fastest_of({{{packed2, 8}, 50}}, false), "usual usual usual usual usual");
-  const Plan packed{{packed2, packed2}};
+  const KernelConfig packed{{packed2, packed2}};
   for (uint32_t tokens = 1; tokens <= kMaxDecodeRows; ++tokens) {
     EXPECT_THAT(launch_for(packed, Phase::decode, tokens, 9, 1).kernel_prefix,
                 testing::StartsWith("packed"));
   }
 }
 
-TEST(FastestPlan, StopsBeforeWorkThatWouldRunLong) {
+TEST(FastestConfig, StopsBeforeWorkThatWouldRunLong) {
   uint32_t most = 0;
-  fastest_plan({}, [&](Variant, TokenRange range) {
+  fastest_config({}, [&](Variant, TokenRange range) {
     most = std::max(most, range.most);
     return range.most * 1e-4;
   });

@@ -49,12 +49,12 @@ class DiskTest : public testing::TestWithParam<const char*> {
     return sequence;
   }
 
-  DiskTier open(uint64_t quota = kLargeQuota) { return {model, ledger, {cache, quota}}; }
-  void store(DiskTier& tier, const Tokens& tokens) {
+  DiskCache open(uint64_t quota = kLargeQuota) { return {model, ledger, {cache, quota}}; }
+  void store(DiskCache& tier, const Tokens& tokens) {
     EXPECT_TRUE(tier.store(tokens, read(tokens), Need::latest, never));
   }
   void store(const Tokens& tokens) {
-    DiskTier tier = open();
+    DiskCache tier = open();
     store(tier, tokens);
   }
 
@@ -68,7 +68,7 @@ class DiskTest : public testing::TestWithParam<const char*> {
   }
 
   // How many of the tokens are restored. What follows them must have the bytes of a cold run.
-  size_t restored(DiskTier& tier, const Tokens& tokens, const Sequence& held = {}) {
+  size_t restored(DiskCache& tier, const Tokens& tokens, const Sequence& held = {}) {
     const std::optional<Sequence> found = tier.restore(tokens, held, never);
     if (!found) return 0;
     const Tokens prompt = extended(tokens, 3);
@@ -82,7 +82,7 @@ class DiskTest : public testing::TestWithParam<const char*> {
     return found->length();
   }
   size_t restored(const Tokens& tokens) {
-    DiskTier tier = open();
+    DiskCache tier = open();
     return restored(tier, tokens);
   }
 
@@ -130,7 +130,7 @@ TEST_P(DiskTest, ARestartResumesAtTheLongestStoredPrefixWithTheBytesOfAColdRun) 
 TEST_P(DiskTest, ARestoreSharesThePagesThatAreHeld) {
   const Tokens tokens = extended({}, 200);
   store(tokens);
-  DiskTier tier = open();
+  DiskCache tier = open();
   const Sequence held = read(prefix(tokens, 140));
   EXPECT_EQ(restored(tier, tokens, held), 200);
   EXPECT_EQ(tier.restore(tokens, held, never)->page(1).address, held.page(1).address);
@@ -155,7 +155,7 @@ TEST_P(DiskTest, OtherWeightsOrNumericsMiss) {
   store(tokens);
   const auto finds = [&](Backend& on, const LoadOptions& options = {}) {
     Model other(on, ModelFiles(weights), options);
-    return DiskTier(other, ledger, {cache, kLargeQuota}).restore(tokens, {}, never).has_value();
+    return DiskCache(other, ledger, {cache, kLargeQuota}).restore(tokens, {}, never).has_value();
   };
   EXPECT_TRUE(finds(*backend));
   EXPECT_FALSE(finds(*make_reference_backend(ledger)));
@@ -183,7 +183,7 @@ TEST_P(DiskTest, EntriesOfOtherNumericsAreAPlainMissAndStayWhole) {
   {
     const std::unique_ptr<Backend> reference = make_reference_backend(ledger);
     Model newer(*reference, ModelFiles(weights));
-    DiskTier tier(newer, ledger, {cache, kLargeQuota});
+    DiskCache tier(newer, ledger, {cache, kLargeQuota});
     EXPECT_EQ(tier.load_notes(), "");
     EXPECT_FALSE(tier.restore(tokens, {}, never));
     tier.add_notes("others", [] { return ""; });
@@ -198,7 +198,7 @@ TEST_P(DiskTest, EntriesOfOtherNumericsAreAPlainMissAndStayWhole) {
 TEST_P(DiskTest, ARestoreThatIsCancelledStopsWithinAPageAndHoldsNothing) {
   const Tokens tokens = extended({}, 600);
   store(tokens);
-  DiskTier tier = open();
+  DiskCache tier = open();
   const uint64_t before = ledger.used();
   int asked = 0;
   EXPECT_FALSE(tier.restore(tokens, {}, [&] { return ++asked > 3; }));
@@ -210,7 +210,7 @@ TEST_P(DiskTest, ARestoreThatIsCancelledStopsWithinAPageAndHoldsNothing) {
 
 TEST_P(DiskTest, EarlierStatesTakeSpareRoomOrThatOfOldFilesAndGoFirst) {
   const uint64_t six_files = 6 * charge_for(ending_bytes() + 1024);
-  DiskTier tier(model, ledger, {cache, six_files, 0, kLargeQuota});
+  DiskCache tier(model, ledger, {cache, six_files, 0, kLargeQuota});
   Token start = 0;  // so that no two share a prefix
   const auto stored = [&](Need need) {
     Tokens tokens = extended({start++}, 49);
@@ -237,7 +237,7 @@ TEST_P(DiskTest, EarlierStatesTakeSpareRoomOrThatOfOldFilesAndGoFirst) {
 }
 
 TEST_P(DiskTest, EarlierStatesLeaveTheReserveOfTheCap) {
-  DiskTier tier(model, ledger, {cache, kLargeQuota, 2 * ending_bytes(), 5 * ending_bytes(), 0});
+  DiskCache tier(model, ledger, {cache, kLargeQuota, 2 * ending_bytes(), 5 * ending_bytes(), 0});
   const auto taken = [&](Need need) {
     for (int count = 0;; ++count) {
       const Tokens tokens = extended({}, 10);
@@ -264,7 +264,7 @@ TEST_P(DiskTest, AnyDamageIsALoggedMissAndIsMended) {
     }
     for (const std::string& bytes : damaged) {
       folder.write(files[i], bytes);
-      DiskTier tier = open();
+      DiskCache tier = open();
       EXPECT_LE(restored(tier, tokens), 128);
       EXPECT_THAT(take_log(), HasSubstr("damaged"));
       store(tier, tokens);
@@ -277,7 +277,7 @@ TEST_P(DiskTest, DamageThatWasNotReachedIsMendedToo) {
   const Tokens tokens = extended({}, 300);
   store(tokens);
   for (const fs::path& file : entries()) fs::resize_file(file, 1000);
-  DiskTier tier = open();
+  DiskCache tier = open();
   EXPECT_EQ(restored(tier, tokens), 0);
   store(tier, tokens);
   EXPECT_EQ(restored(tokens), 300);
@@ -285,7 +285,7 @@ TEST_P(DiskTest, DamageThatWasNotReachedIsMendedToo) {
 
 TEST_P(DiskTest, AWriteThatFailsHalfWayIsLoggedAndLeavesNothing) {
   const Tokens tokens = extended({}, 100);
-  DiskTier tier = open();
+  DiskCache tier = open();
   rlimit before{};
   getrlimit(RLIMIT_FSIZE, &before);
   const rlimit small = {page_bytes() / 2, before.rlim_max};
@@ -305,8 +305,8 @@ TEST_P(DiskTest, AnotherModelsEntriesCountTowardsTheQuotaAndGoFirst) {
   const uint64_t quota = 4 * charge_for(ending_bytes()) + 8 * charge_for(page_bytes());
   const fs::path stranger = folder.write(cache / "mine/letter.txt", "not ours to remove");
   Model other(*backend, ModelFiles(weights), {.quantize = Quantize::q8});
-  DiskTier others(other, ledger, {cache, quota});
-  DiskTier ours = open(quota);
+  DiskCache others(other, ledger, {cache, quota});
+  DiskCache ours = open(quota);
   const auto bytes_of_both = [&] { return bytes_on_disk() - charge_for(fs::file_size(stranger)); };
   Tokens theirs;
   for (int i = 0; i < 8; ++i) {
@@ -336,7 +336,7 @@ TEST_P(DiskTest, AnotherModelsEntriesCountTowardsTheQuotaAndGoFirst) {
 }
 
 TEST_P(DiskTest, AHundredShortTurnsWriteEachPageOnceAndTheirEndsWithinTheCap) {
-  DiskTier tier(model, ledger, {cache, kLargeQuota, 0, 5 * ending_bytes(), 0});
+  DiskCache tier(model, ledger, {cache, kLargeQuota, 0, 5 * ending_bytes(), 0});
   Tokens tokens;
   Sequence sequence;
   for (int turn = 0; turn < 100; ++turn) {
@@ -352,7 +352,7 @@ TEST_P(DiskTest, AHundredShortTurnsWriteEachPageOnceAndTheirEndsWithinTheCap) {
 
 TEST_P(DiskTest, AnInterruptionAtAnyPointLeavesOnlyWholeFiles) {
   const Tokens tokens = extended({}, 300);
-  DiskTier tier = open();
+  DiskCache tier = open();
   int interruptions = 0;
   for (int patience = 0;; ++patience, ++interruptions) {
     int asked = 0;  // the sequence is gone as soon as store() returns
@@ -367,7 +367,7 @@ TEST_P(DiskTest, AnInterruptionAtAnyPointLeavesOnlyWholeFiles) {
 TEST_P(DiskTest, ALockedFolderHoldsUpNoRequest) {
   const Tokens old = extended({}, 100);
   store(old);
-  DiskTier tier = open();
+  DiskCache tier = open();
   const FolderLock other_server(cache, kLargeQuota, [] {});
   const Tokens tokens = extended(old, 10);
   int asked = 0;
@@ -380,7 +380,7 @@ TEST_P(DiskTest, NotesGrowAtTheirEndAndGoOnAfterDamage) {
   const fs::path file = entries().at(0);
   folder.write(file, note_record("1") + note_record("2") + note_record("3").substr(0, 20));
   {
-    DiskTier tier = open();
+    DiskCache tier = open();
     EXPECT_EQ(tier.load_notes(), "12");
     tier.add_notes("4", [] { return "not asked for"; });
   }
@@ -390,7 +390,7 @@ TEST_P(DiskTest, NotesGrowAtTheirEndAndGoOnAfterDamage) {
 }
 
 TEST_P(DiskTest, NotesInUseAreAddedAgainWhenTheirFileIsGone) {
-  DiskTier tier = open();
+  DiskCache tier = open();
   const auto add = [&](const char* added) {
     tier.add_notes(added, [] { return "(in use)"; });
     store(tier, {1});  // waits for the writer
@@ -429,7 +429,7 @@ TEST_P(DiskTest, WhatWasNotUsedForThirtyDaysGoesWhicheverModelWroteIt) {
   folder.write(cache / "partial", "left by a kill");
   Model other(*backend, ModelFiles(weights), {.quantize = Quantize::q8});
   {
-    const DiskTier others(other, ledger, {cache, kLargeQuota});
+    const DiskCache others(other, ledger, {cache, kLargeQuota});
   }
   EXPECT_THAT(entries(), testing::ElementsAre(stranger));
   EXPECT_EQ(std::distance(fs::directory_iterator(cache), {}), 2);  // its folder, and the lock
@@ -438,7 +438,7 @@ TEST_P(DiskTest, WhatWasNotUsedForThirtyDaysGoesWhicheverModelWroteIt) {
 TEST_P(DiskTest, FilesExpireWhileAServerIsIdle) {
   DiskOptions options = {cache, kLargeQuota};
   options.sweep_interval = std::chrono::milliseconds(20);
-  DiskTier tier(model, ledger, options);
+  DiskCache tier(model, ledger, options);
   store(tier, extended({}, 10));
   const fs::path file = entries().at(0);
   fs::last_write_time(file, fs::last_write_time(file) - std::chrono::days(31));

@@ -34,12 +34,12 @@ class StoredDraft : public testing::TestWithParam<std::pair<DraftKind, const cha
     return sequence;
   }
   void store(Model& model, const Sequence& sequence) {
-    DiskTier tier(model, ledger, {cache, 1 << 30});
+    DiskCache tier(model, ledger, {cache, 1 << 30});
     EXPECT_TRUE(
         tier.store(tokens(0, sequence.length()), sequence, Need::latest, [] { return false; }));
   }
   Sequence restored(Model& model) {
-    return DiskTier(model, ledger, {cache, 1 << 30})
+    return DiskCache(model, ledger, {cache, 1 << 30})
         .restore(text, {}, [] { return false; })
         .value();
   }

@@ -55,7 +55,7 @@ std::string page_hash(Backend& backend, KvType type) {
   Attention layer;
   layer.shape = {
       .query_heads = 2, .kv_heads = 2, .head_dim = 128, .rotary_dim = 64, .kv_type = type};
-  layer.frequencies = uploaded(backend, std::vector<float>(layer.shape.rotary_dim / 2));
+  layer.inv_freq = uploaded(backend, std::vector<float>(layer.shape.rotary_dim / 2));
   const uint32_t width = layer.shape.projected_width();
   std::vector<float> rows(size_t{kPageTokens} * width);
   for (size_t head = 0; head < rows.size(); head += layer.shape.head_dim) {

@@ -15,7 +15,7 @@
 
 namespace tokspur {
 
-class Dialogue final : public TokenSource {
+class Dialogue final : public Runner {
  public:
   Dialogue(const ServedModel& model, std::filesystem::path folder)
       : model_(model), folder_(std::move(folder)) {}
@@ -26,7 +26,7 @@ class Dialogue final : public TokenSource {
   }
 
   // The tokens go through the sampler, so a constraint that forbids the reply shows.
-  void generate(const TurnRequest& request, Sampler& sampler, TokenSink& sink) override {
+  void generate(const Request& request, Sampler& sampler, OutputStream& sink) override {
     std::ofstream(file("prompt", turns_)) << model_.tokenizer.decode(request.prompt);
     std::ifstream script(file("reply", turns_++));
     if (!script) give_up("the dialogue has no more replies");

@@ -17,11 +17,11 @@
 namespace tokspur {
 namespace {
 
-class ScriptedSource final : public TokenSource {
+class ScriptedRunner final : public Runner {
  public:
-  explicit ScriptedSource(const ServedModel& model) : model_(model) {}
+  explicit ScriptedRunner(const ServedModel& model) : model_(model) {}
 
-  void generate(const TurnRequest& request, Sampler& /*sampler*/, TokenSink& sink) override {
+  void generate(const Request& request, Sampler& /*sampler*/, OutputStream& sink) override {
     std::istringstream script(script_of(request));
     for (std::string step; script >> step;) {
       if (step == "fail") throw DeviceError("the script asked for a failure");
@@ -43,16 +43,16 @@ class ScriptedSource final : public TokenSource {
   }
 
  private:
-  void show(const TurnRequest& request) const {
+  void show(const Request& request) const {
     const std::vector<JsonText> tokens(request.prompt.begin(), request.prompt.end());
-    const JsonText shown = JsonText::object({{"kind", kind_name(request.requester.kind)},
-                                             {"conversation", request.requester.conversation},
+    const JsonText shown = JsonText::object({{"kind", kind_name(request.metadata.kind)},
+                                             {"conversation", request.metadata.conversation},
                                              {"text", model_.tokenizer.decode(request.prompt)},
                                              {"tokens", JsonText::array(tokens)}});
     log_line("showing " + shown.text());
   }
 
-  std::string script_of(const TurnRequest& request) const {
+  std::string script_of(const Request& request) const {
     const std::string prompt = model_.tokenizer.decode(request.prompt);
     const size_t mark = prompt.rfind("script(");
     if (mark == std::string::npos) return "";
@@ -66,10 +66,10 @@ class ScriptedSource final : public TokenSource {
 void serve_scripts(const char* path, uint32_t context, const char* folder) {
   ServedModel model = describe_model(ModelFiles(path));
   model.context = context;
-  ScriptedSource source(model);
+  ScriptedRunner source(model);
   std::optional<Dialogue> dialogue;
   if (folder != nullptr) dialogue.emplace(model, folder);
-  Engine engine(model, dialogue ? static_cast<TokenSource&>(*dialogue) : source, log_line);
+  Engine engine(model, dialogue ? static_cast<Runner&>(*dialogue) : source, log_line);
   Server server({.port = 0});
   const auto handler = [&](const ApiRequest& request, Responder& responder) {
     if (dialogue) dialogue->record(request);

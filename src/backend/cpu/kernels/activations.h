@@ -98,13 +98,13 @@ inline void store_remainder(CellValues values, const Activations& out, size_t in
 }
 
 inline void normalize(const Norm& norm, const float* x, const Activations& out, uint32_t token) {
-  const float* gain = norm.gain == nullptr ? nullptr : norm.gain->all().as<float>();
+  const float* weight = norm.weight == nullptr ? nullptr : norm.weight->all().as<float>();
   const float factor = inverse_rms(x, size_t{out.cells} * kCellColumns, norm.epsilon);
   for (uint32_t cell = 0; cell < out.cells; ++cell) {
     CellValues values;
     UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
       const size_t i = size_t{cell} * kCellColumns + v * kLanes;
-      values[v] = gain == nullptr ? load(x + i) : load(x + i) * factor * load(gain + i);
+      values[v] = weight == nullptr ? load(x + i) : load(x + i) * factor * load(weight + i);
     }
     store_cell(values, out, token, cell);
     if (out.remainders != nullptr) store_remainder(values, out, out.index(token, cell));

@@ -149,13 +149,13 @@ inline void write_recurred(const DeltaNetCall& call, uint32_t value_head, uint32
   constexpr uint32_t kCells = kDeltaDim / kCellColumns;
   const Norm& norm = call.layer.output_norm;
   const float factor = inverse_rms(outputs, kDeltaDim, norm.epsilon);
-  const float* gain = norm.gain->all().as<float>();
+  const float* weight = norm.weight->all().as<float>();
   const float* z = call.projected.row(token) + call.layer.shape.z_at() + value_head * kDeltaDim;
   for (uint32_t cell = 0; cell < kCells; ++cell) {
     CellValues values;
     UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
       const size_t i = size_t{cell} * kCellColumns + v * kLanes;
-      values[v] = load(outputs + i) * factor * load(gain + i) * silu(load(z + i));
+      values[v] = load(outputs + i) * factor * load(weight + i) * silu(load(z + i));
     }
     store_cell(values, out, token, value_head * kCells + cell);
   }

@@ -69,13 +69,13 @@ struct Rotation {
 // out = scale * rotated(N(head))
 inline void prepare_head(const AttentionShape& shape, const Norm& norm, const Rotation& rotation,
                          float scale, const float* head, float* out) {
-  const float* gain = norm.gain == nullptr ? nullptr : norm.gain->all().as<float>();
-  if (gain != nullptr) scale *= inverse_rms(head, shape.head_dim, norm.epsilon);
+  const float* weight = norm.weight == nullptr ? nullptr : norm.weight->all().as<float>();
+  if (weight != nullptr) scale *= inverse_rms(head, shape.head_dim, norm.epsilon);
   for (size_t i = 0; i < shape.head_dim; i += kLanes) {
-    store(out + i, load(head + i) * scale * (gain == nullptr ? splat(1) : load(gain + i)));
+    store(out + i, load(head + i) * scale * (weight == nullptr ? splat(1) : load(weight + i)));
   }
   const size_t pairs = shape.rotary_dim / 2;
-  const bool halves = shape.pairs == RotaryPairs::halves;
+  const bool halves = shape.pairs == RopePairs::halves;
   size_t j = 0;
   for (; halves && j + kLanes <= pairs; j += kLanes) {
     const Floats a = load(out + j);
@@ -101,7 +101,7 @@ inline void prepare_token(const AttentionCall& call, uint32_t token) {
 
   Rotation rotation;
   for (size_t j = 0; j < shape.rotary_dim / 2; ++j) {
-    const float angle = static_cast<float>(position) * layer.frequencies->all().as<float>()[j];
+    const float angle = static_cast<float>(position) * layer.inv_freq->all().as<float>()[j];
     rotation.cosines[j] = layer.rope_scale * std::cos(angle);
     rotation.sines[j] = layer.rope_scale * std::sin(angle);
   }

@@ -166,7 +166,7 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::vector<GpuRoute> gpu_routes() {
+std::vector<DeviceTier> device_tiers() {
   return {{"CUDA", [] { return std::make_unique<CudaDevice>(); }}};
 }
 

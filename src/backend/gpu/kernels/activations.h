@@ -8,19 +8,21 @@
 
 enum { kSlices = 4, kStepChunks = kSlices * kBlockChunks };
 
-FN uint operand_chunk(uint steps, uint token, uint column) {
+FN uint activation_chunk(uint steps, uint token, uint column) {
   return (token / 8 * steps + column / kTileColumns) * kStepChunks + column / 8 % 4 * kBlockChunks +
          token % 8 * 4 + column / kUnitColumns % 4;
 }
 
 // `column` is even.
-FN void store_operand_pair(device uint4* operand, uint steps, uint token, uint column, float first,
-                           float second) {
-  ((device uint*)(operand + operand_chunk(steps, token, column)))[column / 2 % 4] =
+FN void store_activation_pair(device uint4* activations, uint steps, uint token, uint column,
+                              float first, float second) {
+  ((device uint*)(activations + activation_chunk(steps, token, column)))[column / 2 % 4] =
       pack_pair(first, second);
 }
 
 // `column` is a multiple of 4.
-FN void store_operand_quad(device uint4* operand, uint steps, uint token, uint column, float4 v) {
-  ((device uint2*)(operand + operand_chunk(steps, token, column)))[column / 4 % 2] = pack_quad(v);
+FN void store_activation_quad(device uint4* activations, uint steps, uint token, uint column,
+                              float4 v) {
+  ((device uint2*)(activations + activation_chunk(steps, token, column)))[column / 4 % 2] =
+      pack_quad(v);
 }

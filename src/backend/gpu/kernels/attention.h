@@ -12,7 +12,7 @@
   X(6, uint4, mixed)
 
 FN uint first_seen(constant AttentionArgs& a, uint token) {
-  return max(a.position + token + 1, a.start + a.reach) - a.reach;
+  return max(a.position + token + 1, a.start + a.sliding_window) - a.sliding_window;
 }
 FN uint last_seen(constant AttentionArgs& a, uint token) {
   return max(a.position + token, a.block_last);
@@ -21,9 +21,9 @@ FN uint last_seen(constant AttentionArgs& a, uint token) {
 // One of the two rows that a lane holds.
 struct SoftmaxRow {
   uint token, head;
-  bool real;    // if not, it repeats the last row and is not written
-  float peak;   // the highest score so far; finite, so that differences are never NaN
-  float total;  // this lane's share of the sum of weights
+  bool real;      // if not, it repeats the last row and is not written
+  float row_max;  // the highest score so far; finite, so that differences are never NaN
+  float total;    // this lane's share of the sum of weights
 
   FN void start(constant AttentionArgs& a, uint kv_head, uint row) thread {
     const uint group = a.query_heads / a.kv_heads;
@@ -31,30 +31,30 @@ struct SoftmaxRow {
     row = min(row, a.tokens * group - 1);
     token = row / group;
     head = kv_head * group + row % group;
-    peak = -1e30f;
+    row_max = -1e30f;
     total = 0.0f;
   }
 
   // Takes the scores of eight tokens from `position` on, and returns their weights. Earlier sums
   // must be multiplied by `fade`.
   FN uint4 weigh(constant AttentionArgs& a, float4 first, float4 second, uint position,
-                 thread float& fade) thread {
+                 thread float& rescale) thread {
     // One comparison serves both ends, since a position before the first wraps round.
     const uint from = first_seen(a, token), seen = last_seen(a, token) - from;
     position -= from;
-    float highest = peak;
+    float highest = row_max;
     UNROLL for (int j = 0; j < 4; ++j) {
       first[j] = position + j <= seen ? first[j] * a.score_scale : -2e30f;
       second[j] = position + j + 4 <= seen ? second[j] * a.score_scale : -2e30f;
       highest = max(highest, max(first[j], second[j]));
     }
     highest = line_max(highest);
-    fade = highest == peak ? 1.0f : fast::exp2(peak - highest);
-    peak = highest;
-    total *= fade;
+    rescale = highest == row_max ? 1.0f : fast::exp2(row_max - highest);
+    row_max = highest;
+    total *= rescale;
     UNROLL for (int j = 0; j < 4; ++j) {
-      first[j] = fast::exp2(first[j] - peak);
-      second[j] = fast::exp2(second[j] - peak);
+      first[j] = fast::exp2(first[j] - row_max);
+      second[j] = fast::exp2(second[j] - row_max);
       total += first[j] + second[j];
     }
     return pack_eight(first, second);
@@ -96,14 +96,14 @@ struct AttentionTile {
   FN Left weigh(constant AttentionArgs& a, thread const Sums (&scores)[2], uint run,
                 uint lane) thread {
     const uint position = run * kRunTokens + 8 * fragment_quarter(lane);
-    float top_fade, bottom_fade;
+    float top_rescale, bottom_rescale;
     const Left weights = {
-        top.weigh(a, scores[0].top, scores[1].top, position, top_fade),
-        bottom.weigh(a, scores[0].bottom, scores[1].bottom, position, bottom_fade)};
-    if (top_fade != 1.0f || bottom_fade != 1.0f) {
+        top.weigh(a, scores[0].top, scores[1].top, position, top_rescale),
+        bottom.weigh(a, scores[0].bottom, scores[1].bottom, position, bottom_rescale)};
+    if (top_rescale != 1.0f || bottom_rescale != 1.0f) {
       UNROLL for (int i = 0; i < pieces; ++i) {
-        sums[i].top *= top_fade;
-        sums[i].bottom *= bottom_fade;
+        sums[i].top *= top_rescale;
+        sums[i].bottom *= bottom_rescale;
       }
     }
     return weights;
@@ -126,7 +126,7 @@ FN void store_mixed(constant AttentionArgs& a, device const float* projected, de
         *(device const float2*)(projected + token * a.width + (2 * head + 1) * a.head_dim + dim);
     v *= float2(sigmoid(gate.x), sigmoid(gate.y));
   }
-  store_operand_pair(mixed, a.out_steps, token, head * a.head_dim + dim, v.x, v.y);
+  store_activation_pair(mixed, a.out_steps, token, head * a.head_dim + dim, v.x, v.y);
 }
 
 // Each simdgroup takes 16 rows of the KV head group_x through all their runs. Values are staged
@@ -245,7 +245,7 @@ struct DecodeAttention {
       if (!row.real) continue;
       const uint at = (row.token * a.query_heads + row.head) * kAttentionSplits + t.group_y;
       if (t.simd == 0 && fragment_quarter(t.lane) == 0)
-        partial_weights[at] = float2(row.peak, total);
+        partial_weights[at] = float2(row.row_max, total);
       UNROLL for (int i = 0; i < dims / 16; ++i) {
         const float4 v = side == 0 ? tile.sums[i].top : tile.sums[i].bottom;
         UNROLL for (int j = 0; j < 4; j += 2) {
@@ -259,7 +259,7 @@ struct DecodeAttention {
 
 // Joins the splits. A threadgroup takes 64 dimensions of one head (group_x) of the token group_y,
 // and each simdgroup every simds-th split.
-struct JoinSplits {
+struct ReduceSplits {
   enum { simds = kHeadSimds, threads = 32 * simds, each = kAttentionSplits / simds };
   typedef AttentionArgs Args;
   struct Shared {
@@ -281,12 +281,12 @@ struct JoinSplits {
       weights[i] = partial_weights[at];
     }
     static_assert(kAttentionSplits == 64, "a lane looks at two peaks");
-    const float peak = simd_max(max(partial_weights[first + min(t.lane, splits - 1)].x,
-                                    partial_weights[first + min(t.lane + 32, splits - 1)].x));
+    const float row_max = simd_max(max(partial_weights[first + min(t.lane, splits - 1)].x,
+                                       partial_weights[first + min(t.lane + 32, splits - 1)].x));
     float2 sum = 0.0f;
     float total = 0.0f;
     UNROLL for (int i = 0; i < each; ++i) {
-      const float share = i * simds + t.simd < splits ? fast::exp2(weights[i].x - peak) : 0.0f;
+      const float share = i * simds + t.simd < splits ? fast::exp2(weights[i].x - row_max) : 0.0f;
       sum += parts[i] * share;
       total += weights[i].y * share;
     }

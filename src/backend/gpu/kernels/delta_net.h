@@ -180,7 +180,7 @@ struct Recur {
 #define GATE_HEADS_BUFFERS(X)  \
   X(1, const float, projected) \
   X(2, const float4, outputs)  \
-  X(3, const float4, gain)     \
+  X(3, const float4, weight)   \
   X(4, uint4, mixed)
 
 // mixed = N(output) * silu(z). A simdgroup takes one value head, of the token group_y.
@@ -196,8 +196,8 @@ struct GateHeads {
     const uint column = head * kDeltaDim + 4 * t.lane;
     const float4 v = outputs[(token * a.value_heads * kDeltaDim + column) / 4];
     const float4 gate =
-        gain[t.lane] * silu(load_four(projected + token * a.width + a.channels + column));
+        weight[t.lane] * silu(load_four(projected + token * a.width + a.channels + column));
     const float scale = precise::rsqrt(simd_sum(dot(v, v)) / float(kDeltaDim) + a.epsilon);
-    store_operand_quad(mixed, a.out_steps, token, column, v * scale * gate);
+    store_activation_quad(mixed, a.out_steps, token, column, v * scale * gate);
   }
 };

@@ -1,7 +1,7 @@
 // What only drafts need: the best tokens of a row of logits, and a block draft's convolution.
 #pragma once
 
-#define CHOOSE_BUFFERS(X)    \
+#define TOP_K_BUFFERS(X)     \
   X(1, const float, scores)  \
   X(2, const uint, tokens)   \
   X(3, float, chosen_scores) \
@@ -9,14 +9,14 @@
 
 // Lists the best of one stretch (group_x) of the row group_y. The lists make a shorter row, which
 // comes here again until it is one list.
-struct Choose {
-  enum { threads = 32, each = kChooseStretch / 32 };
-  typedef ChooseArgs Args;
+struct TopK {
+  enum { threads = 32, each = kTopKStretch / 32 };
+  typedef TopKArgs Args;
   typedef NothingShared Shared;
 
-  static FN void run(constant Args& a CHOOSE_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
+  static FN void run(constant Args& a TOP_K_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
     const float highest = 3e38f, absent = -3.3e38f;
-    const uint first = t.group_x * kChooseStretch, row = t.group_y * a.width;
+    const uint first = t.group_x * kTopKStretch, row = t.group_y * a.width;
     float v[each];
     UNROLL for (int i = 0; i < each; ++i) {
       const uint at = first + 32 * i + t.lane;

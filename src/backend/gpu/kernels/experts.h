@@ -11,7 +11,7 @@
 
 // Fills choices, shares and places, each [token][slot], and where `ungrouped` gives every slot a
 // block of its own. A simdgroup takes one token.
-struct ChooseExperts {
+struct TopKExperts {
   enum { threads = 32 * kChoiceSimds, each = kMaxExperts / 32 };
   typedef RoutingArgs Args;
   typedef NothingShared Shared;
@@ -100,9 +100,9 @@ struct GroupByExpert {
   }
 };
 
-#define GATHER_BUFFERS(X)    \
-  X(1, const uint, places)   \
-  X(2, const uint4, operand) \
+#define GATHER_BUFFERS(X)        \
+  X(1, const uint, places)       \
+  X(2, const uint4, activations) \
   X(3, uint4, gathered)
 
 // Copies the token group_x of an operand to the place of each expert that it uses.
@@ -114,9 +114,9 @@ struct GatherTokens {
   static FN void run(constant Args& a GATHER_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
     const uint steps = (a.columns + kTileColumns - 1) / kTileColumns;
     for (uint column = 8 * t.index; column < a.columns; column += 8 * threads) {
-      const uint4 chunk = operand[operand_chunk(steps, t.group_x, column)];
+      const uint4 chunk = activations[activation_chunk(steps, t.group_x, column)];
       for (uint slot = 0; slot < a.used; ++slot)
-        gathered[operand_chunk(steps, places[t.group_x * a.slots + slot], column)] = chunk;
+        gathered[activation_chunk(steps, places[t.group_x * a.slots + slot], column)] = chunk;
     }
   }
 };

@@ -21,7 +21,7 @@ FN device uint4* run_start(constant AttentionArgs& a, device const Page* pages, 
 }
 
 // The two ways to store a run. Each gives its keys and its values as chunks of eight bfloats.
-struct BfloatRun {
+struct BfloatKvBlock {
   static FN device const uint4* keys(device const uint4* run, uint) { return run; }
   static FN device const uint4* values(device const uint4* run, uint dims) {
     return run + 4 * dims;
@@ -57,7 +57,7 @@ FN void stage(threadgroup uint4* to, ByteChunks<VALUES> from) {
   *to = from[0];
 }
 
-struct ByteRun {
+struct ByteKvBlock {
   static FN ByteChunks<false> keys(device const uint4* run, uint dims) {
     return ByteChunks<false>{(device const uint2*)run, (device const float4*)run + 4 * dims, 0};
   }
@@ -69,17 +69,17 @@ struct ByteRun {
 
 FN uint key_row(uint slot) { return slot / 4 % 2 * 16 + fragment_column(slot / 8, slot % 4); }
 
-#define PLACE_HEADS_BUFFERS(X)   \
-  X(1, const float, projected)   \
-  X(2, const float, query_gain)  \
-  X(3, const float, key_gain)    \
-  X(4, const float, frequencies) \
-  X(5, const Page, pages)        \
+#define ROPE_BUFFERS(X)                \
+  X(1, const float, projected)         \
+  X(2, const float, query_norm_weight) \
+  X(3, const float, key_norm_weight)   \
+  X(4, const float, inv_freq)          \
+  X(5, const Page, pages)              \
   X(6, bfloat, queries)
 
 // Normalises and rotates queries and keys, and stores queries as [token][head][dim], keys and
 // values in the pages. A simdgroup takes one head, of the token group_y.
-struct PlaceHeads {
+struct RopeAndWriteKv {
   enum { threads = 32 * kHeadSimds, most_per_lane = 8 };
   typedef AttentionArgs Args;
   struct Shared {
@@ -87,12 +87,12 @@ struct PlaceHeads {
   };
 
   static FN float rotated(constant Args& a, threadgroup const float* head,
-                          device const float* frequencies, uint dim, uint position) {
+                          device const float* inv_freq, uint dim, uint position) {
     const uint count = a.rotary_dim / 2;
     const uint distance = a.adjacent_pairs != 0 ? 1 : count;
     const bool second = a.adjacent_pairs != 0 ? dim % 2 == 1 : dim >= count;
     const uint pair = a.adjacent_pairs != 0 ? dim / 2 : (second ? dim - count : dim);
-    const float angle = float(position) * frequencies[pair];
+    const float angle = float(position) * inv_freq[pair];
     const float other = second ? head[dim - distance] : -head[dim + distance];
     return a.rope_scale * fma(head[dim], precise::cos(angle), other * precise::sin(angle));
   }
@@ -120,8 +120,7 @@ struct PlaceHeads {
     }
   }
 
-  static FN void run(constant Args& a PLACE_HEADS_BUFFERS(PARAMETER), threadgroup Shared& s,
-                     Thread t) {
+  static FN void run(constant Args& a ROPE_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
     const uint head = t.group_x * kHeadSimds + t.simd, token = t.group_y;
     if (head >= a.query_heads + 2 * a.kv_heads) return;
     const bool is_query = head < a.query_heads, is_value = head >= a.query_heads + a.kv_heads;
@@ -129,12 +128,12 @@ struct PlaceHeads {
     projected += token * a.width + (head + gates_before) * a.head_dim;
 
     const bool norm = is_query ? a.norm_queries != 0 : !is_value && a.norm_keys != 0;
-    device const float* gain = is_query ? query_gain : key_gain;
+    device const float* weight = is_query ? query_norm_weight : key_norm_weight;
     float v[most_per_lane], gains[most_per_lane], squares = 0.0f;
     UNROLL for (int i = 0; i < most_per_lane; ++i) {
       const uint dim = 32 * i + t.lane;
       v[i] = dim < a.head_dim ? projected[dim] : 0.0f;
-      gains[i] = dim < a.head_dim && norm ? gain[dim] : 1.0f;
+      gains[i] = dim < a.head_dim && norm ? weight[dim] : 1.0f;
       squares = fma(v[i], v[i], squares);
     }
     const float mean = simd_sum(squares) / float(a.head_dim);
@@ -149,7 +148,7 @@ struct PlaceHeads {
       const uint dim = 32 * i + t.lane;
       v[i] = s.head[t.simd][dim];
       if (!is_value && dim < a.rotary_dim)
-        v[i] = rotated(a, s.head[t.simd], frequencies, dim, position);
+        v[i] = rotated(a, s.head[t.simd], inv_freq, dim, position);
       if (is_query && dim < a.head_dim)
         queries[(token * a.query_heads + head) * a.head_dim + dim] = bfloat(v[i]);
     }

@@ -1,27 +1,27 @@
 // What the decode and prefill products share: their buffers, and the way out for their results.
 #pragma once
 
-#define PRODUCT_BUFFERS(X)   \
-  X(1, const uint4, weights) \
-  X(2, const uint4, operand) \
-  X(3, const float, bias)    \
-  X(4, float, out)           \
-  X(5, uint4, hidden)        \
-  X(6, const Block, blocks)  \
+#define MATMUL_BUFFERS(X)        \
+  X(1, const uint4, weights)     \
+  X(2, const uint4, activations) \
+  X(3, const float, bias)        \
+  X(4, float, out)               \
+  X(5, uint4, hidden)            \
+  X(6, const Block, blocks)      \
   X(7, const uint4, shared_weights)
 
 // Up to `most` tokens from `first` on, of a product that is not routed.
-FN Block plain_block(constant ProductArgs& a, uint first, uint most) {
+FN Block plain_block(constant MatmulArgs& a, uint first, uint most) {
   return Block{0, min(a.tokens - first, most), first, first};
 }
 
-FN Block routed_block(constant ProductArgs& a, device const Block* block) {
+FN Block routed_block(constant MatmulArgs& a, device const Block* block) {
   return Block{block->expert, block->tokens,
                a.routing == kBlockPlaces ? block->place : block->input, block->place};
 }
 
 template <class Format>
-FN device const uint4* expert_weights(constant ProductArgs& a, device const uint4* weights,
+FN device const uint4* expert_weights(constant MatmulArgs& a, device const uint4* weights,
                                       device const uint4* shared_weights, uint expert) {
   if (expert == a.experts) return shared_weights;
   return weights + ulong(expert * a.tiles * a.weights.steps) * Format::tile_chunks(a.weights);
@@ -41,12 +41,12 @@ FN void park_sums(threadgroup float4* to, Sums sums, uint tokens, uint lane) {
 }
 
 // Four results of one token, from `row` on.
-FN void emit_rows(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token, uint row,
+FN void emit_rows(constant MatmulArgs& a MATMUL_BUFFERS(PARAMETER), uint token, uint row,
                   float4 v) {
   if (row >= a.rows) return;
   out += ulong(token) * a.out_stride + row;
   if (a.outcome == kUpAfterGate) {
-    store_operand_quad(hidden, a.hidden_steps, token, row, silu(*(device float4*)out) * v);
+    store_activation_quad(hidden, a.hidden_steps, token, row, silu(*(device float4*)out) * v);
   } else if (a.aligned != 0 && row + 4 <= a.rows && a.outcome != kStoreBiased) {
     if (a.outcome == kAdd) v += *(device float4*)out;
     *(device float4*)out = v;
@@ -60,13 +60,13 @@ FN void emit_rows(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token
 }
 
 // The results of one token for rows 4 * part on (`top`) and 8 + 4 * part on (`bottom`) of a tile.
-FN void emit(constant ProductArgs& a PRODUCT_BUFFERS(PARAMETER), uint token, uint tile, uint part,
+FN void emit(constant MatmulArgs& a MATMUL_BUFFERS(PARAMETER), uint token, uint tile, uint part,
              float4 top, float4 bottom) {
   if (tile >= a.tiles) return;
   if (a.outcome == kGateAndUp) {
-    store_operand_quad(hidden, a.hidden_steps, token, 8 * tile + 4 * part, silu(top) * bottom);
+    store_activation_quad(hidden, a.hidden_steps, token, 8 * tile + 4 * part, silu(top) * bottom);
   } else {
-    emit_rows(a PRODUCT_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * part, top);
-    emit_rows(a PRODUCT_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * part + 8, bottom);
+    emit_rows(a MATMUL_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * part, top);
+    emit_rows(a MATMUL_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * part + 8, bottom);
   }
 }

@@ -5,14 +5,14 @@
 #pragma once
 
 template <class Format, int TOKENS, int TILES, int AHEAD>
-struct DecodeProduct {
+struct DecodeMatmul {
   enum {
     simds = kDecodeSimds,
     threads = 32 * simds,
     across = (TOKENS + 15) / 16,
     starts_early = 1
   };
-  typedef ProductArgs Args;
+  typedef MatmulArgs Args;
   struct Shared {
     float4 parts[simds][TILES][TOKENS][4];
   };
@@ -26,7 +26,7 @@ struct DecodeProduct {
     }
   }
 
-  static FN void run(constant Args& a PRODUCT_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+  static FN void run(constant Args& a MATMUL_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
     // Threadgroups that read the same weights are neighbours, and so meet them in the cache.
     const uint token_groups = TOKENS < 32 ? 1 : (a.tokens + TOKENS - 1) / TOKENS;
     const uint first_tile = t.group_x / token_groups * TILES;
@@ -39,7 +39,7 @@ struct DecodeProduct {
     }
     const uint last = TOKENS == 8 ? mine.tokens - 1 : 7;
     const uint stride = a.weights.steps * kStepChunks;  // between blocks of eight tokens
-    operand += operand_chunk(a.weights.steps, mine.input, 0);
+    activations += activation_chunk(a.weights.steps, mine.input, 0);
 
     LaneTile<Format> ring[AHEAD][TILES];
     UNROLL for (int k = 0; k < AHEAD; ++k)
@@ -52,7 +52,7 @@ struct DecodeProduct {
         const uint step = first_step + k * simds;
         if (step >= a.weights.steps) break;
         UNROLL for (int slice = 0; slice < kSlices; ++slice) {
-          device const uint4* block = operand + step * kStepChunks + slice * kBlockChunks;
+          device const uint4* block = activations + step * kStepChunks + slice * kBlockChunks;
           Right x[TOKENS / 8];
           UNROLL for (int n = 0; n < TOKENS / 8; ++n)
             x[n] = load_right(block + n * stride, t.lane, last);
@@ -81,6 +81,6 @@ struct DecodeProduct {
       top += s.parts[i][tile][token][part];
       bottom += s.parts[i][tile][token][2 + part];
     }
-    emit(a PRODUCT_BUFFERS(ARGUMENT), mine.place + token, first_tile + tile, part, top, bottom);
+    emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, first_tile + tile, part, top, bottom);
   }
 };

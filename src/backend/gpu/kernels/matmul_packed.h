@@ -1,6 +1,6 @@
 // A decode product that hands 4-bit codes to the M5's matrix units as they lie in memory, and
 // applies the factors to the sums. Its weights are never rounded, so its bytes are not those of
-// DecodeProduct, though they are the same for any TILES and any token count.
+// DecodeMatmul, though they are the same for any TILES and any token count.
 //
 // The codes of a tile are read as 32 rows of 64, the block that shipping engines use: row 2r is the
 // first half of the tile's row r, and row 2r + 1 its second. They meet 16 rows of inputs, the first
@@ -10,10 +10,10 @@
 
 // A threadgroup takes TILES rows of tiles and eight tokens. Simdgroups share out the steps.
 template <class Format, int TILES>
-struct PackedProduct {
+struct PackedMatmul {
   enum { simds = kDecodeSimds, threads = 32 * simds, tokens = 8, depth = kTileColumns / 2 };
   static_assert(Format::Layout::bytes % 128 == 0, "packed tensors start at multiples of 128 bytes");
-  typedef ProductArgs Args;
+  typedef MatmulArgs Args;
   struct Shared {
     uint4 staged[simds][kStepChunks];  // [half][token][64 columns]; at the end, the results
     float4 totals[simds][tokens];      // of the inputs in each unit
@@ -70,15 +70,15 @@ struct PackedProduct {
     }
   }
 
-  static FN void run(constant Args& a PRODUCT_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+  static FN void run(constant Args& a MATMUL_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
     const uint token_groups = (a.tokens + tokens - 1) / tokens, steps = a.weights.steps;
     const uint first_tile = t.group_x / token_groups * TILES;
     const Block mine = plain_block(a, t.group_x % token_groups * tokens, tokens);
-    operand += operand_chunk(steps, mine.input, 0);
+    activations += activation_chunk(steps, mine.input, 0);
 
     float4 sums[TILES] = {};
     for (uint step = t.simd; step < steps; step += simds) {
-      stage_step(s, operand + step * kStepChunks, t);
+      stage_step(s, activations + step * kStepChunks, t);
       simdgroup_barrier(mem_flags::mem_threadgroup);
       UNROLL for (int i = 0; i < TILES; ++i) {
         const uint index = min(first_tile + i, a.tiles - 1) * steps + step;
@@ -107,6 +107,6 @@ struct PackedProduct {
       top += as_type<float4>(s.staged[i][t.index / 2 * 4 + part]);
       bottom += as_type<float4>(s.staged[i][t.index / 2 * 4 + 2 + part]);
     }
-    emit(a PRODUCT_BUFFERS(ARGUMENT), mine.place + token, first_tile + tile, part, top, bottom);
+    emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, first_tile + tile, part, top, bottom);
   }
 };

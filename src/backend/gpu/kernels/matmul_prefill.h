@@ -5,23 +5,24 @@
 #pragma once
 
 template <class Format, int TILES, int SIMDS>
-struct PrefillProduct {
-  enum { threads = 32 * SIMDS, tokens = kOperandTokens, across = tokens / 16 };
+struct PrefillMatmul {
+  enum { threads = 32 * SIMDS, tokens = kActivationTokens, across = tokens / 16 };
   enum { staged_chunks = tokens / 8 * kStepChunks };
-  typedef ProductArgs Args;
+  typedef MatmulArgs Args;
   struct Shared {
     uint4 staged[2][staged_chunks];
   };
 
-  static FN void stage_step(threadgroup uint4* to, device const uint4* operand, uint steps,
+  static FN void stage_step(threadgroup uint4* to, device const uint4* activations, uint steps,
                             uint step, uint index) {
     UNROLL for (int i = 0; i < staged_chunks / threads; ++i) {
       const uint at = i * threads + index;
-      stage(to + at, operand + (at / kStepChunks * steps + step) * kStepChunks + at % kStepChunks);
+      stage(to + at,
+            activations + (at / kStepChunks * steps + step) * kStepChunks + at % kStepChunks);
     }
   }
 
-  static FN void run(constant Args& a PRODUCT_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+  static FN void run(constant Args& a MATMUL_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
     const bool routed = a.routing != kUnrouted;
     const uint first_tile = ((routed ? t.group_x : t.group_y) * SIMDS + t.simd) * TILES;
     Block mine = plain_block(a, t.group_x * tokens, tokens);
@@ -30,14 +31,14 @@ struct PrefillProduct {
       if (mine.tokens == 0) return;
       weights = expert_weights<Format>(a, weights, shared_weights, mine.expert);
     }
-    operand += operand_chunk(a.weights.steps, mine.input, 0);
+    activations += activation_chunk(a.weights.steps, mine.input, 0);
     uint row_starts[TILES];
     LaneTile<Format> next[TILES];
     UNROLL for (int i = 0; i < TILES; ++i) {
       row_starts[i] = min(first_tile + i, a.tiles - 1) * a.weights.steps;
       next[i].load(a.weights, weights, row_starts[i], t.lane);
     }
-    stage_step(s.staged[0], operand, a.weights.steps, 0, t.index);
+    stage_step(s.staged[0], activations, a.weights.steps, 0, t.index);
 
     Sums sums[TILES][across] = {};
     for (uint step = 0; step < a.weights.steps; ++step) {
@@ -47,7 +48,7 @@ struct PrefillProduct {
       UNROLL for (int i = 0; i < TILES; ++i)
         current[i] = next[i];
       if (step + 1 < a.weights.steps) {
-        stage_step(s.staged[(step + 1) % 2], operand, a.weights.steps, step + 1, t.index);
+        stage_step(s.staged[(step + 1) % 2], activations, a.weights.steps, step + 1, t.index);
         UNROLL for (int i = 0; i < TILES; ++i) {
           next[i].load(a.weights, weights, row_starts[i] + step + 1, t.lane);
         }
@@ -75,7 +76,7 @@ struct PrefillProduct {
         park_sums(parked + 16 * n * 4, sums[i][n], 16, t.lane);
       threadgroup_barrier(mem_flags::mem_threadgroup);
       for (uint token = t.lane / 2, part = t.lane % 2; token < mine.tokens; token += 16) {
-        emit(a PRODUCT_BUFFERS(ARGUMENT), mine.place + token, first_tile + i, part,
+        emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, first_tile + i, part,
              parked[4 * token + part], parked[4 * token + 2 + part]);
       }
     }

@@ -1,23 +1,23 @@
-// DecodeProduct's bytes for routed matrices of at most kDecodeSimds steps, such as an expert's down
+// DecodeMatmul's bytes for routed matrices of at most kDecodeSimds steps, such as an expert's down
 // matrix, where most of its simdgroups would idle. Each step is then a part of the sum by itself,
 // so one simdgroup can take a whole row of tiles. group_y is a block of up to 8 tokens.
 #pragma once
 
 template <class Format, int AHEAD>
-struct ShortProduct {
+struct ShortMatmul {
   enum { simds = kShortSimds, threads = 32 * simds };
-  typedef ProductArgs Args;
+  typedef MatmulArgs Args;
   struct Shared {
     float4 parked[simds][8][4];
   };
 
-  static FN void run(constant Args& a PRODUCT_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+  static FN void run(constant Args& a MATMUL_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
     const Block mine = routed_block(a, blocks + t.group_y);
     if (mine.tokens == 0) return;
     weights = expert_weights<Format>(a, weights, shared_weights, mine.expert);
     const uint steps = a.weights.steps, tile = t.group_x * simds + t.simd;
     const uint row_start = min(tile, a.tiles - 1) * steps;
-    operand += operand_chunk(steps, mine.input, 0);
+    activations += activation_chunk(steps, mine.input, 0);
 
     Sums total = zero_sums();
     for (uint first = 0; first < steps; first += AHEAD) {
@@ -26,7 +26,7 @@ struct ShortProduct {
         loaded[k].load(a.weights, weights, row_start + min(first + k, steps - 1), t.lane);
       UNROLL for (int k = 0; k < AHEAD; ++k) {
         if (first + k >= steps) break;
-        device const uint4* step = operand + (first + k) * kStepChunks;
+        device const uint4* step = activations + (first + k) * kStepChunks;
         Sums part = zero_sums();
         UNROLL for (int slice = 0; slice < kSlices; ++slice) {
           multiply(part, loaded[k].slice(a.weights, slice),
@@ -41,7 +41,7 @@ struct ShortProduct {
     simdgroup_barrier(mem_flags::mem_threadgroup);
     const uint part = t.lane % 2, token = t.lane / 2;
     if (token >= mine.tokens) return;
-    emit(a PRODUCT_BUFFERS(ARGUMENT), mine.place + token, tile, part, s.parked[t.simd][token][part],
+    emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, tile, part, s.parked[t.simd][token][part],
          s.parked[t.simd][token][2 + part]);
   }
 };

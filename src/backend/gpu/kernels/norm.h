@@ -1,10 +1,10 @@
 // operand = gain * x / sqrt(mean(x^2) + epsilon). One threadgroup for each token.
 #pragma once
 
-#define NORM_BUFFERS(X)    \
-  X(1, const float4, x)    \
-  X(2, const float4, gain) \
-  X(3, uint4, operand)
+#define NORM_BUFFERS(X)      \
+  X(1, const float4, x)      \
+  X(2, const float4, weight) \
+  X(3, uint4, activations)
 
 // The model's own passes do without the choices that ANY allows.
 template <bool ANY>
@@ -42,15 +42,15 @@ struct Normalize {
       UNROLL for (int i = 0; i < batch; ++i) {
         const uint at = min(first + i * threads, quads - 1);
         v[i] = x[at];
-        if (!ANY || a.plain == 0) v[i] = v[i] * scale * gain[at];
+        if (!ANY || a.plain == 0) v[i] = v[i] * scale * weight[at];
       }
       UNROLL for (int i = 0; i < batch; ++i) {
         const uint at = first + i * threads;
         if (at >= quads) continue;
         if (ANY && a.out_stride != 0) {
-          ((device float4*)operand)[t.group_x * (a.out_stride / 4) + at] = v[i];
+          ((device float4*)activations)[t.group_x * (a.out_stride / 4) + at] = v[i];
         } else {
-          store_operand_quad(operand, a.steps, t.group_x, 4 * at, v[i]);
+          store_activation_quad(activations, a.steps, t.group_x, 4 * at, v[i]);
         }
       }
     }

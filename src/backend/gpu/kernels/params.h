@@ -63,10 +63,10 @@ struct WeightArgs {
 
 // The input of a product is an operand (activations.h): bfloat rows, padded to whole tiles of
 // columns and to this many tokens.
-enum { kOperandTokens = 64 };
+enum { kActivationTokens = 64 };
 
 // What a product does with its results.
-enum ProductOutcome {
+enum MatmulOutcome {
   kStore,        // out = result
   kStoreBiased,  // out = result + bias
   kAdd,          // out += result
@@ -83,7 +83,7 @@ struct Block {
 // Which tokens a threadgroup takes, if a table of blocks says so.
 enum Routing { kUnrouted, kBlockInputs, kBlockPlaces };
 
-struct ProductArgs {
+struct MatmulArgs {
   WeightArgs weights;
   uint32_t tiles;  // down the matrix, or down one expert
   uint32_t rows;   // of results, likewise
@@ -135,12 +135,12 @@ struct NormArgs {
 };
 enum { kNormThreads = 256 };
 
-struct ChooseArgs {
+struct TopKArgs {
   uint32_t width, stretches;  // of a row
   uint32_t count;             // to choose from each stretch
   uint32_t listed;            // whether scores come with tokens, and not in their order
 };
-enum { kChooseStretch = 1024 };
+enum { kTopKStretch = 1024 };
 
 struct TapArgs {
   uint32_t width, leaving;
@@ -151,7 +151,7 @@ struct AttentionArgs {
   uint32_t tokens;
   uint32_t position;  // of the first token
   // A token sees `reach` positions up to its own, none before `start`, and all up to `block_last`.
-  uint32_t start, reach, block_last;
+  uint32_t start, sliding_window, block_last;
   uint32_t query_heads, kv_heads, head_dim;
   uint32_t rotary_dim, adjacent_pairs;
   uint32_t gated;

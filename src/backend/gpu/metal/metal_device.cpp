@@ -75,7 +75,7 @@ class MetalDevice final : public Device {
               .cores = least_cores(chip),
               .memory_bytes = gpu_->recommendedMaxWorkingSetSize(),
               .shares_host_memory = true,
-              .has_packed_products = tier == Tier::packed_operands,
+              .has_packed_matmuls = tier == Tier::packed_operands,
               // Some 40 ms of a core on the oldest of these GPUs.
               .dispatch_flops = least_cores(chip) * 1e10};
   }
@@ -191,7 +191,7 @@ class MetalDevice final : public Device {
   DeviceFacts facts_;
 };
 
-GpuRoute route_for(Tier tier) {
+DeviceTier route_for(Tier tier) {
   return {name_of(tier), [tier] {
             const auto pool = autorelease_pool();
             return std::make_unique<MetalDevice>(tier);
@@ -201,7 +201,7 @@ GpuRoute route_for(Tier tier) {
 }  // namespace
 }  // namespace metal
 
-std::vector<GpuRoute> gpu_routes() {
+std::vector<DeviceTier> device_tiers() {
   return {metal::route_for(metal::Tier::packed_operands),
           metal::route_for(metal::Tier::tensor_operations),
           metal::route_for(metal::Tier::simdgroup_matrices)};

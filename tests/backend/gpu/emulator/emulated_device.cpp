@@ -16,7 +16,7 @@ namespace {
 class EmulatedDevice final : public Device {
  public:
   explicit EmulatedDevice(const Library& library) : library_(library) {
-    facts_.has_packed_products = library.contains("packed2_affine4");
+    facts_.has_packed_matmuls = library.contains("packed2_affine4");
   }
 
   const DeviceFacts& facts() const override { return facts_; }

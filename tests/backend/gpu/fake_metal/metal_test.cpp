@@ -144,12 +144,12 @@ TEST_F(Metal, ABufferBeyondTheLargestIsRefused) {
   EXPECT_THROW(backend_->allocate(size_t{1} << 30, Use::weights), MemoryError);
 }
 
-TEST(MetalRoutes, SayWhyTheyAreClosed) {
+TEST(MetalTiers, SayWhyTheyAreClosed) {
   const auto refusal = [](const char* machine, size_t route) -> std::string {
     setenv("FAKE_METAL", machine, 1);
     std::string reason;
     try {
-      gpu_routes().at(route).open();
+      device_tiers().at(route).open();
     } catch (const DeviceError& error) {
       reason = error.what();
     }
