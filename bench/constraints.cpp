@@ -24,7 +24,7 @@ constexpr size_t kRowShift = 997;
 
 struct Case {
   const char* name;
-  ToolFormatKind dialect;
+  const ToolFormat* format;
   bool strict;
   Constraints constraints;
   std::string script;
@@ -67,10 +67,10 @@ std::vector<Case> bench_cases() {
         .output_schema = formatted(
             R"({{"type": "array", "minItems": 999, "items": {{"type": "string", {}}}}})", limits)};
   };
-  return {{"XML call", ToolFormatKind::xml, false, {}, xml},
-          {"strict XML call", ToolFormatKind::xml, true, {}, xml},
-          {"strict JSON call", ToolFormatKind::json, true, {}, json},
-          {"random: required XML call", ToolFormatKind::xml, true, {ToolChoice::required}},
+  return {{"XML call", &kXmlFormat, false, {}, xml},
+          {"strict XML call", &kXmlFormat, true, {}, xml},
+          {"strict JSON call", &kJsonFormat, true, {}, json},
+          {"random: required XML call", &kXmlFormat, true, {ToolChoice::required}},
           {"random: short strings", {}, false, strings(R"("maxLength": 36)")},
           {"random: dates", {}, false, strings(R"("format": "date-time")")},
           {"random: pattern and length",
@@ -85,7 +85,7 @@ void measure(const ReplyVocabulary& vocabulary, std::span<const float> noise, co
   const size_t steps = script.empty() ? kSteps : std::min(kSteps, script.size());
   const bool has_tools = trial.constraints.output_schema.empty();
   const std::vector<Tool> tools = has_tools ? agent_tools(trial.strict) : std::vector<Tool>();
-  const ReplySyntax syntax = {.dialect = trial.dialect,
+  const ReplySyntax syntax = {.format = trial.format,
                               .call_open = vocabulary.tokenizer.find(kCallOpen)};
   std::vector<double> with(steps, 1e9);
   std::vector<double> without = with;

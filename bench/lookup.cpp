@@ -40,9 +40,8 @@ void replay(const Tokenizer& tokenizer, const jinja::Mapping& turn) {
   }
   const std::vector<Token> prompt = tokenizer.encode(turn.find("prompt")->view());
   const std::vector<Token> reply = tokenizer.encode(turn.find("reply")->view());
-  const ToolFormatKind dialect =
-      turn.find("xml")->truthy() ? ToolFormatKind::xml : ToolFormatKind::json;
-  const ReplySetting setting = {prompt, SIZE_MAX, dialect, tools};
+  const ToolFormat* format = turn.find("xml")->truthy() ? &kXmlFormat : &kJsonFormat;
+  const ReplySetting setting = {prompt, SIZE_MAX, format, tools};
 
   Ledger ledger;
   auto start = std::chrono::steady_clock::now();

@@ -1,1 +1,2 @@
 tokspur_library(chat tokspur_jinja)
+tokspur_add_sources(chat formats)

@@ -187,7 +187,7 @@ Turns adapt_turns(Turns turns, const jinja::Values& tools,
     const bool template_writes =
         capabilities.calls && (capabilities.text_with_calls || turn.text.empty());
     if (turn.calls.empty() || template_writes) continue;
-    append_calls(turn.text, std::exchange(turn.calls, {}), capabilities.dialect,
+    append_calls(turn.text, std::exchange(turn.calls, {}), *capabilities.format,
                  capabilities.style);
     turn.text.seal();
   }

@@ -14,11 +14,6 @@
 
 namespace tokspur {
 
-inline constexpr std::string_view kFunctionOpen = "<function=";
-inline constexpr std::string_view kFunctionClose = "</function>";
-inline constexpr std::string_view kParameterOpen = "<parameter=";
-inline constexpr std::string_view kParameterClose = "</parameter>";
-
 struct CallContext {
   const ReplyText& text;
   std::span<const Tool> tools;
@@ -79,8 +74,7 @@ class CallReader {
   std::string arguments_;
 };
 
-// `at` is where "<function=" or "{" stands.
-std::unique_ptr<CallReader> read_xml_call(const CallContext& context, size_t at);
+// For every format whose calls are JSON objects.
 std::unique_ptr<CallReader> read_json_call(const CallContext& context, size_t at);
 
 }  // namespace tokspur

@@ -1,6 +1,5 @@
 #include "chat/capabilities.h"
 
-#include <optional>
 #include <set>
 
 #include "chat/message_markup.h"
@@ -12,7 +11,7 @@ namespace tokspur {
 namespace {
 
 // Whether `text` has all the words, in this order.
-bool has_in_order(std::string_view text, std::initializer_list<std::string_view> words) {
+bool has_in_order(std::string_view text, const std::vector<std::string_view>& words) {
   size_t at = 0;
   for (const std::string_view word : words) {
     at = text.find(word, at);
@@ -22,12 +21,12 @@ bool has_in_order(std::string_view text, std::initializer_list<std::string_view>
   return true;
 }
 
-// Of a call as a template writes it, or of the example in its instructions.
-std::optional<ToolFormatKind> tool_format_of(std::string_view text) {
-  if (has_in_order(text, {kCallOpen, "<function=", "<parameter="})) return ToolFormatKind::xml;
-  if (has_in_order(text, {kCallOpen, "{", "\"name\""})) return ToolFormatKind::json;
-  if (has_in_order(text, {"{", "\"name\"", "\"parameters\""})) return ToolFormatKind::llama;
-  return std::nullopt;
+// Of a call as a template writes it, or of the example in its instructions. Null if unknown.
+const ToolFormat* tool_format_of(std::string_view text) {
+  for (const ToolFormat* format : tool_formats()) {
+    if (has_in_order(text, {format->clues.begin(), format->clues.end()})) return format;
+  }
+  return nullptr;
 }
 
 class Prober {
@@ -129,19 +128,19 @@ class Prober {
     const size_t value_at = closed.find("@value");
     if (value_at == std::string::npos) {
       // The list itself is JSON with a name and parameters, so only tags tell of instructions.
-      const ToolFormatKind taught = tool_format_of(listing).value_or(ToolFormatKind::llama);
-      found.explains_calls = lists && taught != ToolFormatKind::llama;
-      if (found.explains_calls) found.dialect = taught;
+      const ToolFormat* taught = tool_format_of(listing);
+      found.explains_calls = lists && taught != nullptr && taught->has_tags();
+      if (found.explains_calls) found.format = taught;
       return;
     }
     const size_t call_at = closed.rfind("@question", value_at);
-    const std::optional<ToolFormatKind> written =
+    const ToolFormat* written =
         call_at == std::string::npos
-            ? std::nullopt
+            ? nullptr
             : tool_format_of(closed.substr(call_at, closed.find("@result") - call_at));
-    // Our own description of the tools teaches the JSON dialect.
-    if (written && (lists || written == ToolFormatKind::json)) {
-      found.dialect = *written;
+    // Our own description of the tools teaches the JSON format.
+    if (written != nullptr && (lists || written == &kJsonFormat)) {
+      found.format = written;
       found.calls = true;
       found.explains_calls = lists;
     } else {

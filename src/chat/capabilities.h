@@ -22,11 +22,11 @@ struct TemplateCapabilities {
   Places developer;
   bool repeated_roles = false;  // two user messages in a row
   // The variable from which it lists the tools. Empty if it does not, or if it would have the model
-  // write calls in a dialect that the reply parser cannot read.
+  // write calls in a format that the reply parser cannot read.
   std::string tools_variable;
   bool explains_calls = false;  // beside that list, or by the calls that it writes
-  ToolFormatKind dialect = ToolFormatKind::json;
-  bool calls = false;  // it writes an assistant's calls, in that dialect
+  const ToolFormat* format = &kJsonFormat;
+  bool calls = false;  // it writes an assistant's calls, in that format
   ToolPromptStyle style = ToolPromptStyle::blocks;  // of what we write where it lacks something
   bool text_with_calls = false;
   bool results = false;

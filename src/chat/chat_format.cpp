@@ -180,17 +180,16 @@ struct ChatFormat::Parts {
         source(text),
         variables(constant_variables(tokenizer)),
         capabilities(probe_capabilities(text, source, variables)) {
-    traits.dialect = capabilities.dialect;
+    traits.format = capabilities.format;
     traits.has_tools = !capabilities.tools_variable.empty();
     traits.explains_calls = capabilities.explains_calls;
     traits.has_thinking = capabilities.think_blocks;
     traits.thinks_by_default = traits.has_thinking && !capabilities.closes_thinking_by_default;
     traits.efforts = capabilities.efforts;
-    reply.dialect = traits.dialect;
+    reply.format = traits.format;
     reply.think_open = find_added_token(tokenizer, kThinkOpen);
     reply.think_close = find_added_token(tokenizer, kThinkClose);
-    reply.call_open = find_added_token(
-        tokenizer, reply.dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen);
+    reply.call_open = find_added_token(tokenizer, reply.format->call_open);
     if (!capabilities.explains_calls && !capabilities.calls && !reply.call_open) {
       capabilities.style = ToolPromptStyle::list;
     }

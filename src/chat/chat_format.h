@@ -30,8 +30,8 @@ struct Prompt {
 
 // What a template was found to do.
 struct ChatTraits {
-  ToolFormatKind dialect = ToolFormatKind::json;
-  bool has_tools = false;            // it lists them; if not, we describe them in the JSON dialect
+  const ToolFormat* format = &kJsonFormat;
+  bool has_tools = false;            // it lists them; if not, we describe them in the JSON format
   bool explains_calls = false;       // it shows how to write one; if not, we do
   bool has_thinking = false;         // it knows of think blocks
   bool thinks_by_default = false;    // with no switch given, the reply may or does hold one

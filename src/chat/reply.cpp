@@ -1,14 +1,8 @@
 #include "chat/reply.h"
 
-#include <array>
 #include <utility>
 
 namespace tokspur {
-
-std::string_view tool_format_name(ToolFormatKind dialect) {
-  constexpr std::array<std::string_view, 3> kNames = {"xml", "json", "llama"};
-  return kNames[static_cast<size_t>(dialect)];
-}
 
 void Reply::add(const ReplyEvent& event) {
   switch (event.kind) {

@@ -10,22 +10,12 @@
 
 #include "base/token.h"
 #include "chat/conversation.h"
+#include "chat/tool_format.h"
 
 namespace tokspur {
 
 inline constexpr std::string_view kThinkOpen = "<think>";
 inline constexpr std::string_view kThinkClose = "</think>";
-inline constexpr std::string_view kCallOpen = "<tool_call>";
-inline constexpr std::string_view kCallClose = "</tool_call>";
-inline constexpr std::string_view kPythonTag = "<|python_tag|>";
-
-enum class ToolFormatKind : uint8_t {
-  xml,    // <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
-  json,   // <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
-  llama,  // {"name": NAME, "parameters": {...}} as the whole reply
-};
-
-std::string_view tool_format_name(ToolFormatKind dialect);
 
 enum class ReplyStart : uint8_t {
   text,          // think tags mean nothing
@@ -34,13 +24,13 @@ enum class ReplyStart : uint8_t {
 };
 
 struct ReplySyntax {
-  ToolFormatKind dialect = ToolFormatKind::json;
+  const ToolFormat* format = &kJsonFormat;
   ReplyStart start = ReplyStart::text;
   // Where the vocabulary has a token for a tag, only that token is markup. The same letters in
   // ordinary tokens are the model quoting a file.
   std::optional<Token> think_open;
   std::optional<Token> think_close;
-  std::optional<Token> call_open;  // kCallOpen, or kPythonTag in the Llama dialect
+  std::optional<Token> call_open;
 };
 
 struct ReplyEvent {

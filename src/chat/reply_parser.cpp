@@ -217,8 +217,7 @@ class ReplyParser::Machine {
     if (!tag.no() || at_ != line_start_ || quotations_.in_block() || comes_after(kCallOpen, at_)) {
       return tag;
     }
-    const Lookahead bare =
-        ahead().word(syntax_.dialect == ToolFormatKind::xml ? kFunctionOpen : "{");
+    const Lookahead bare = ahead().word(syntax_.format->body_start());
     return bare.yes() ? ahead() : bare;
   }
 
@@ -255,25 +254,26 @@ class ReplyParser::Machine {
   size_t end_of_prose_before(size_t call) const {
     if (reasoning_) return without_trailing("\n", call);
     const size_t trimmed = without_trailing(kReplySpace, call);
-    if (syntax_.dialect != ToolFormatKind::json || trimmed == call) return trimmed;
+    if (!syntax_.format->keeps_text_space || trimmed == call) return trimmed;
     const bool follows_text = trimmed > prose_start_ && (has_text_ || trimmed > sent_);
     return follows_text ? call - size_t{text_.bytes[call - 1] == '\n'} : trimmed;
   }
 
-  // Models mix the dialects up, so an opening tag may have either after it, or a list of calls.
+  // Models mix the formats up, so an opening tag may have any after it, or a list of calls.
   bool open_call_reader() {
     const Lookahead body = ahead().space();
     if (const Lookahead list = body.word("["); list.yes() && !in_list_) {
       in_list_ = true;
       return go_to(State::call_opening, list.position());
     }
-    const Lookahead xml = body.word(kFunctionOpen);
-    const Lookahead either = xml | body.word("{");
-    if (either.maybe()) return false;
-    if (either.no()) return return_to_prose(at_);
-    const CallContext context{text_, tools_, !tentative_, reasoning_};
-    reader_ = (xml.yes() ? read_xml_call : read_json_call)(context, body.position());
-    return go_to(State::call, body.position());
+    for (const ToolFormat* format : tool_formats()) {
+      const Lookahead start = body.word(format->body_start());
+      if (start.maybe()) return false;
+      if (start.no()) continue;
+      reader_ = format->read({text_, tools_, !tentative_, reasoning_}, body.position());
+      return go_to(State::call, body.position());
+    }
+    return return_to_prose(at_);
   }
 
   bool read_call() {
@@ -315,7 +315,9 @@ class ReplyParser::Machine {
     while (true) {
       const Lookahead next = ahead().space();
       Lookahead closing = next.word(kCallClose) | next.word("}").space().word(kCallClose);
-      if (syntax_.dialect == ToolFormatKind::llama) closing = closing | next.word(";");
+      if (const std::string_view mark = syntax_.format->separator; !mark.empty()) {
+        closing = closing | next.word(mark);
+      }
       if (in_list_) closing = closing | next.word("]") | next.word(",");
       if (!closing.yes()) return closing.no();
       at_ = closing.position();
@@ -352,10 +354,11 @@ class ReplyParser::Machine {
     if (end.yes()) return send_tentative_calls(end.position());
 
     const Lookahead tag = next.word(text_.call_open);
-    const Lookahead bare = next.word(syntax_.dialect == ToolFormatKind::xml ? kFunctionOpen : "{");
+    const Lookahead bare = next.word(syntax_.format->body_start());
     if ((tag | bare).maybe()) return false;
     // A model that tags its next call would have tagged this JSON too, had it meant a call.
-    const bool shown = untagged && tag.yes() && syntax_.dialect == ToolFormatKind::json;
+    const bool shown =
+        untagged && tag.yes() && syntax_.format->is_json() && syntax_.format->has_tags();
     if ((tag | bare).no() || shown) return return_to_prose(at_);
     at_ = next.position();
     return begin_call(tag | ahead(), true);
@@ -435,9 +438,13 @@ class ReplyParser::Machine {
 };
 
 bool is_reply_text(const Tokenizer& tokenizer, Token token) {
-  const auto markup = {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag};
-  return tokenizer.kind(token) != TokenKind::control ||
-         std::count(markup.begin(), markup.end(), tokenizer.bytes(token)) > 0;
+  if (tokenizer.kind(token) != TokenKind::control) return true;
+  const std::string_view tag = tokenizer.bytes(token);
+  const auto formats = tool_formats();
+  return tag == kThinkOpen || tag == kThinkClose ||
+         std::any_of(formats.begin(), formats.end(), [&](const ToolFormat* format) {
+           return tag == format->call_open || tag == format->call_close;
+         });
 }
 
 ReplyParser::ReplyParser(const ReplySyntax& syntax, std::span<const Tool> tools)

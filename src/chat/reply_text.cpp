@@ -9,8 +9,7 @@ std::string marked_tag(std::string_view tag, std::optional<Token> token) {
 }
 
 std::string marked_call_open(const ReplySyntax& syntax) {
-  return marked_tag(syntax.dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen,
-                    syntax.call_open);
+  return marked_tag(syntax.format->call_open, syntax.call_open);
 }
 
 Lookahead Lookahead::then(Match match, size_t size) const {

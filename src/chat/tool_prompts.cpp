@@ -1,7 +1,8 @@
 #include "chat/tool_prompts.h"
 
+#include <utility>
+
 #include "base/format.h"
-#include "chat/call_reader.h"
 #include "jinja/json.h"
 
 namespace tokspur {
@@ -18,39 +19,34 @@ constexpr std::string_view kListInstruction =
     "... (more calls if needed)\n]</tool_call>\n"
     "If none of the tools is relevant to the request, make no call, and answer in plain text.";
 
-void append_json_call(jinja::Text& text, const Turn::Call& call, std::string_view key) {
-  text.append("{\"name\": ");
-  jinja::append_json(text, jinja::Value::string(call.name));
-  text.append(formatted(", \"{}\": ", key));
-  jinja::append_json(text, call.arguments);
-  text.append("}");
+void append_call_body(jinja::Text& text, const Turn::Call& call, const ToolFormat& format) {
+  const auto append = [&](const jinja::Value& value) {
+    if (format.is_json() || !value.is(jinja::Kind::string)) return jinja::append_json(text, value);
+    text.append(value.text());
+  };
+  const ToolFormat::Spelling& spelling = format.spelling;
+  text.append(spelling.before_name);
+  append(jinja::Value::string(call.name));
+  text.append(spelling.after_name);
+  std::string_view between;
+  for (const auto& [key, value] : call.arguments.mapping().entries()) {
+    text.append(std::exchange(between, spelling.between));
+    text.append(spelling.before_key);
+    append(key);
+    text.append(spelling.after_key);
+    append(value);
+    text.append(spelling.after_value);
+  }
+  text.append(spelling.ending);
 }
 
 void append_call_list(jinja::Text& text, std::span<const Turn::Call> calls) {
   text.append(formatted("{}{}[", text.empty() ? "" : "\n", kCallOpen));
   for (const Turn::Call& call : calls) {
     if (&call != calls.data()) text.append(", ");
-    append_json_call(text, call, "arguments");
+    append_call_body(text, call, kJsonFormat);
   }
   text.append(formatted("]{}", kCallClose));
-}
-
-void append_xml_call(jinja::Text& text, const Turn::Call& call) {
-  text.append(kFunctionOpen);
-  text.append(call.name);
-  text.append(">\n");
-  for (const auto& [key, value] : call.arguments.mapping().entries()) {
-    text.append(kParameterOpen);
-    text.append(key.text());
-    text.append(">\n");
-    if (value.is(jinja::Kind::string)) {
-      text.append(value.text());
-    } else {
-      jinja::append_json(text, value);
-    }
-    text.append(formatted("\n{}\n", kParameterClose));
-  }
-  text.append(kFunctionClose);
 }
 
 }  // namespace
@@ -74,22 +70,14 @@ jinja::Text result_prompt(const jinja::Text& result, ToolPromptStyle style) {
   return text;
 }
 
-void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, ToolFormatKind dialect,
+void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, const ToolFormat& format,
                   ToolPromptStyle style) {
   if (style == ToolPromptStyle::list && !calls.empty()) return append_call_list(text, calls);
   for (const Turn::Call& call : calls) {
     if (!text.empty()) text.append("\n");
-    if (dialect == ToolFormatKind::llama) {
-      append_json_call(text, call, "parameters");
-      continue;
-    }
-    text.append(formatted("{}\n", kCallOpen));
-    if (dialect == ToolFormatKind::xml) {
-      append_xml_call(text, call);
-    } else {
-      append_json_call(text, call, "arguments");
-    }
-    text.append(formatted("\n{}", kCallClose));
+    text.append(format.before_body());
+    append_call_body(text, call, format);
+    text.append(format.after_body());
   }
 }
 

@@ -15,11 +15,11 @@ namespace tokspur {
 // <tool_response>, it writes that tag itself.
 enum class ToolPromptStyle : uint8_t { blocks, list };
 
-// Lists `tools`, if there are any, and says how to write calls in the JSON dialect.
+// Lists `tools`, if there are any, and says how to write calls in the JSON format.
 jinja::Text tools_prompt(const jinja::Values& tools, ToolPromptStyle style);
 
 // Writes calls after an assistant's words, as the model would have.
-void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, ToolFormatKind dialect,
+void append_calls(jinja::Text& text, std::span<const Turn::Call> calls, const ToolFormat& format,
                   ToolPromptStyle style);
 
 // A tool's result, as the text of a user message.

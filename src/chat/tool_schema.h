@@ -1,4 +1,4 @@
-// The types of a tool's parameters. The XML dialect writes values bare, so only the schema tells
+// The types of a tool's parameters. The XML format writes values bare, so only the schema tells
 // the number 12 from the string "12".
 #pragma once
 

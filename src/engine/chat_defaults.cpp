@@ -23,7 +23,7 @@ std::string sampling_words(const Sampling& sampling) {
 
 Sampling default_sampling(const ServedModel& model, ReplyStart start) {
   const bool has_efforts = model.chat && !model.chat->traits().efforts.empty();
-  const bool xml_calls = model.chat && model.chat->traits().dialect == ToolFormatKind::xml;
+  const bool xml_calls = model.chat && model.chat->traits().format == &kXmlFormat;
   return recommended_sampling(
       model.hints, model.family,
       {.thinking = start != ReplyStart::text, .has_efforts = has_efforts, .xml_calls = xml_calls});
@@ -41,7 +41,7 @@ std::vector<std::string> describe_chat(const ServedModel& model) {
     lines.emplace_back("chat template: from --chat-template");
   }
   const ChatTraits& traits = model.chat->traits();
-  lines.push_back(formatted("tool format: {}, {}", tool_format_name(traits.dialect),
+  lines.push_back(formatted("tool format: {}, {}", traits.format->name,
                             traits.explains_calls
                                 ? "as the template has it"
                                 : "a fallback, since the template has none that tokspur reads"));

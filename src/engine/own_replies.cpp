@@ -123,7 +123,7 @@ bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const Repl
   } else if (calls == 0) {
     if (survey.last_phase == ReplyPhase::reasoning) add(model.chat->reasoning_end());
     return ended || survey.last_phase != ReplyPhase::call;
-  } else if (!ended && syntax.dialect != ToolFormatKind::llama) {
+  } else if (!ended && syntax.format->has_tags()) {
     // A reply that is limited to one call stops as soon as that is known to be whole, which may
     // take the start of the next.
     if (survey.last_phase == ReplyPhase::call && survey.last_opening) {
@@ -131,10 +131,10 @@ bool tidy_ending(const ServedModel& model, const ReplySyntax& syntax, const Repl
     }
     const std::string text = model.tokenizer.decode(own.body);
     const std::string_view written = without_margins(text);
-    if (written.ends_with(kCallClose)) return true;
-    if (!written.ends_with(syntax.dialect == ToolFormatKind::xml ? "</function>" : "}"))
-      return false;
-    add(model.tokenizer.encode((text.ends_with('\n') ? "" : "\n") + std::string(kCallClose)));
+    const ToolFormat& format = *syntax.format;
+    if (written.ends_with(format.call_close)) return true;
+    if (!written.ends_with(format.is_json() ? "}" : format.spelling.ending)) return false;
+    add(model.tokenizer.encode(format.after_body().substr(text.ends_with('\n') ? 1 : 0)));
   }
   return true;
 }

@@ -53,8 +53,7 @@ std::vector<Token> Speculation::write_reply(const Request& request, Sampler& sam
 
   std::vector<Token> stops = served_.end_tokens;
   if (syntax.call_open) stops.push_back(*syntax.call_open);
-  speculator_->begin_reply({request.prompt, limit, syntax.dialect, request.tools},
-                           std::move(stops));
+  speculator_->begin_reply({request.prompt, limit, syntax.format, request.tools}, std::move(stops));
   try {
     std::vector<Token> reply = loop.run(logits);
     sink.speculated(end_reply(reply));

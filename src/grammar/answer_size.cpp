@@ -22,17 +22,20 @@ class SizeEstimate {
       : tokenizer_(tokenizer), reader_(grammar, root, Strictness::lenient), root_(root) {}
 
   size_t output() { return value({&root_}, 0); }
-  size_t call(std::string_view name, ToolFormatKind dialect) {
-    const bool is_xml = dialect == ToolFormatKind::xml;
+  size_t call(std::string_view name, const ToolFormat& format) {
+    const ToolFormat::Spelling& words = format.spelling;
+    const std::string joint = format.is_json() ? std::string(kJoint)
+                                               : formatted("{}{}{}", words.before_key,
+                                                           words.after_key, words.after_value);
     size_t most = 0;
     for (const SchemaCase& schema : reader_.cases({&root_})) {
       if (!root_.is(jinja::Kind::mapping)) break;  // a tool without parameters
-      most = std::max(most, object(schema, 0, is_xml ? "<parameter=>\n\n</parameter>\n" : kJoint,
-                                   SchemaCase::Place::arguments));
+      most = std::max(most, object(schema, 0, joint, SchemaCase::Place::arguments));
     }
     return most + count(name) +
-           count(is_xml ? "<tool_call>\n<function=>\n</function>\n</tool_call>"
-                        : "<tool_call>\n{\"name\": \"\", \"arguments\": }\n</tool_call>");
+           count(formatted("{}\n{}{}{}{}{}", format.call_open, words.before_name,
+                           format.spelled(""), words.after_name, words.ending,
+                           format.after_body()));
   }
   bool is_open() const { return is_open_; }
 
@@ -126,7 +129,7 @@ class SizeEstimate {
 
 }  // namespace
 
-AnswerSize answer_size(const Tokenizer& tokenizer, ToolFormatKind dialect,
+AnswerSize answer_size(const Tokenizer& tokenizer, const ToolFormat& format,
                        std::span<const Tool> callable, const Constraints& constraints,
                        ReplyGrammar& terms) {
   constexpr size_t kLongestCompletion = 16'384;  // bytes
@@ -150,7 +153,7 @@ AnswerSize answer_size(const Tokenizer& tokenizer, ToolFormatKind dialect,
     for (const Tool& tool : callable) {
       const ToolSchema schema(tool.definition);
       SizeEstimate estimate(tokenizer, terms.grammar, schema.root());
-      add(estimate, estimate.call(tool.name, dialect));
+      add(estimate, estimate.call(tool.name, format));
     }
   } catch (const RequestError&) {
     size.is_open = true;  // a tool that is not strict may have any schema

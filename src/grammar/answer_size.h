@@ -17,7 +17,7 @@ struct AnswerSize {
 };
 
 // With the token that ends the turn. `terms` are those of the same demands, and have an `answer`.
-AnswerSize answer_size(const Tokenizer& tokenizer, ToolFormatKind dialect,
+AnswerSize answer_size(const Tokenizer& tokenizer, const ToolFormat& format,
                        std::span<const Tool> callable, const Constraints& constraints,
                        ReplyGrammar& terms);
 

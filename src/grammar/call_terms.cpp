@@ -2,7 +2,8 @@
 
 #include "base/error.h"
 #include "base/format.h"
-#include "chat/call_reader.h"
+#include "chat/formats/xml.h"
+#include "chat/reply_text.h"
 #include "chat/tool_schema.h"
 #include "grammar/json_terms.h"
 #include "jinja/json.h"
@@ -10,7 +11,7 @@
 namespace tokspur {
 namespace {
 
-// Of a tool or a parameter in the XML dialect.
+// Of a tool or a parameter in the XML format.
 Term xml_name(Grammar& grammar) {
   const CodeRanges allowed = {{' ', ';'}, {'=', '='}, {'?', kLastCodePoint}};
   return grammar.both(grammar.repeat(character_term(grammar, allowed, Quoting::raw), 1),
@@ -21,7 +22,7 @@ bool is_xml_name(std::string_view name) {
   return !name.empty() && name.size() < kLongestXmlName && name.find_first_of("<>\n") == name.npos;
 }
 
-// The XML dialect's parameters. Strings stand bare there, and other values as JSON.
+// The XML format's parameters. Strings stand bare there, and other values as JSON.
 class XmlParameters {
  public:
   XmlParameters(Grammar& grammar, const ToolSchema& schema, Strictness strictness)
@@ -164,14 +165,14 @@ Term json_arguments(Grammar& grammar, const jinja::Value& schema, Strictness str
 
 CallTerms::CallTerms(Grammar& grammar, const ReplySyntax& syntax)
     : grammar_(grammar),
-      dialect_(syntax.dialect),
+      format_(*syntax.format),
       opening_(grammar.text(marked_call_open(syntax))),
       space_(grammar.choice(
           {Term::empty, grammar.text(" "),
            grammar.sequence({grammar.text("\n"), grammar.repeat(grammar.text(" "), 0, 4)})})) {}
 
 Term CallTerms::head(const Tool& tool) {
-  if (dialect_ != ToolFormatKind::xml) {
+  if (format_.is_json()) {
     return grammar_.sequence({space_, grammar_.text("{"), space_, grammar_.text("\"name\":"),
                               space_, grammar_.text(jinja::json_quoted(tool.name))});
   }
@@ -180,27 +181,29 @@ Term CallTerms::head(const Tool& tool) {
 }
 
 // An XML call's tail has the tag, since only the parser can tell where a loose one ends.
-Term CallTerms::closing() { return dialect_ == ToolFormatKind::json ? closing_tag() : Term::empty; }
+Term CallTerms::closing() {
+  return format_.is_json() && format_.has_tags() ? closing_tag() : Term::empty;
+}
 
 Term CallTerms::list(Term item) {
-  if (dialect_ != ToolFormatKind::json) return Term::nothing;
+  if (!format_.allows_list) return Term::nothing;
   const Term more = grammar_.repeat(grammar_.sequence({grammar_.text(","), item}));
   return grammar_.sequence({opening_, space_, grammar_.text("["), item, more, space_,
                             grammar_.text("]"), grammar_.anything()});
 }
 
 Term CallTerms::after_list_item() {
-  if (dialect_ != ToolFormatKind::json) return Term::nothing;
+  if (!format_.allows_list) return Term::nothing;
   return grammar_.sequence({space_, grammar_.one_of(",]"), grammar_.anything()});
 }
 
 Term CallTerms::closing_tag() {
-  return grammar_.sequence({grammar_.optional(grammar_.text("\n")), grammar_.text(kCallClose)});
+  return grammar_.sequence(
+      {grammar_.optional(grammar_.text("\n")), grammar_.text(format_.call_close)});
 }
 
 Term CallTerms::json_tail(Term arguments) {
-  const Term key =
-      grammar_.text(dialect_ == ToolFormatKind::llama ? "\"parameters\":" : "\"arguments\":");
+  const Term key = grammar_.text(format_.spelled(format_.arguments_key) + ":");
   return grammar_.sequence(
       {grammar_.text(","), space_, key, space_, arguments, space_, grammar_.text("}")});
 }
@@ -211,7 +214,7 @@ Term CallTerms::schema_tail(const Tool& tool) {
   if (!schema.root().is(jinja::Kind::mapping)) {  // a tool without parameters
     schema = ToolSchema(R"({"function": {"parameters": {"properties": {}}}})");
   }
-  const Term tail = dialect_ == ToolFormatKind::xml
+  const Term tail = !format_.is_json()
                         ? grammar_.sequence({grammar_.text("\n"),
                                              XmlParameters(grammar_, schema, strictness).all(),
                                              grammar_.text(kFunctionClose), closing_tag()})
@@ -222,7 +225,7 @@ Term CallTerms::schema_tail(const Tool& tool) {
 
 Term CallTerms::loose_tail() {
   if (loose_tail_) return *loose_tail_;
-  if (dialect_ != ToolFormatKind::xml) {
+  if (format_.is_json()) {
     return *(loose_tail_ =
                  json_tail(json_arguments(grammar_, jinja::Value(), Strictness::lenient)));
   }

@@ -15,7 +15,7 @@ class CallTerms {
 
   // A call is its opening tag, a head that ends with the tool's name, a tail and a closing.
   Term opening() const { return opening_; }
-  // `nothing` for a name that the dialect cannot write.
+  // `nothing` for a name that the format cannot write.
   Term head(const Tool& tool);
   // With arguments that meet the tool's schema, strictly if the tool is strict. Throws
   // RequestError if the schema cannot be used.
@@ -24,7 +24,7 @@ class CallTerms {
   Term loose_tail();
   Term closing();
 
-  // In the JSON dialect one opening tag may hold a list. In the others these are `nothing`.
+  // In the JSON format one opening tag may hold a list. In the others these are `nothing`.
   // From the tag on, for items that are a head and a tail. Anything may follow the list.
   Term list(Term item);
   // What may follow an item, where the list's start was not seen.
@@ -35,7 +35,7 @@ class CallTerms {
   Term closing_tag();
 
   Grammar& grammar_;
-  ToolFormatKind dialect_;
+  const ToolFormat& format_;
   Term opening_;
   Term space_;
   std::optional<Term> loose_tail_;

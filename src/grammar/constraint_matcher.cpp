@@ -37,7 +37,7 @@ size_t ConstraintMatcher::thinking_allowance(const Constraints& constraints, siz
   size_t room = std::min(limit / 4, kAmpleRoom);
   if (terms_.answer != Term::nothing) {
     const AnswerSize size =
-        answer_size(vocabulary_.tokenizer, syntax_.dialect, callable_, constraints, terms_);
+        answer_size(vocabulary_.tokenizer, *syntax_.format, callable_, constraints, terms_);
     room = std::max(size.usual, size.is_open ? room : 0);
     room = std::max(size.shortest, std::min({room, limit - limit / 4, kAmpleRoom}));
   } else if (budget < limit) {

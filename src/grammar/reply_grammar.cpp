@@ -140,7 +140,7 @@ ReplyGrammar::ReplyGrammar(const ReplySyntax& syntax, std::span<const Tool> call
 
   const Term newline = grammar.text("\n");
   answer =
-      syntax.dialect == ToolFormatKind::llama
+      !syntax.format->has_tags()
           ? grammar.choice(
                 {one_call, grammar.sequence({grammar.text("{"), grammar.after(body, "{")})})
           : grammar.sequence({one_call, grammar.repeat(grammar.sequence({newline, one_call}))});

@@ -139,7 +139,7 @@ class FormatProbe {
     const ChatTraits& traits = format_.emplace(source, "template.jinja", tokenizer_).traits();
     jinja::Values efforts;
     for (const std::string& effort : traits.efforts) efforts.push_back(Value::string(effort));
-    return object_of({{"dialect", Value::integer(static_cast<int64_t>(traits.dialect))},
+    return object_of({{"format", Value::string(traits.format->name)},
                       {"has_tools", Value::boolean(traits.has_tools)},
                       {"has_thinking", Value::boolean(traits.has_thinking)},
                       {"thinks_by_default", Value::boolean(traits.thinks_by_default)},

@@ -42,7 +42,7 @@ inline const std::vector<Tool> kTools = {
                 "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, {"$ref": "#/$defs/Loop"}]}}})")};
 
 struct Setting {
-  ToolFormatKind dialect = ToolFormatKind::xml;
+  const ToolFormat* format = &kXmlFormat;
   ReplyStart start = ReplyStart::text;
   ReplyEnd end = ReplyEnd::end_of_turn;
   bool has_tools = true;
@@ -50,8 +50,8 @@ struct Setting {
 };
 
 inline constexpr Setting kThinking{.start = ReplyStart::in_reasoning};
-inline constexpr Setting kJson{.dialect = ToolFormatKind::json};
-inline constexpr Setting kLlama{.dialect = ToolFormatKind::llama};
+inline constexpr Setting kJson{.format = &kJsonFormat};
+inline constexpr Setting kLlama{.format = &kLlamaFormat};
 
 // Checks the order and form of events, and sums them into a line for each run of one kind.
 class Session {
@@ -90,8 +90,8 @@ class Session {
 
  private:
   static ReplySyntax syntax_of(const Setting& setting) {
-    if (!setting.has_tag_tokens) return {setting.dialect, setting.start};
-    return {setting.dialect, setting.start, 1, 2, setting.dialect == ToolFormatKind::llama ? 4 : 3};
+    if (!setting.has_tag_tokens) return {setting.format, setting.start};
+    return {setting.format, setting.start, 1, 2, setting.format == &kLlamaFormat ? 4 : 3};
   }
 
   Token tag_at(std::string_view text) const {

@@ -23,7 +23,7 @@ std::string with_each_line_after(const std::string& prefix, const std::string& t
 
 TEST(Quoting, ACallWithoutItsTagCountsOnlyIfTheTurnEndsWithIt) {
   for (const Setting& setting : {Setting{}, kJson, kLlama}) {
-    const std::string call = setting.dialect == ToolFormatKind::xml ? kBareXml : kBareJson;
+    const std::string call = setting.format == &kXmlFormat ? kBareXml : kBareJson;
     for (const std::string& text :
          {"The log has this line:\n" + call + "\nI did not run it.", "It ends with:\n\n" + call,
           call + "\nis what the log says.", "See.\n" + call + "\n" + call + "\nTwice."}) {
@@ -32,7 +32,7 @@ TEST(Quoting, ACallWithoutItsTagCountsOnlyIfTheTurnEndsWithIt) {
     EXPECT_LINES(parse(call + "\n", setting), R"(call ls {"dir": "build"})");
     EXPECT_EQ(parse("Let me look:\n" + call + "\n</tool_call>", setting).back(),
               R"(call ls {"dir": "build"})");
-    EXPECT_LINES(parse(call, {.dialect = setting.dialect, .end = ReplyEnd::cut_off}),
+    EXPECT_LINES(parse(call, {.format = setting.format, .end = ReplyEnd::cut_off}),
                  "text: " + call);
   }
 }
@@ -105,11 +105,11 @@ TEST(Quoting, RandomQuotationsComeOutWholeAndCallNothing) {
       if (random() % 2 > 0) text += "\n\n" + any_of(prose, random);
     }
     if (text.ends_with('\r') || text.ends_with(':')) text += "\nDone.";
-    const Setting setting{.dialect = static_cast<ToolFormatKind>(random() % 2),
+    const Setting setting{.format = tool_formats()[random() % 2],
                           .has_tag_tokens = random() % 2 > 0};
     const auto anywhere = [&](size_t) { return random() % 3 == 0; };
     EXPECT_LINES(parse_cut(text, setting, anywhere), "text: " + text);
-    const char* gap = setting.dialect == ToolFormatKind::xml ? "" : "\n";
+    const char* gap = setting.format == &kXmlFormat ? "" : "\n";
     EXPECT_LINES(parse_cut(std::string(text).append("\n\n").append(kListCall), setting, anywhere),
                  "text: " + text + gap, kListLine);
   }
@@ -147,7 +147,7 @@ TEST(Quoting, RandomArgumentsComeOutByteForByte) {
                         "\n" + json_call(kBareJson) + "\n."};
   std::mt19937 random(15);
   for (int round = 0; round < 600 && !HasFailure(); ++round) {
-    const Setting setting{.dialect = static_cast<ToolFormatKind>(random() % 2),
+    const Setting setting{.format = tool_formats()[random() % 2],
                           .has_tag_tokens = random() % 2 > 0};
     std::string text;
     Lines expected;
@@ -158,7 +158,7 @@ TEST(Quoting, RandomArgumentsComeOutByteForByte) {
       }
       const std::string json = "{\"s\": " + jinja::json_quoted(values[0]) +
                                ", \"all\": " + jinja::json_quoted(values[1]) + "}";
-      text += setting.dialect == ToolFormatKind::xml
+      text += setting.format == &kXmlFormat
                   ? xml_call("put", parameter("s", values[0]) + parameter("all", values[1]))
                   : json_call(R"({"name": "put", "arguments": )" + json + "}");
       text += "\n";

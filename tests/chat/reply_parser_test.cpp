@@ -183,7 +183,7 @@ TEST(ReplyParser, ParallelCallsAreNumberedAndNamedOnce) {
   EXPECT_LINES(parse(kListCall + "\nTwo."), kListLine, "text: Two.");
 }
 
-TEST(ReplyParser, ReadsTheJsonDialect) {
+TEST(ReplyParser, ReadsTheJsonFormat) {
   for (const char* body : {R"({"name": "ls", "arguments": {"dir": "src"}})",
                            R"({ "arguments" : {"dir": "src"} , "name":"l\u0073" })",
                            R"({"type": "function", "name": "ls", "parameters": {"dir": "src"}})",
@@ -202,9 +202,9 @@ TEST(ReplyParser, ReadsTheJsonDialect) {
   EXPECT_LINES(parse(json_call(head + "{\"s\": \"a\n\\d\\'\"}}"), kJson),
                R"(call put {"s": "a\n\\d'"})");
   EXPECT_LINES(parse(head + "{}}\n</tool_call>", kJson), "call put {}");
-  EXPECT_LINES(parse("So.\n" + json_call(head + "{}}"),
-                     {.dialect = kJson.dialect, .start = kThinking.start}),
-               "think: So.", "call put {}");
+  EXPECT_LINES(
+      parse("So.\n" + json_call(head + "{}}"), {.format = kJson.format, .start = kThinking.start}),
+      "think: So.", "call put {}");
 }
 
 TEST(ReplyParser, ReadsAListOfCallsInOneTag) {
@@ -217,7 +217,7 @@ TEST(ReplyParser, ReadsAListOfCallsInOneTag) {
   EXPECT_LINES(parse("<tool_call>[1]</tool_call>", kJson), "text: <tool_call>[1]</tool_call>");
 }
 
-TEST(ReplyParser, ReadsTheLlamaDialect) {
+TEST(ReplyParser, ReadsTheLlamaFormat) {
   const std::string call = R"({"name": "ls", "parameters": {"dir": "src"}})";
   EXPECT_LINES(parse(call, kLlama), kListLine);
   EXPECT_LINES(parse("<|python_tag|>" + call + "; " + call, kLlama), kListLine, kListLine);
@@ -296,8 +296,7 @@ TEST(ReplyParser, RandomMarkupGivesWellFormedEventsWhereverItIsCut) {
   for (int round = 0; round < 6000 && !HasFailure(); ++round) {
     std::string text;
     for (size_t count = random() % 14; count > 0; --count) text += pieces[random() % pieces.size()];
-    const Setting setting{static_cast<ToolFormatKind>(random() % 3),
-                          static_cast<ReplyStart>(random() % 3),
+    const Setting setting{tool_formats()[random() % 3], static_cast<ReplyStart>(random() % 3),
                           static_cast<ReplyEnd>(random() % 2), random() % 8 > 0, random() % 2 > 0};
     const Lines whole = parse_whole(text, setting);
     EXPECT_EQ(parse_cut(text, setting, [](size_t) { return true; }), whole) << text;

@@ -47,7 +47,7 @@ OWN = {
 {%- endfor %}{% if add_generation_prompt %}{{ '<|assistant|><think>\n' }}{% endif %}""",
 }
 EVERY = [*OWN, *PUBLISHED]
-XML, JSON, LLAMA = range(3)
+XML, JSON, LLAMA = "xml", "json", "llama"
 TEXT, MAY_REASON, IN_REASONING = range(3)
 
 
@@ -67,7 +67,7 @@ def in_order(text, *words):
 
 
 @pytest.mark.parametrize(
-    ("name", "dialect", "has_tools", "thinks", "start"),
+    ("name", "tool_format", "has_tools", "thinks", "start"),
     [
         ("spliced", JSON, False, False, TEXT),
         ("listing", JSON, True, True, MAY_REASON),
@@ -83,9 +83,9 @@ def in_order(text, *words):
         ("SmolLM3-3B-unsloth", JSON, False, True, MAY_REASON),
     ],
 )
-def test_traits(chat, use, name, dialect, has_tools, thinks, start):
+def test_traits(chat, use, name, tool_format, has_tools, thinks, start):
     traits = use(name)
-    assert (traits["dialect"], traits["has_tools"]) == (dialect, has_tools)
+    assert (traits["format"], traits["has_tools"]) == (tool_format, has_tools)
     assert traits["thinks_by_default"] == thinks
     assert bool(traits["efforts"]) == name.startswith("Qwen3.8")
     assert chat(messages=[user("Hi")])["start"] == start
@@ -289,7 +289,7 @@ def test_a_model_with_no_token_for_calls_is_shown_a_list_of_them(built, real_mod
 
 
 @pytest.mark.parametrize(
-    ("written", "dialect"),
+    ("written", "tool_format"),
     [
         ("<tool_call><function=NAME><parameter=key>VALUE", XML),
         ('<tool_call>{"name": "NAME", "arguments": {"key": "VALUE"}}', JSON),
@@ -298,14 +298,14 @@ def test_a_model_with_no_token_for_calls_is_shown_a_list_of_them(built, real_mod
         ('{"tool": "NAME", "parameters": {"key": "VALUE"}}', None),
     ],
 )
-def test_a_dialect_that_the_parser_cannot_read_counts_as_none(chat, written, dialect):
+def test_a_format_that_the_parser_cannot_read_counts_as_none(chat, written, tool_format):
     written = written.replace("NAME", "{{ c.function.name }}")
     written = written.replace("VALUE", "{{ c.function.arguments.key }}")
     calls = "{% for c in m.tool_calls %} " + written + " {% endfor %}"
     traits = chat(
         template="{{ tools }}{% for m in messages %}{{ m.content }}" + calls + "{% endfor %}"
     )
-    assert (traits["dialect"] if traits["has_tools"] else None) == dialect
+    assert (traits["format"] if traits["has_tools"] else None) == tool_format
 
 
 def test_damaged_arguments_in_the_history_are_served(chat, use):

@@ -24,17 +24,17 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("shape", "name", "dialect"), [(HYBRID, "Qwen3.6", "xml"), (ATTENTION_ONLY, "Qwen3", "json")]
+    ("shape", "name", "tool_format"), [(HYBRID, "Qwen3.6", "xml"), (ATTENTION_ONLY, "Qwen3", "json")]
 )
 def test_a_gguf_with_no_template_gets_its_familys(
-    built, tmp_path, monkeypatch, request, shape, name, dialect
+    built, tmp_path, monkeypatch, request, shape, name, tool_format
 ):
     monkeypatch.setattr(model_files, "TEMPLATE", "")
     write_random_model(tmp_path / "bare.gguf", shape, "q4_0")
     with serve(built("tokspur"), tmp_path / "bare.gguf") as server:
         assert "chat template: the model has none" in server.log
         chat = server.ask("/status")[1]["chat"]
-        assert (chat["template"], chat["tool_format"]) == ("family", dialect)
+        assert (chat["template"], chat["tool_format"]) == ("family", tool_format)
         assert server.chat(HISTORY, tools=TOOLS, max_tokens=1)["choices"]
         quick = {"enable_thinking": False}
         prompt = server.post("/apply-template", messages=HISTORY, chat_template_kwargs=quick)

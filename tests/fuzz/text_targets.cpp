@@ -114,18 +114,17 @@ std::vector<std::string> template_seeds() {
   return seeds;
 }
 
-ReplySyntax syntax_of(size_t dialect, ReplyStart start, bool has_tag_tokens) {
-  ReplySyntax syntax = {static_cast<ToolFormatKind>(dialect), start};
+ReplySyntax syntax_of(size_t format, ReplyStart start, bool has_tag_tokens) {
+  ReplySyntax syntax = {tool_formats()[format], start};
   if (!has_tag_tokens) return syntax;
   const Tokenizer& tokenizer = fuzz_vocabulary().tokenizer;
   syntax.think_open = tokenizer.find(kThinkOpen);
   syntax.think_close = tokenizer.find(kThinkClose);
-  syntax.call_open =
-      tokenizer.find(syntax.dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen);
+  syntax.call_open = tokenizer.find(syntax.format->call_open);
   return syntax;
 }
 
-// Writes at random under the schema, as a strict tool's in some dialect or as the answer's. There
+// Writes at random under the schema, as a strict tool's in some format or as the answer's. There
 // is always a token, the mask agrees with asking, and a finished answer is JSON.
 bool fuzz_schema(std::string_view input) try {
   const size_t use = take_choice(input, 4);
@@ -217,9 +216,9 @@ std::string parsed_reply(const ReplySyntax& syntax, std::string_view text, Reply
 }
 
 bool fuzz_reply(std::string_view input) {
-  const size_t dialect = take_choice(input, 3);
+  const size_t format = take_choice(input, 3);
   const auto start = static_cast<ReplyStart>(take_choice(input, 3));
-  const ReplySyntax syntax = syntax_of(dialect, start, take_choice(input, 2) == 1);
+  const ReplySyntax syntax = syntax_of(format, start, take_choice(input, 2) == 1);
   const auto end = static_cast<ReplyEnd>(take_choice(input, 2));
   TOKSPUR_ASSERT(parsed_reply(syntax, input, end, false) == parsed_reply(syntax, input, end, true));
   return true;

@@ -16,8 +16,7 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr ToolFormatKind kToolFormats[] = {ToolFormatKind::xml, ToolFormatKind::json,
-                                           ToolFormatKind::llama};
+constexpr const ToolFormat* kToolFormats[] = {&kXmlFormat, &kJsonFormat, &kLlamaFormat};
 
 // The bytes, then tokens that cross the edges of values and tags, then the added tokens.
 const ReplyVocabulary& test_vocabulary() {
@@ -54,7 +53,7 @@ std::vector<Tool> test_tools(bool strict) {
 }
 
 struct Trial {
-  ToolFormatKind dialect = ToolFormatKind::xml;
+  const ToolFormat* format = &kXmlFormat;
   ReplyStart start = ReplyStart::text;
   std::vector<Tool> tools = test_tools(false);
   Constraints constraints;
@@ -62,10 +61,10 @@ struct Trial {
   bool has_tag_tokens = true;
 
   ReplySyntax syntax() const {
-    if (!has_tag_tokens) return {dialect, start};
+    if (!has_tag_tokens) return {format, start};
     const Tokenizer& tokenizer = test_vocabulary().tokenizer;
-    return {dialect, start, tokenizer.find(kThinkOpen), tokenizer.find(kThinkClose),
-            tokenizer.find(dialect == ToolFormatKind::llama ? kPythonTag : kCallOpen)};
+    return {format, start, tokenizer.find(kThinkOpen), tokenizer.find(kThinkClose),
+            tokenizer.find(format->call_open)};
   }
   ConstraintMatcher constraint() const {
     return {test_vocabulary(), syntax(), tools, constraints, limit};
@@ -150,7 +149,7 @@ TEST(ConstraintMatcher, SamplingIsThatOfTheMaskedLogitsAndTheParserAgrees) {
   for (uint32_t seed = 0; seed < 150; ++seed) {
     std::mt19937 random(seed);
     Trial trial = {
-        .dialect = kToolFormats[seed % 3],
+        .format = kToolFormats[seed % 3],
         .start = static_cast<ReplyStart>(random() % 3),
         .tools = test_tools(random() % 2 == 0),
         .constraints = {.tool_choice = static_cast<ToolChoice>(seed / 3 % 3),
@@ -202,9 +201,9 @@ TEST(ConstraintMatcher, AnOpenedCallHasAValidNameAndFraming) {
   Trial{}.expect(
       "So.\n<tool_call>¬,\n<function=p¬xut>\n¬x<parameter=any>\n¬<|im_end|>1\n</parameter>\n"
       "</function>\n</tool_call>\nDone.");
-  Trial{.dialect = ToolFormatKind::json, .has_tag_tokens = false}.expect(
+  Trial{.format = &kJsonFormat, .has_tag_tokens = false}.expect(
       R"(<tool_call>{"name": "¬xnow", "arguments": ¬[{"any": [1,¬]2]}¬<|im_end|>}</tool_call>)");
-  Trial{.dialect = ToolFormatKind::llama}.expect(R"({"name": "now", "parameters": {¬x}})");
+  Trial{.format = &kLlamaFormat}.expect(R"({"name": "now", "parameters": {¬x}})");
   Trial{.constraints = {.allowed_tools = {"now"}}}.expect(
       "<tool_call>\n<function=¬pnow>\n</function>\n</tool_call>");
 }
@@ -216,8 +215,8 @@ TEST(ConstraintMatcher, WhatTheParserReadsWellIsLeftAlone) {
   Trial{}.expect(head + "forgetful\n</function>\n</tool_call>");
   Trial{.start = ReplyStart::in_reasoning}.expect(
       "The tag is <tool_call>, then a name.</think>Done.");
-  Trial{.dialect = ToolFormatKind::json}.expect(R"({"name": "put", "description": "Not a call."})");
-  Trial{.dialect = ToolFormatKind::json}.expect(
+  Trial{.format = &kJsonFormat}.expect(R"({"name": "put", "description": "Not a call."})");
+  Trial{.format = &kJsonFormat}.expect(
       R"(<tool_call>{"name": "put", "arguments": {"text": "<think>"}}</tool_call>)");
 }
 
@@ -233,14 +232,14 @@ TEST(ConstraintMatcher, StrictArgumentsMeetTheSchemaAsTheParserTypesThem) {
   const std::string either = "<tool_call>\n<function=put>\n<parameter=either>\n12";
   EXPECT_THAT(xml.refusals(either + "\n</parameter>"), HasSubstr("</parameter¬>"));
   EXPECT_THAT(xml.refusals(either + "0\n</parameter>"), testing::Not(HasSubstr("¬")));
-  Trial{.dialect = ToolFormatKind::llama, .tools = test_tools(true)}.expect(
+  Trial{.format = &kLlamaFormat, .tools = test_tools(true)}.expect(
       R"({"type": "function", "name": "put", "parameters": {¬}"count": ¬"12}})");
 }
 
 TEST(ConstraintMatcher, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
   const Tokenizer& tokenizer = test_vocabulary().tokenizer;
   for (const bool strict : {false, true}) {
-    Trial trial = {.dialect = ToolFormatKind::json, .tools = test_tools(strict)};
+    Trial trial = {.format = &kJsonFormat, .tools = test_tools(strict)};
     const auto calls = [&](const std::string& text) {
       return Outcome(trial, tokenizer.encode(text + "<|im_end|>")).reply.message().calls.size();
     };
@@ -252,10 +251,10 @@ TEST(ConstraintMatcher, AStrictToolIsNotCalledWhereNothingHeldItsArguments) {
 }
 
 TEST(ConstraintMatcher, OneTagMayHoldAListOfCallsThatAreEachHeldToTheirSchema) {
-  const Trial trial = {.dialect = ToolFormatKind::json, .tools = test_tools(true)};
+  const Trial trial = {.format = &kJsonFormat, .tools = test_tools(true)};
   trial.expect(R"(<tool_call>[{"name": "put", "arguments": {¬}"count": 12}}, )"
                R"({"name": "put", "arguments": {"count": ¬915}}]</tool_call>)");
-  Trial{.dialect = ToolFormatKind::json, .constraints = {.allowed_tools = {"now"}}}.expect(
+  Trial{.format = &kJsonFormat, .constraints = {.allowed_tools = {"now"}}}.expect(
       R"(<tool_call>[¬]{"name": "now", "arguments": {}}¬<|im_end|>, {"name": "¬pnow", )"
       R"("arguments": {}}]</tool_call>Done.)");
 }
@@ -311,9 +310,9 @@ TEST(ConstraintMatcher, TheRoomForAnAnswerFollowsItsSchema) {
   EXPECT_THAT(output_room(R"({"const": ")" + std::string(350, 'z') + "\"}", 400),
               between(360, 370));
 
-  for (const ToolFormatKind dialect : kToolFormats) {
+  for (const ToolFormat* format : kToolFormats) {
     Trial call = {
-        dialect, ReplyStart::in_reasoning, test_tools(false), {ToolChoice::required, {"now"}}};
+        format, ReplyStart::in_reasoning, test_tools(false), {ToolChoice::required, {"now"}}};
     EXPECT_THAT(room(call), between(25, 64));
     call.constraints.allowed_tools = {"put"};
     EXPECT_GT(room(call), 200);
@@ -354,7 +353,7 @@ TEST(ConstraintMatcher, TheLimitClosesJsonButNeverACall) {
   Trial trial = {.constraints = {.output_schema = R"({"required": ["a", "b"]})"}, .limit = 20};
   EXPECT_THAT(trial.refusals("{\"a\":\"" + endless),
               testing::StartsWith(R"({"a":"xxxxxx","b":0})"));
-  trial = {.dialect = ToolFormatKind::json, .constraints = {ToolChoice::required}, .limit = 70};
+  trial = {.format = &kJsonFormat, .constraints = {ToolChoice::required}, .limit = 70};
   const std::string call = R"(<tool_call>{"name":"put","arguments":{"count":12,"text":")" + endless;
   EXPECT_EQ(trial.refusals(call), call);
 }

@@ -53,7 +53,7 @@ class LookupTest : public testing::Test {
  protected:
   Lookup started(std::string_view prompt_text, std::span<const Token> reply = {}) {
     const std::vector<Token> prompt = tokenizer.encode(prompt_text);
-    Lookup lookup(tokenizer, ledger, {prompt, 4096, dialect, tools}, earlier);
+    Lookup lookup(tokenizer, ledger, {prompt, 4096, format, tools}, earlier);
     for (const Token token : reply) lookup.add(token);
     return lookup;
   }
@@ -85,7 +85,7 @@ class LookupTest : public testing::Test {
   const Tokenizer& tokenizer = merging_tokenizer();
   const std::string file = source_file(30);
   Ledger ledger;
-  ToolFormatKind dialect = ToolFormatKind::json;
+  const ToolFormat* format = &kJsonFormat;
   std::vector<Tool> tools;
   std::vector<Token> earlier;
 };
@@ -194,10 +194,10 @@ TEST_F(LookupTest, ProposesTheFramingOfCallsInEachDialect) {
   EXPECT_EQ(text_after("Go", reply + R"( "text": "c", "l)"), "ine\":");
   EXPECT_EQ(text_after("Go", reply + R"( "text": "c"})"), "}\n</tool_call>");
 
-  dialect = ToolFormatKind::llama;
+  format = &kLlamaFormat;
   EXPECT_EQ(text_after("Go", "{\"name\": \"l"), R"(ist", "parameters": {}})");
 
-  dialect = ToolFormatKind::xml;
+  format = &kXmlFormat;
   EXPECT_EQ(text_after("Go", "<tool_call>"), "\n<function=list>\n</function>\n</tool_call>");
   reply = "<tool_call>\n<function=edit>\n";
   EXPECT_EQ(text_after("Go", reply), "<parameter=path>\n");
@@ -215,7 +215,7 @@ TEST_F(LookupTest, OddSchemasAndRandomTokensDoNoHarm) {
   std::mt19937 random(1);
   std::vector<Token> prompt(500);
   for (Token& token : prompt) token = pieces[random() % pieces.size()];
-  Lookup lookup(tokenizer, ledger, {prompt, 20, dialect, tools}, {});  // the reply outgrows it
+  Lookup lookup(tokenizer, ledger, {prompt, 20, format, tools}, {});  // the reply outgrows it
   size_t draft_tokens = 0;
   for (int i = 0; i < 1000; ++i) {
     lookup.add(pieces[random() % pieces.size()]);

@@ -42,8 +42,9 @@ inline Tokenizer byte_tokenizer(
   gguf.tokens.assign(spellings.begin(), spellings.end());
   gguf.token_types.assign(spellings.size(), 1);
   gguf.merges.assign(rules.begin(), rules.end());
-  for (const std::string_view tag : {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kPythonTag,
-                                     kEnd, std::string_view("<|im_start|>")}) {
+  for (const std::string_view tag :
+       {kThinkOpen, kThinkClose, kCallOpen, kCallClose, kLlamaFormat.call_open, kEnd,
+        std::string_view("<|im_start|>")}) {
     gguf.tokens.push_back(tag);
     gguf.token_types.push_back(tag[1] == '|' ? 3 : 4);
   }

@@ -96,7 +96,7 @@ JsonText chat_status(const ServedModel& model) {
   for (const std::string& note : describe_chat(model)) notes.emplace_back(note);
   return JsonText::object(
       {{"template", kOrigins[static_cast<size_t>(model.template_origin)]},
-       {"tool_format", tool_format_name(traits.dialect)},
+       {"tool_format", traits.format->name},
        {"tool_format_is_fallback", !traits.explains_calls},
        {"sampling", JsonText::object({{"thinking", thinking}, {"not_thinking", plain}})},
        {"description", JsonText::array(notes)}});

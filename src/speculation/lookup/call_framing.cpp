@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "chat/call_reader.h"
 #include "chat/tool_schema.h"
 #include "jinja/json.h"
 
@@ -27,17 +26,9 @@ bool is_required(const jinja::Value& schema, const jinja::Value& name) {
                      [&](const jinja::Value& other) { return jinja::equal(other, name); });
 }
 
-std::string call_opening(ToolFormatKind dialect, const std::string& name) {
-  if (dialect == ToolFormatKind::xml)
-    return formatted("{}\n{}{}>\n", kCallOpen, kFunctionOpen, name);
-  const std::string named = "{\"name\": " + jinja::json_quoted(name);
-  if (dialect == ToolFormatKind::llama) return named + ", \"parameters\": {";
-  return formatted("{}\n{}, \"arguments\": {{", kCallOpen, named);
-}
-
 }  // namespace
 
-CallFraming::CallFraming(ToolFormatKind dialect, std::span<const Tool> tools) : dialect_(dialect) {
+CallFraming::CallFraming(const ToolFormat& format, std::span<const Tool> tools) : format_(format) {
   for (const Tool& tool : tools.first(std::min(tools.size(), kMostJoints))) {
     tools_.push_back(describe(tool));
     openings_.push_back({tools_.back().opening});
@@ -45,7 +36,9 @@ CallFraming::CallFraming(ToolFormatKind dialect, std::span<const Tool> tools) : 
 }
 
 CallFraming::Callable CallFraming::describe(const Tool& tool) const {
-  Callable callable = {call_opening(dialect_, tool.name)};
+  const ToolFormat::Spelling& words = format_.spelling;
+  Callable callable = {formatted("{}{}{}{}", format_.before_body(), words.before_name,
+                                 format_.spelled(tool.name), words.after_name)};
   const ToolSchema schema(tool.definition);
   const jinja::Value* named = member_of_kind(schema.root(), "properties", jinja::Kind::mapping);
   if (named == nullptr) return callable;
@@ -53,10 +46,11 @@ CallFraming::Callable CallFraming::describe(const Tool& tool) const {
     if (callable.parameters.size() == kMostJoints) break;
     const jinja::Value* type = member_of_kind(property, "type", jinja::Kind::string);
     const bool quoted = type != nullptr && type->view() == "string";
-    callable.parameters.push_back({dialect_ == ToolFormatKind::xml
-                                       ? formatted("{}{}>\n", kParameterOpen, name.view())
-                                       : jinja::json_quoted(name.view()) + (quoted ? ": \"" : ":"),
-                                   is_required(schema.root(), name)});
+    std::string head =
+        formatted("{}{}{}", words.before_key, format_.spelled(name.view()), words.after_key);
+    // A JSON value's first token takes the space before it.
+    if (format_.is_json()) head = quoted ? head + '"' : head.substr(0, head.size() - 1);
+    callable.parameters.push_back({head, is_required(schema.root(), name)});
   }
   std::stable_partition(callable.parameters.begin(), callable.parameters.end(),
                         [](const Parameter& parameter) { return parameter.required; });
@@ -66,12 +60,10 @@ CallFraming::Callable CallFraming::describe(const Tool& tool) const {
 // To each parameter that is left, and to the call's end, which is likelier than an optional one.
 std::vector<CallFraming::Joint> CallFraming::joints_to(const std::vector<Parameter>& left,
                                                        bool first) const {
-  std::string between = first ? "" : ", ";
-  std::string ending = dialect_ == ToolFormatKind::llama ? "}}" : formatted("}}}}\n{}", kCallClose);
-  if (dialect_ == ToolFormatKind::xml) {
-    between = first ? "" : formatted("\n{}\n", kParameterClose);
-    ending = formatted("{}{}\n{}", between, kFunctionClose, kCallClose);
-  }
+  const ToolFormat::Spelling& words = format_.spelling;
+  const std::string between = first ? "" : formatted("{}{}", words.after_value, words.between);
+  const std::string ending =
+      formatted("{}{}{}", first ? "" : words.after_value, words.ending, format_.after_body());
   std::vector<Joint> joints;
   joints.reserve(left.size() + 1);
   for (const Parameter& parameter : left) joints.push_back({between + parameter.head});
@@ -125,7 +117,7 @@ CallFraming::Ahead CallFraming::ahead(bool in_string) const {
     }
     return leads;
   };
-  const bool between_values = dialect_ != ToolFormatKind::xml && !in_string;
+  const bool between_values = format_.is_json() && !in_string;
   for (const Joint& joint : joints_) {
     if (joint.seen >= (between_values ? 1 : kTelling) || joint.seen == since_opening_) {
       consider(joint);

@@ -21,7 +21,7 @@ class CallFraming {
     size_t sure = 0;   // bytes of `text` before a choice of tool or parameter
   };
 
-  CallFraming(ToolFormatKind dialect, std::span<const Tool> tools);
+  CallFraming(const ToolFormat& format, std::span<const Tool> tools);
 
   void add(std::string_view bytes);
   // `in_string` says whether the reply is inside a JSON string.
@@ -45,7 +45,7 @@ class CallFraming {
   std::vector<Joint> joints_to(const std::vector<Parameter>& left, bool first) const;
   void pass_joint(const std::string& text);
 
-  ToolFormatKind dialect_;
+  const ToolFormat& format_;
   std::vector<Callable> tools_;
   std::vector<Joint> openings_;  // one for each tool
   // Of the open call.

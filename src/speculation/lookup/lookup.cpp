@@ -60,7 +60,7 @@ Lookup::Lookup(const Tokenizer& tokenizer, Ledger& ledger, const Sources& source
                           TextIndex::bytes_for(sources.capacity) +
                               (sources.earlier.size() + sources.reply_tokens) * sizeof(Written))),
       index_(sources.capacity),
-      framing_(sources.setting.dialect, sources.setting.tools) {
+      framing_(*sources.setting.format, sources.setting.tools) {
   written_.reserve(sources.earlier.size() + sources.reply_tokens);
   for (const Token token : sources.earlier) index_written(token);
   index_.append(sources.prompt);

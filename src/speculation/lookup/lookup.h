@@ -20,7 +20,7 @@ namespace tokspur {
 struct ReplySetting {
   std::span<const Token> prompt;
   size_t limit = 0;  // on the reply's tokens
-  ToolFormatKind dialect = ToolFormatKind::json;
+  const ToolFormat* format = &kJsonFormat;
   std::span<const Tool> tools;
 };
 

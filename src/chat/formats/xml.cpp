@@ -1,3 +1,6 @@
+// <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
+#include "chat/formats/xml.h"
+
 #include <algorithm>
 #include <optional>
 #include <set>
@@ -235,10 +238,26 @@ class XmlCallReader final : public CallReader {
   std::optional<Provisional> provisional_;
 };
 
-}  // namespace
-
 std::unique_ptr<CallReader> read_xml_call(const CallContext& context, size_t at) {
   return std::make_unique<XmlCallReader>(context, at);
 }
+
+constexpr std::string_view kXmlClues[] = {kCallOpen, kFunctionOpen, kParameterOpen};
+
+}  // namespace
+
+const ToolFormat kXmlFormat = {
+    .name = "xml",
+    .clues = kXmlClues,
+    .call_open = kCallOpen,
+    .call_close = kCallClose,
+    .spelling = {.before_name = kFunctionOpen,
+                 .after_name = ">\n",
+                 .before_key = kParameterOpen,
+                 .after_key = ">\n",
+                 .after_value = "\n</parameter>\n",
+                 .ending = kFunctionClose},
+    .read = read_xml_call,
+};
 
 }  // namespace tokspur

@@ -1,3 +1,4 @@
+// <tool_call>{"name": NAME, "arguments": {...}}</tool_call>
 #include <optional>
 
 #include "chat/call_reader.h"
@@ -151,10 +152,28 @@ class JsonCallReader final : public CallReader {
   size_t written_ = 0;                 // of them
 };
 
+constexpr std::string_view kJsonClues[] = {kCallOpen, "{", R"("name")"};
+
 }  // namespace
 
 std::unique_ptr<CallReader> read_json_call(const CallContext& context, size_t at) {
   return std::make_unique<JsonCallReader>(context, at);
 }
+
+const ToolFormat kJsonFormat = {
+    .name = "json",
+    .clues = kJsonClues,
+    .call_open = kCallOpen,
+    .call_close = kCallClose,
+    .spelling = {.before_name = R"({"name": )",
+                 .after_name = R"(, "arguments": {)",
+                 .after_key = ": ",
+                 .between = ", ",
+                 .ending = "}}"},
+    .arguments_key = "arguments",
+    .allows_list = true,
+    .keeps_text_space = true,
+    .read = read_json_call,
+};
 
 }  // namespace tokspur

@@ -1,0 +1,22 @@
+#include "chat/tool_format.h"
+
+#include <array>
+
+#include "jinja/json.h"
+
+namespace tokspur {
+
+std::span<const ToolFormat* const> tool_formats() {
+  static constexpr std::array kFormats = {
+      &kXmlFormat,
+      &kJsonFormat,
+      &kLlamaFormat,
+  };
+  return kFormats;
+}
+
+std::string ToolFormat::spelled(std::string_view word) const {
+  return is_json() ? jinja::json_quoted(word) : std::string(word);
+}
+
+}  // namespace tokspur

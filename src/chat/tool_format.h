@@ -1,0 +1,67 @@
+// How a model writes tool calls. Each format is a file in formats/ and a line in tool_format.cpp.
+// The renderer, the reply parser, the grammar and prompt lookup all work from this description.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tokspur {
+
+class CallReader;
+struct CallContext;
+
+inline constexpr std::string_view kCallOpen = "<tool_call>";
+inline constexpr std::string_view kCallClose = "</tool_call>";
+
+struct ToolFormat {
+  // A call as templates write it, inside its tags:
+  //
+  //   before_name NAME after_name  before_key KEY after_key VALUE after_value  between ...  ending
+  struct Spelling {
+    std::string_view before_name;
+    std::string_view after_name;
+    std::string_view before_key;
+    std::string_view after_key;
+    std::string_view after_value;
+    std::string_view between;
+    std::string_view ending;
+  };
+
+  std::string_view name;
+  // A call that a template writes is in this format if it has these words, in this order.
+  std::span<const std::string_view> clues;
+  // The vocabulary may have a token for the opening tag. With no closing tag, a call is the whole
+  // reply and templates write neither.
+  std::string_view call_open;
+  std::string_view call_close;
+  Spelling spelling;
+  // The member that holds the arguments, if a call is a JSON object. Otherwise names and strings
+  // stand bare.
+  std::string_view arguments_key;
+  std::string_view separator;     // that models put between calls, beside white space
+  bool allows_list = false;       // one pair of tags may hold a JSON list of calls
+  bool keeps_text_space = false;  // templates do not trim the text before a call
+  // The parser, for a call whose body_start() stands at `at`.
+  std::unique_ptr<CallReader> (*read)(const CallContext& context, size_t at) = nullptr;
+
+  bool is_json() const { return !arguments_key.empty(); }
+  bool has_tags() const { return !call_close.empty(); }
+  std::string_view body_start() const { return is_json() ? "{" : spelling.before_name; }
+  // What templates write before and after a call's body.
+  std::string before_body() const { return has_tags() ? std::string(call_open) + "\n" : ""; }
+  std::string after_body() const { return has_tags() ? "\n" + std::string(call_close) : ""; }
+  // The name of a tool or a parameter.
+  std::string spelled(std::string_view word) const;
+};
+
+extern const ToolFormat kXmlFormat;    // Qwen3.5 and later, and Qwen3-Coder
+extern const ToolFormat kJsonFormat;   // Hermes's: Qwen3, Qwen2.5, SmolLM3, and our fallback
+extern const ToolFormat kLlamaFormat;  // Llama 3.1 and 3.2
+
+// In the order in which their clues are tried.
+std::span<const ToolFormat* const> tool_formats();
+
+}  // namespace tokspur
