@@ -2,7 +2,7 @@
 
 set(generated ${PROJECT_BINARY_DIR}/share)
 install(TARGETS tokspur DESTINATION bin)
-install(FILES README.md DESTINATION share/doc/tokspur)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/tokspur)
 install(DIRECTORY docs DESTINATION share/doc/tokspur)
 install(FILES packaging/tokspur.service packaging/tokspur.plist DESTINATION share/tokspur)
 

@@ -28,7 +28,7 @@ def parse_options() -> argparse.Namespace:
     add("--agents", nargs="+", choices=AGENTS, default=AGENTS)
     add("--tasks", nargs="+", choices=TASKS, default=TASKS)
     add("--model", default=MODEL, help="as for tokspur; default: %(default)s")
-    add("--quantize", choices=["q4", "q8", "none"], default="q4", help="default: %(default)s")
+    add("--quantize", choices=["q4", "q8", "none"], default="q8", help="default: %(default)s")
     add("--context", type=int, help="default: the server's")
     add("--effort", default="none", help="default: %(default)s")
     add("--seconds", type=float, default=600, help="for one attempt; default: %(default)s")

@@ -8,9 +8,11 @@ RUN_TESTS = "python3 -B tests.py"
 
 CLAUDE_TOOLS = "Read,Edit,Bash"
 CLAUDE_SYSTEM_PROMPT = (
-    "You are a coding agent in the repository {repository}. Work by calling the tools, one at a "
-    "time: Read the file, change it with Edit, and run the tests with Bash. Once they pass, say "
-    "so in one sentence."
+    "You are a coding agent in the repository {repository}. You cannot see a file until you have "
+    "read it, so never guess its code. Make exactly one tool call in each reply. First call Read "
+    "with only the file's name. When its lines come back, call Edit, with old_string copied from "
+    "them. If a call fails, call Read and try again. Then run the tests with Bash, and once they "
+    "pass, say so in one sentence."
 )
 
 CODEX_FEATURES_OFF = ("apps", "plugins", "tool_suggest", "view_image", "sleep_tool")
