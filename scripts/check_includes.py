@@ -27,7 +27,9 @@ ALLOWED = {
     "speculation": MODEL_AND_BELOW | CHAT_AND_BELOW,
     "engine": ENGINE_AND_BELOW,
     "server": CHAT_AND_BELOW | {"memory", "engine"},
-    "cli": ENGINE_AND_BELOW | {"hub", "server"},
+    "runtime": ENGINE_AND_BELOW | {"hub", "server"},
+    "launch": CHAT_AND_BELOW | {"engine", "hub", "runtime", "server"},
+    "cli": ENGINE_AND_BELOW | {"hub", "runtime", "server", "launch"},
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

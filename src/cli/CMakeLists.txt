@@ -1,10 +1,7 @@
 find_path(CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
-find_package(CURL REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
-# The commands are a library, for the tests; the executable adds only the parsing of its arguments.
-tokspur_library(cli tokspur_http tokspur_hub tokspur_disk tokspur_cpu tokspur_gpu tokspur_check)
-target_link_libraries(tokspur_cli PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
+# The parsing of arguments is compiled apart from the commands, with other options.
+tokspur_library(cli tokspur_launch tokspur_runtime tokspur_http)
 get_target_property(sources tokspur_cli SOURCES)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 set_target_properties(tokspur_cli PROPERTIES SOURCES "${sources}")

@@ -4,9 +4,9 @@
 #include "backend/gpu/limits.h"
 #include "base/format.h"
 #include "base/system.h"
-#include "cli/device_status.h"
-#include "cli/loading.h"
 #include "cli/speed_trials.h"
+#include "runtime/device_status.h"
+#include "runtime/loading.h"
 #include "server/json.h"
 
 namespace tokspur {

@@ -8,9 +8,9 @@
 #include "base/format.h"
 #include "base/machine.h"
 #include "base/system.h"
-#include "cli/autotune_cache.h"
 #include "cli/commands.h"
-#include "cli/gpu_choice.h"
+#include "runtime/autotune_cache.h"
+#include "runtime/gpu_choice.h"
 
 namespace tokspur {
 namespace {

@@ -7,11 +7,11 @@
 #include "backend/backend.h"
 #include "base/standard_streams.h"
 #include "base/system.h"
-#include "cli/agents.h"
 #include "cli/commands.h"
 #include "cli/self_description.h"
-#include "cli/sizing.h"
 #include "hub/settings.h"
+#include "launch/agents.h"
+#include "runtime/sizing.h"
 
 namespace tokspur {
 namespace {
@@ -307,7 +307,7 @@ int run_command_line(int count, char** arguments) {
     return serve_command(model, server, thinking, work);
   };
   if (serve.parsed()) return serve_with(nullptr);
-  if (launch.parsed()) return launch_command(launch_options, server, serve_with);
+  if (launch.parsed()) return launch_agent(launch_options, server, serve_with);
   if (run.parsed()) return run_command(model, run_options);
   if (pull.parsed()) return pull_command(model, force);
   if (models.parsed()) return models_command(model, folders, list_as_json);

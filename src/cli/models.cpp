@@ -7,12 +7,13 @@
 
 #include "base/format.h"
 #include "base/system.h"
-#include "cli/loading.h"
+#include "cli/commands.h"
 #include "engine/served_model.h"
 #include "formats/file_names.h"
 #include "formats/model_search.h"
 #include "hub/hub.h"
 #include "model/draft_files.h"
+#include "runtime/loading.h"
 #include "server/json.h"
 
 namespace tokspur {

@@ -7,8 +7,9 @@
 #include "base/log.h"
 #include "base/mapped_file.h"
 #include "base/system.h"
-#include "cli/loading.h"
+#include "cli/commands.h"
 #include "engine/served_model.h"
+#include "runtime/loading.h"
 #include "server/json.h"
 #include "tokenizer/utf8.h"
 

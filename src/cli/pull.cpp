@@ -1,8 +1,9 @@
 // tokspur pull
 #include <cstdio>
 
-#include "cli/draft_choice.h"
-#include "cli/loading.h"
+#include "cli/commands.h"
+#include "runtime/draft_choice.h"
+#include "runtime/loading.h"
 
 namespace tokspur {
 

@@ -8,9 +8,10 @@
 #include <iterator>
 
 #include "base/log.h"
+#include "cli/commands.h"
 #include "cli/interrupt.h"
-#include "cli/running_model.h"
 #include "engine/make_request.h"
+#include "runtime/running_model.h"
 #include "tokenizer/utf8.h"
 
 namespace tokspur {

@@ -2,8 +2,9 @@
 #include "base/at_scope_end.h"
 #include "base/format.h"
 #include "base/log.h"
+#include "cli/commands.h"
 #include "cli/interrupt.h"
-#include "cli/running_model.h"
+#include "runtime/running_model.h"
 #include "server/api.h"
 
 namespace tokspur {

@@ -1,0 +1,80 @@
+#include "launch/agent_efforts.h"
+
+#include <algorithm>
+
+#include "chat/request_variables.h"
+#include "server/json.h"
+
+namespace tokspur {
+namespace {
+
+bool has_level(const AgentServer& server, std::string_view name) {
+  return std::find(server.efforts.begin(), server.efforts.end(), name) != server.efforts.end();
+}
+
+// Claude Code offers low, medium and high or no levels at all, and may add xhigh and max.
+std::string claude_capabilities(const AgentServer& server) {
+  if (server.effort == "none" || server.efforts.size() <= 2) return "-effort";
+  // Where the model lacks `high`, that already stands for `xhigh`.
+  const bool xhigh = has_level(server, "high") && has_level(server, "xhigh");
+  return std::string("effort,") + (xhigh ? "" : "-") + "xhigh_effort," +
+         (has_level(server, "max") ? "" : "-") + "max_effort";
+}
+
+JsonText codex_levels(const AgentServer& server) {
+  std::vector<JsonText> levels;
+  for (const std::string& name :
+       server.efforts.empty() ? std::vector{server.effort} : server.efforts) {
+    const std::string description = name == "none"               ? "Does not think"
+                                    : server.efforts.size() <= 2 ? "Thinks"
+                                                                 : "Thinks with this effort";
+    levels.push_back(JsonText::object({{"effort", name}, {"description", description}}));
+  }
+  return JsonText::array(levels);
+}
+
+JsonText opencode_variants(const AgentServer& server) {
+  JsonText::Members variants;
+  const auto add = [&](std::string_view name) {
+    variants.emplace_back(name, has_level(server, name)
+                                    ? JsonText::object({{"reasoningEffort", name}})
+                                    : JsonText::object({{"disabled", true}}));
+  };
+  add("none");
+  for (const std::string_view name : kEfforts) add(name);
+  return JsonText::object(variants);
+}
+
+// Pi hides a level that maps to null.
+JsonText pi_levels(const AgentServer& server) {
+  JsonText::Members levels = {{"off", "none"}};
+  for (const std::string_view name : kEfforts) {
+    levels.emplace_back(name, has_level(server, name) ? JsonText(name) : JsonText());
+  }
+  return JsonText::object(levels);
+}
+
+}  // namespace
+
+std::string effort_level(const AgentServer& server) {
+  if (server.efforts.empty() || has_level(server, server.effort)) return server.effort;
+  const auto level =
+      std::find_if(std::find(kEfforts.begin(), kEfforts.end(), server.effort), kEfforts.end(),
+                   [&](std::string_view name) { return has_level(server, name); });
+  return level == kEfforts.end() ? server.efforts.back() : std::string(*level);
+}
+
+std::map<std::string, std::string> effort_marks(const AgentServer& server) {
+  const std::string level = effort_level(server);
+  const bool off = level == "none";
+  return {{"effort", level},
+          {"claude effort", off || level == "minimal" ? "low" : level},
+          {"claude thinking tokens", off ? "0" : ""},
+          {"claude capabilities", claude_capabilities(server)},
+          {"codex levels", codex_levels(server).text()},
+          {"opencode variants", opencode_variants(server).text()},
+          {"pi effort", off ? "off" : level},
+          {"pi levels", pi_levels(server).text()}};
+}
+
+}  // namespace tokspur

@@ -1,0 +1,92 @@
+// From the command line's options to a model on a device.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/gpu/gpu_backend.h"
+#include "base/log.h"
+#include "hub/hub.h"
+#include "model/model.h"
+#include "runtime/autotune_cache.h"
+#include "runtime/gpu_choice.h"
+#include "runtime/options.h"
+#include "runtime/sizing.h"
+
+namespace tokspur {
+
+// Its device is null for the CPU. Says why when `auto` finds no GPU.
+GpuChoice open_device(const ModelOptions& options);
+
+// Shows downloads on `line`, which must outlive it.
+HubListener download_listener(ProgressLine& line);
+
+enum class Revision : uint8_t { cached_if_any, newest, newest_unchecked };
+
+// The model that the options name, or the default for `gpu`, downloaded if need be. One that
+// is unsupported or does not fit is refused before its weights are.
+std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revision revision);
+
+CpuOptions cpu_options(const ModelOptions& options);
+
+struct ModelFit {
+  bool on_gpu = false;
+  uint32_t context = 0;
+};
+
+class LoadedModel {
+ public:
+  // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU,
+  // unless all that does not fit is the `--context`.
+  // A `draft` that the options do not name is left out if it does not fit.
+  // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk tier needs.
+  LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu,
+              const DraftFiles* draft = nullptr);
+  // Where that would put the model, or why it would refuse it. No weights are read.
+  static ModelFit fit(const ModelFiles& files, const ModelOptions& options, Device* gpu);
+
+  Model& model() { return *model_; }
+  uint32_t context() const { return context_; }
+  // The back end's, which is the host's unless a GPU has memory of its own.
+  const Ledger& ledger() const { return *ledger_; }
+  Ledger& host_ledger() { return host_ledger_; }
+  Device* gpu() { return gpu_; }  // null on the CPU
+  const GpuChoice& gpu_choice() const { return choice_; }
+  AutotuneCache::ByShape gpu_plans() const {
+    return plans_ ? plans_->used() : AutotuneCache::ByShape();
+  }
+  const std::map<std::string, std::string>& flags() const { return flags_; }  // see model_flags.h
+  std::string device_description() const { return backend_->description(); }
+
+  // On the back end's thread: charges a separate GPU's ledger with what the GPU holds beside the
+  // grants.
+  void measure_gpu();
+
+ private:
+  LoadedModel() : only_planned_(true) {}
+
+  static void refuse_if_only_the_context_is_too_large(const ModelFiles& files,
+                                                      const ModelOptions& options, Device* gpu,
+                                                      const MemoryError& sums);
+  void load(const ModelFiles& files, const ModelOptions& options, Device* gpu,
+            const DraftFiles* draft);
+  void plan(const ModelFiles& files, const ModelOptions& options, const LoadOptions& load_options);
+  ContextRoom room_for(const ModelConfig& config, const LoadOptions& options, uint64_t weights);
+
+  bool only_planned_ = false;
+  GpuChoice choice_;
+  std::map<std::string, std::string> flags_;
+  std::optional<AutotuneCache> plans_;
+  Ledger host_ledger_;
+  Ledger gpu_ledger_;
+  Ledger* ledger_ = &host_ledger_;
+  std::unique_ptr<Backend> backend_;
+  Device* gpu_ = nullptr;
+  std::optional<Model> model_;
+  uint32_t context_ = 0;
+};
+
+}  // namespace tokspur

@@ -1,0 +1,39 @@
+#include "runtime/model_flags.h"
+
+#include "base/system.h"
+
+namespace tokspur {
+namespace {
+
+// A hub name stays as it is.
+std::string real_path_or_name(const std::string& name) {
+  std::error_code absent;
+  const std::filesystem::path path = std::filesystem::canonical(with_home_expanded(name), absent);
+  return absent ? name : path.string();
+}
+
+std::string number_if_given(uint64_t number) { return number > 0 ? std::to_string(number) : ""; }
+
+}  // namespace
+
+std::map<std::string, std::string> model_flags(const ModelOptions& options,
+                                               const std::filesystem::path& model) {
+  const std::map<Quantize, std::string> roundings = {
+      {Quantize::none, ""}, {Quantize::q8, "q8"}, {Quantize::q4, "q4"}};
+  const std::map<Speculate, std::string> proposers = {{Speculate::automatic, "auto"},
+                                                      {Speculate::off, "off"},
+                                                      {Speculate::lookup, "lookup"},
+                                                      {Speculate::draft, "draft"}};
+  return {{"--model", real_path_or_name(model.string())},
+          {"--draft", real_path_or_name(options.draft)},
+          {"--chat-template", real_path_or_name(options.chat_template)},
+          {"--quantize", roundings.at(options.quantize)},
+          {"--kv-bits", options.kv_type == KvType::bytes ? "8" : "16"},
+          {"--speculate", proposers.at(options.speculate)},
+          {"--threads", number_if_given(options.threads)},
+          {"--max-memory", number_if_given(options.max_memory)},
+          {"--cache-dir", real_path_or_name(options.cache_dir)},
+          {"--cache-disk", options.cache_disk ? std::to_string(*options.cache_disk) : ""}};
+}
+
+}  // namespace tokspur

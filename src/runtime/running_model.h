@@ -1,0 +1,43 @@
+// A loaded model behind an engine.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "cache/disk/disk_cache.h"
+#include "engine/engine.h"
+#include "engine/governed_runner.h"
+#include "runtime/loading.h"
+#include "server/api.h"
+
+namespace tokspur {
+
+class RunningModel {
+ public:
+  // `log` gets a line for each turn.
+  RunningModel(ModelOptions options, std::function<void(std::string_view)> log);
+  // Saves the current conversation, and what else the disk tier lacks for a few seconds.
+  ~RunningModel();
+
+  Engine& engine() { return *engine_; }
+  Governor& governor() { return *governor_; }
+
+  // The sections of /status, which must not outlive this.
+  std::vector<StatusSection> status();
+
+ private:
+  void load(const ModelOptions& options);
+
+  std::optional<ServedModel> served_;
+  std::optional<LoadedModel> loaded_;
+  std::unique_ptr<DiskCache> disk_;
+  std::optional<ModelRunner> source_;
+  std::optional<Governor> governor_;
+  std::optional<GovernedRunner> governed_;
+  std::optional<Engine> engine_;
+};
+
+}  // namespace tokspur

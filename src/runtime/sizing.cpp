@@ -1,0 +1,88 @@
+#include "runtime/sizing.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <string>
+
+#include "backend/layers.h"
+#include "base/error.h"
+#include "base/format.h"
+#include "base/numbers.h"
+
+namespace tokspur {
+namespace {
+
+constexpr uint64_t kGibibyte = uint64_t{1} << 30;
+constexpr uint32_t kSmallestDefaultContext = 2048;
+
+}  // namespace
+
+// Each threshold holds the weights, the working memory and at least 32K tokens of context. A
+// processor gets a smaller model than its memory would hold, because agents' prompts are long.
+std::string_view default_model(std::optional<uint64_t> gpu_bytes, uint64_t host_bytes) {
+  if (gpu_bytes >= 20 * kGibibyte) return "mlx-community/Qwen3.8-27B-4bit";
+  if (gpu_bytes >= 6 * kGibibyte) return "mlx-community/Qwen3.5-4B-4bit";
+  // No MLX head is published for this size.
+  if (gpu_bytes >= 3 * kGibibyte) return "unsloth/Qwen3.5-2B-MTP-GGUF:Q4_K_M";
+  if (host_bytes >= 3 * kGibibyte) {
+    return "mlx-community/Qwen3.5-2B-4bit";
+  }
+  return "mlx-community/Qwen3.5-0.8B-4bit";
+}
+
+std::string head_repository(std::string_view model_name) {
+  const std::string_view name = model_name.substr(model_name.find('/') + 1);
+  for (const std::string_view release :
+       {"Qwen3.8-27B-", "Qwen3.6-27B-", "Qwen3.6-35B-A3B-", "Qwen3.5-9B-", "Qwen3.5-4B-"}) {
+    if (name.starts_with(release)) return formatted("mlx-community/{}MTP-4bit", release);
+  }
+  return "";
+}
+
+uint64_t request_room(uint64_t ceiling) { return std::min(ceiling / 16, kGibibyte / 4); }
+
+// The most holds the pages of half a million tokens of the 27B.
+uint64_t default_disk_quota(uint64_t disk_bytes) {
+  return std::min(32 * kGibibyte, disk_bytes / 10);
+}
+
+uint32_t choose_context(uint32_t wanted, const ContextRoom& room) {
+  const uint64_t fixed = room.weights + room.working + room.process;
+  const uint64_t spare = room.ceiling - std::min(room.ceiling, fixed);
+  const uint64_t pages = spare / std::max<uint64_t>(room.per_token * kPageTokens, 1);
+  const auto fits = static_cast<uint32_t>(std::min<uint64_t>(pages * kPageTokens, room.trained));
+  const uint32_t needed = wanted > 0 ? wanted : std::min(room.trained, kSmallestDefaultContext);
+  if (fits < needed) {
+    const uint64_t context = room.per_token * round_up(needed, kPageTokens);
+    throw MemoryError(formatted(
+        "{} of weights, {} of working memory{} and {} for a context of {} tokens make {}, over the "
+        "{} memory ceiling, which has room for a context of {}",
+        formatted_bytes(room.weights), formatted_bytes(room.working),
+        room.process > 0 ? ", " + formatted_bytes(room.process) + " for the process and requests"
+                         : "",
+        formatted_bytes(context), needed, formatted_bytes(fixed + context),
+        formatted_bytes(room.ceiling), fits));
+  }
+  return wanted > 0 ? wanted : fits;
+}
+
+std::optional<uint64_t> parse_size(std::string_view text) {
+  const std::string number(text.substr(0, text.find_first_not_of("0123456789.")));
+  std::string unit;
+  for (const char letter : text.substr(number.size())) {
+    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  }
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmgt").find(unit[0]);
+  const std::string ending = unit.empty() ? "" : unit.substr(1);
+  if (power == std::string_view::npos || (!ending.empty() && ending != "b" && ending != "ib")) {
+    return std::nullopt;
+  }
+  char* end = nullptr;
+  const double bytes = std::ldexp(std::strtod(number.c_str(), &end), 10 * static_cast<int>(power));
+  if (number.empty() || *end != '\0' || bytes >= 0x1p63) return std::nullopt;
+  return static_cast<uint64_t>(bytes);
+}
+
+}  // namespace tokspur

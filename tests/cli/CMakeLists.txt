@@ -1,1 +1,0 @@
-tokspur_test(cli tokspur_cli tokspur_test_support)

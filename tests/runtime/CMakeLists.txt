@@ -1,0 +1,1 @@
+tokspur_test(runtime tokspur_runtime tokspur_test_support)

@@ -1,0 +1,61 @@
+#include "runtime/sizing.h"
+
+#include <gmock/gmock.h>
+
+#include "base/error.h"
+
+namespace tokspur {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+
+TEST(DefaultModel, IsTheLargestThatRunsWell) {
+  EXPECT_EQ(default_model(21 * kGiB, 8 * kGiB), "mlx-community/Qwen3.8-27B-4bit");
+  EXPECT_EQ(default_model(15 * kGiB, 96 * kGiB), "mlx-community/Qwen3.5-4B-4bit");
+  EXPECT_EQ(default_model(std::nullopt, 96 * kGiB), "mlx-community/Qwen3.5-2B-4bit");
+  EXPECT_EQ(default_model(kGiB, 6 * kGiB), "mlx-community/Qwen3.5-2B-4bit");
+  EXPECT_EQ(default_model(std::nullopt, 2 * kGiB), "mlx-community/Qwen3.5-0.8B-4bit");
+}
+
+// From a Mac of 8 GiB, whose GPU may use two thirds of it.
+TEST(DefaultModel, HasAnMtpHeadOnEveryMac) {
+  EXPECT_EQ(default_model(5 * kGiB, 6 * kGiB), "unsloth/Qwen3.5-2B-MTP-GGUF:Q4_K_M");
+  EXPECT_EQ(head_repository(default_model(10 * kGiB, 12 * kGiB)),
+            "mlx-community/Qwen3.5-4B-MTP-4bit");
+  EXPECT_EQ(head_repository(default_model(96 * kGiB, 96 * kGiB)),
+            "mlx-community/Qwen3.8-27B-MTP-4bit");
+  EXPECT_EQ(head_repository("mlx-community/Qwen3.5-0.8B-4bit"), "");
+}
+
+TEST(ChooseContext, TakesWhatFitsAndRefusesWithTheSums) {
+  ContextRoom room = {.trained = 262144,
+                      .ceiling = 20 * kGiB,
+                      .weights = 15 * kGiB,
+                      .working = kGiB,
+                      .per_token = 65536};
+  EXPECT_EQ(choose_context(0, room), 65536);
+  EXPECT_EQ(choose_context(1000, room), 1000);
+  EXPECT_THAT([&] { choose_context(131072, room); },
+              ThrowsMessage<MemoryError>(HasSubstr("8.0 GiB for a context of 131072")));
+  room.ceiling = 96 * kGiB;
+  EXPECT_EQ(choose_context(0, room), 262144);
+  room.ceiling = 10 * kGiB;
+  EXPECT_THROW(choose_context(0, room), MemoryError);
+}
+
+TEST(ParseSize, TakesTheUsualSpellings) {
+  EXPECT_EQ(parse_size("96G"), 96 * kGiB);
+  EXPECT_EQ(parse_size("1.5 GiB"), 3 * kGiB / 2);
+  EXPECT_EQ(parse_size("128mb"), kGiB / 8);
+  EXPECT_EQ(parse_size("4096"), 4096);
+  EXPECT_EQ(parse_size("0"), 0);
+  for (const char* bad : {"", "G", ".", "-1G", "1,5G", "1.2.3G", "8 gigs", "1e9", "99999999T"}) {
+    EXPECT_EQ(parse_size(bad), std::nullopt) << bad;
+  }
+}
+
+}  // namespace
+}  // namespace tokspur
