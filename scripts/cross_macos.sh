@@ -27,8 +27,8 @@ stub() {
 framework() { stub "$1.framework/$1.tbd" "/System/Library/Frameworks/$1.framework/Versions/$2/$1" "${@:3}"; }
 
 stub lib/libobjc.tbd /usr/lib/libobjc.A.dylib objc_{msgSend,lookUpClass,getProtocol} sel_registerName
-stub lib/libcurl.tbd /usr/lib/libcurl.4.dylib curl_global_init curl_slist_{append,free_all} \
-  curl_easy_{cleanup,getinfo,init,perform,setopt,strerror}
+stub lib/libcurl.tbd /usr/lib/libcurl.4.dylib curl_{free,global_init} curl_slist_{append,free_all} \
+  curl_easy_{cleanup,escape,getinfo,init,perform,setopt,strerror,unescape}
 framework Metal A MTL{CreateSystemDefaultDevice,CopyAllDevices,CopyAllDevicesWithObserver,RemoveDeviceObserver}
 framework Foundation C
 framework CoreGraphics A

@@ -48,6 +48,7 @@ need build libcli11-dev cli11 has_header CLI/CLI.hpp
 need build libfmt-dev fmt has_header fmt/core.h
 need build libxxhash-dev xxhash has_header xxhash.h
 need build libcurl4-openssl-dev - has_header curl/curl.h
+need build libssl-dev - has_header openssl/sha.h
 need build ca-certificates - test -d /etc/ssl/certs
 need "test lint fuzz" libgmock-dev googletest has_header gmock/gmock.h
 need "test lint package fuzz" python3-venv python@3.12 has_python

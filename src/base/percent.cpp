@@ -1,21 +1,26 @@
 #include "base/percent.h"
 
-#include <charconv>
-#include <cstdint>
+#include <curl/curl.h>
+
+#include <memory>
 
 namespace tokspur {
 
+using CurlText = std::unique_ptr<char, void (*)(void*)>;
+
+std::string percent_encoded(std::string_view path) {
+  std::string encoded;
+  for (const char byte : path)
+    encoded += byte == '/' ? "/" : CurlText(curl_easy_escape(nullptr, &byte, 1), curl_free).get();
+  return encoded;
+}
+
 std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char* at = text.data() + i;
-    uint8_t byte = 0;
-    const bool escaped = *at == '%' && i + 2 < text.size() &&
-                         std::from_chars(at + 1, at + 3, byte, 16).ptr == at + 3;
-    decoded += escaped ? static_cast<char>(byte) : *at;
-    if (escaped) i += 2;
-  }
-  return decoded;
+  if (text.empty()) return "";  // for libcurl, a length of 0 means that a NUL ends the text
+  int size = 0;
+  const CurlText decoded(curl_easy_unescape(nullptr, text.data(), std::ssize(text), &size),
+                         curl_free);
+  return {decoded.get(), static_cast<size_t>(size)};
 }
 
 }  // namespace tokspur

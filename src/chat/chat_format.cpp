@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/format.h"
 #include "chat/adaptation.h"
@@ -37,10 +38,6 @@ jinja::Mapping constant_variables(const Tokenizer& tokenizer) {
     variables.set("eos_token", jinja::Value::string(tokenizer.bytes(*eos)));
   }
   return variables;
-}
-
-std::string_view without_byte_order_mark(std::string_view source) {
-  return source.starts_with("\xef\xbb\xbf") ? source.substr(3) : source;
 }
 
 // With nothing to continue, the last message goes and a new reply starts.

@@ -1,7 +1,9 @@
 // The command line.
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <span>
 
 #include "backend/backend.h"
@@ -23,26 +25,16 @@ void add_choice(CLI::App& command, const std::string& flag, Choice& choice,
                 const std::string& help) {
   std::string names;
   for (const auto& named : choices) names += (names.empty() ? "" : "|") + named.first;
-  const auto choose = [&choice, choices, flag, names](const std::string& given) {
-    for (const auto& named : choices) {
-      if (named.first != given) continue;
-      choice = named.second;
-      return;
-    }
-    throw CLI::ValidationError(flag, "'" + given + "' is not one of " + names);
-  };
-  command.add_option_function<std::string>(flag, choose, help)->type_name(names);
+  const auto choose = [&choice, by_name = std::map(choices.begin(), choices.end())](
+                          const std::string& given) { choice = by_name.at(given); };
+  command.add_option_function<std::string>(flag, choose, help)
+      ->type_name(names)
+      ->check(CLI::IsMember(choices).description(""));
 }
 
-CLI::Validator within(double lowest, double highest) {
-  const auto check = [=](const std::string& given) -> std::string {
-    char* end = nullptr;
-    const double number = std::strtod(given.c_str(), &end);
-    if (!given.empty() && *end == '\0' && number >= lowest && number <= highest) return "";
-    return "'" + given + "' is not a number from " + std::to_string(static_cast<int64_t>(lowest)) +
-           " to " + std::to_string(static_cast<int64_t>(highest));
-  };
-  return {check, ""};
+// Without a description, which the help would add to the name of the type.
+CLI::Validator within(int64_t lowest, int64_t highest) {
+  return CLI::Range(lowest, highest).description("");
 }
 
 void add_size(CLI::App& command, const std::string& flag, uint64_t lowest,
@@ -144,8 +136,12 @@ void add_thinking_options(CLI::App& command, ThinkingDefaults& defaults) {
 
 void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("prompt", options.words, "Piped input is added to it. With neither, a chat");
+  // CLI11's range lets NaN pass.
   command.add_option("--temperature", options.temperature, "0 is greedy. Default: the model's")
-      ->check(within(0, 100));
+      ->check(CLI::Range(0.0, 100.0).description(""))
+      ->check([](const std::string& given) {
+        return std::isnan(std::strtod(given.c_str(), nullptr)) ? given + " is not a number" : "";
+      });
   command.add_option("--max-tokens", options.max_tokens, "Default: until the context is full")
       ->check(within(1, UINT32_MAX));
   command.add_option("--seed", options.seed, "Default: a random one");

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "base/byte_order_mark.h"
 #include "base/format.h"
 #include "base/log.h"
 #include "base/mapped_file.h"
@@ -42,8 +43,7 @@ struct Surprise {
 };
 
 std::string text_to_score(const std::string& path) {
-  std::string text = read_file(with_home_expanded(path));
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  std::string text(without_byte_order_mark(read_file(with_home_expanded(path))));
   if (!is_valid_utf8(text) || text.find('\0') != std::string::npos) {
     throw FileError(path, "not UTF-8 text");
   }

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <iterator>
 
+#include "base/byte_order_mark.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
@@ -109,9 +110,9 @@ std::string piped_text() {
   pollfd input = {STDIN_FILENO, POLLIN, 0};
   if (poll(&input, 1, 2000) == 0)
     log_line("waiting for standard input to end (</dev/null skips it)");
-  std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  const std::string text(std::istreambuf_iterator<char>(std::cin), {});
   if (text.find('\0') != std::string::npos) throw Error("standard input is not UTF-8 text");
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
+  return std::string(without_byte_order_mark(text));
 }
 
 }  // namespace

@@ -1,38 +1,36 @@
 // The hub's two checksums: SHA-256 for large files, and Git's blob id, a SHA-1, for the rest.
 #pragma once
 
-#include <array>
-#include <cstddef>
+// CommonCrypto offers libcrypto's older interface, whose states are plain values.
+#ifdef __APPLE__
+#define COMMON_DIGEST_FOR_OPENSSL
+#include <CommonCrypto/CommonDigest.h>
+#else
+#define OPENSSL_API_COMPAT 10101
+#include <openssl/sha.h>
+#endif
+
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <variant>
 
 namespace tokspur {
 
 class Checksum {
  public:
-  using State = std::array<uint32_t, 8>;
-  // Folds `count` blocks of 64 bytes into the state.
-  using Compress = void (*)(State& state, const uint8_t* blocks, size_t count);
-
-  // Uses the processor's SHA instructions where it has them.
   static Checksum sha256();
-  static Checksum portable_sha256();
   static Checksum git_blob(uint64_t size);
 
+  // Less than 4 GiB at a time.
   void add(std::string_view bytes);
   // Of all that was added, in lower case.
   std::string hex() const;
 
  private:
-  Checksum(Compress compress, const State& state, size_t words)
-      : compress_(compress), state_(state), words_(words) {}
+  Checksum() = default;
 
-  Compress compress_;
-  State state_;
-  size_t words_;  // of the state that the result has
-  uint64_t size_ = 0;
-  std::string partial_block_;
+  std::variant<SHA256_CTX, SHA_CTX> state_;
 };
 
 }  // namespace tokspur

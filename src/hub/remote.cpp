@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "base/percent.h"
 
 namespace tokspur {
 namespace {
@@ -106,7 +107,7 @@ std::string RemoteRepository::first_bytes(const std::string& commit, const Repos
 
 std::string RemoteRepository::file_path(const std::string& commit,
                                         const RepositoryFile& file) const {
-  return formatted("/{}/resolve/{}/{}", name_, commit, url_escaped(file.path));
+  return formatted("/{}/resolve/{}/{}", name_, commit, percent_encoded(file.path));
 }
 
 void RemoteRepository::receive_rest(const std::string& path, const RepositoryFile& file,

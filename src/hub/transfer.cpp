@@ -159,14 +159,4 @@ HubResponse HubConnection::get(const std::string& path, uint64_t offset, const R
   return response;
 }
 
-std::string url_escaped(std::string_view path) {
-  std::string escaped;
-  for (const char c : path) {
-    const bool plain =
-        (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '-' && c <= '9') || c == '_';
-    escaped += plain ? std::string(1, c) : formatted("%{:02X}", static_cast<uint8_t>(c));
-  }
-  return escaped;
-}
-
 }  // namespace tokspur

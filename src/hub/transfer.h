@@ -60,7 +60,4 @@ class HubConnection {
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
 
-// Percent-encodes all but the slashes.
-std::string url_escaped(std::string_view path);
-
 }  // namespace tokspur

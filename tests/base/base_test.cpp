@@ -4,11 +4,13 @@
 #include <cmath>
 #include <vector>
 
+#include "base/byte_order_mark.h"
 #include "base/error.h"
 #include "base/format.h"
 #include "base/mapped_file.h"
 #include "base/numbers.h"
 #include "base/parallel.h"
+#include "base/percent.h"
 #include "support/temporary_folder.h"
 
 namespace tokspur {
@@ -74,6 +76,21 @@ TEST(ParallelFor, VisitsEachIndexOnceAndPassesErrorsOn) {
     if (i == 7) throw Error("seven");
   };
   EXPECT_THROW(parallel_for(100, fail_once), Error);
+}
+
+TEST(Percent, EncodesAllButSlashesAndDecodesOnlyWholeEscapes) {
+  EXPECT_EQ(percent_encoded("Q4_K/a b+é%?#.gguf"), "Q4_K/a%20b%2B%C3%A9%25%3F%23.gguf");
+  EXPECT_EQ(percent_decoded("a+b%2fc%zz%4"), "a+b/c%zz%4");
+  EXPECT_EQ(percent_decoded(std::string_view("%41").substr(0, 2)), "%4");
+  EXPECT_EQ(percent_decoded(std::string_view("%41").substr(0, 0)), "");
+  std::string bytes;
+  for (int byte = 0; byte < 256; ++byte) bytes += static_cast<char>(byte);
+  EXPECT_EQ(percent_decoded(percent_encoded(bytes)), bytes);
+}
+
+TEST(ByteOrderMark, GoesOnlyFromTheStart) {
+  EXPECT_EQ(without_byte_order_mark("\uFEFF[\uFEFF]"), "[\uFEFF]");
+  EXPECT_EQ(without_byte_order_mark("[]"), "[]");
 }
 
 }  // namespace

@@ -178,10 +178,11 @@ def test_a_default_model_that_cannot_be_had_points_to_others(tokspur):
         (["run", "hi", "--context", "9000"], 1, "8192 tokens that the model was trained for"),
         (["bench", "--depth", "8000"], 1, "pass the context"),
         (["run", "--max-memory", "lots"], 2, "such as 96G"),
-        (["run", "--quantize", "q3"], 2, "q8|q4"),
-        (["run", "--temperature", "nan"], 2, "from 0 to 100"),
-        (["bench", "--verify", "65"], 2, "from 0 to 64"),
-        (["serve", "--port", "70000"], 2, "from 0 to 65535"),
+        (["run", "--quantize", "q3"], 2, "q3 not in {q8,q4}"),
+        (["run", "--temperature", "nan"], 2, "nan is not a number"),
+        (["run", "--temperature", "101"], 2, "101 not in range"),
+        (["bench", "--verify", "65"], 2, "65 not in range"),
+        (["serve", "--port", "70000"], 2, "70000 not in range"),
     ],
 )
 def test_a_mistake_is_named(tokspur, model, arguments, status, cause):

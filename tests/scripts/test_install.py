@@ -19,9 +19,10 @@ def install(source_dir, tmp_path):
             (tmp_path / name).chmod(0o755)
         for name in ("bash", "dirname", "env", "grep"):
             (tmp_path / name).symlink_to(shutil.which(name))
-        # A Mac that runs this has curl's headers only inside its SDK.
-        (tmp_path / "include/curl").mkdir(parents=True)
-        (tmp_path / "include/curl/curl.h").touch()
+        # A Mac that runs this has curl's headers only inside its SDK, and needs none of OpenSSL's.
+        for header in (tmp_path / "include/curl/curl.h", tmp_path / "include/openssl/sha.h"):
+            header.parent.mkdir(parents=True)
+            header.touch()
         variables = {"PATH": str(tmp_path), "CMAKE_PREFIX_PATH": str(tmp_path)}
         command = [tmp_path / "bash", source_dir / "scripts/install.sh", *groups]
         return subprocess.run(command, env=variables, capture_output=True, text=True)

@@ -1,5 +1,7 @@
 #include "server/http/connection.h"
 
+#include <boost/beast/core/buffers_to_string.hpp>
+#include <boost/beast/http/chunk_encode.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
@@ -15,6 +17,7 @@ namespace tokspur {
 namespace {
 
 namespace http = boost::beast::http;
+using boost::beast::buffers_to_string;
 
 constexpr uint32_t kMaxHeaderBytes = 64 << 10;
 // Histories hold their images, in base64, even though the model never sees them.
@@ -22,8 +25,6 @@ constexpr uint64_t kMaxBodyBytes = 64 << 20;
 // For a request's headers, and again for its body. It is longer than clients keep an idle
 // connection, so that they are the ones to close it.
 constexpr std::chrono::minutes kReceivePatience{5};
-
-std::string_view view_of(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
 std::string path_of_target(std::string_view target) {
   return percent_decoded(target.substr(0, target.find('?')));
@@ -61,27 +62,22 @@ class HttpExchange final : public Responder {
     unread_grant_ = GrowingGrant(admit);
     grant_ = GrowingGrant(admit, 1);
     handler(read_request(api_key), *this);
-    if (streaming_ && chunked_) socket_.send("0\r\n\r\n");
+    if (streaming_ && chunked_) socket_.send(buffers_to_string(http::make_chunk_last()));
     if (!keep_alive_) socket_.drain_and_close();
   }
 
   void respond(const ApiResponse& response) override {
     const std::string body = response_body(response, path_);
-    std::string headers =
-        formatted("Content-Type: {}\r\nContent-Length: {}\r\n", response.content_type, body.size());
-    for (const auto& [name, value] : response.headers) headers += name + ": " + value + "\r\n";
-    socket_.send(head(response.status, headers) + (head_only_ ? "" : body));
+    socket_.send(head(response, body.size()) + (head_only_ ? "" : body));
   }
 
   void respond_in_parts(const std::function<std::string()>& next) override {
-    for (std::string part = next(); !part.empty(); part = next()) {
-      send_part(part, "Content-Type: application/json\r\n");
-    }
+    for (std::string part = next(); !part.empty(); part = next()) send_part(part, {});
   }
 
   void stream(std::string_view events) override {
-    send_part(events,
-              "Content-Type: text/event-stream; charset=utf-8\r\nCache-Control: no-cache\r\n");
+    send_part(events, {.headers = {{"Cache-Control", "no-cache"}},
+                       .content_type = "text/event-stream; charset=utf-8"});
   }
 
   // The end of a connection shows only after all that the client sent, so that is read first.
@@ -94,32 +90,24 @@ class HttpExchange final : public Responder {
 
  private:
   // Of a body whose length is not known. The first part brings the headers.
-  void send_part(std::string_view part, std::string_view headers) {
-    std::string bytes;
-    if (!std::exchange(streaming_, true)) {
-      keep_alive_ = keep_alive_ && chunked_;
-      bytes =
-          head(200, formatted("{}{}", headers, chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
-    }
-    if (chunked_ && !part.empty()) {
-      bytes += formatted("{:x}\r\n{}\r\n", part.size(), part);
-    } else {
-      bytes += part;
-    }
-    socket_.send(bytes);
+  void send_part(std::string_view part, const ApiResponse& headers) {
+    keep_alive_ = keep_alive_ && chunked_;
+    const std::string start = std::exchange(streaming_, true) ? "" : head(headers, std::nullopt);
+    if (!chunked_ || part.empty()) return socket_.send(start + std::string(part));
+    socket_.send(start + buffers_to_string(http::make_chunk(boost::asio::buffer(part))));
   }
 
   ApiRequest read_request(const std::string& api_key) {
     parse_until([&] { return parser_.is_header_done(); });
     auto& message = parser_.get();
-    const auto header = [&](const char* name) { return view_of(message[name]); };
+    const auto header = [&](const char* name) -> std::string_view { return message[name]; };
     head_only_ = message.method() == http::verb::head;
     chunked_ = message.version() >= 11;
-    ApiRequest request = {head_only_ ? "GET" : std::string(view_of(message.method_string())),
-                          path_of_target(view_of(message.target()))};
+    ApiRequest request = {head_only_ ? "GET" : std::string(message.method_string()),
+                          path_of_target(message.target())};
     path_ = request.path;
     for (const auto& field : message) {
-      request.headers.emplace_back(view_of(field.name_string()), view_of(field.value()));
+      request.headers.emplace_back(field.name_string(), field.value());
     }
 
     if (api_key.empty() || needs_key(request)) {
@@ -199,10 +187,14 @@ class HttpExchange final : public Responder {
     socket_.drain_and_close();
   }
 
-  std::string head(int status, std::string_view headers) const {
-    return formatted("HTTP/1.1 {} {}\r\nServer: tokspur\r\nConnection: {}\r\n{}\r\n", status,
-                     view_of(http::obsolete_reason(static_cast<http::status>(status))),
-                     keep_alive_ ? "keep-alive" : "close", headers);
+  std::string head(const ApiResponse& response, std::optional<size_t> length) const {
+    http::response<http::string_body> message;
+    message.set(http::field::server, "tokspur");
+    message.set(http::field::connection, keep_alive_ ? "keep-alive" : "close");
+    message.set(http::field::content_type, response.content_type);
+    for (const auto& [name, value] : response.headers) message.insert(name, value);
+    length ? message.content_length(*length) : message.chunked(chunked_);
+    return buffers_to_string(http::fields::writer(message, 11, response.status).get());
   }
 
   Socket& socket_;
