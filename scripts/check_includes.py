@@ -26,8 +26,8 @@ ALLOWED = {
     "grammar": CHAT_AND_BELOW | {"memory", "sampling"},
     "speculation": MODEL_AND_BELOW | CHAT_AND_BELOW,
     "engine": ENGINE_AND_BELOW,
-    "server": CHAT_AND_BELOW | {"memory", "engine"},
-    "runtime": ENGINE_AND_BELOW | {"hub", "server"},
+    "runtime": ENGINE_AND_BELOW | {"hub"},
+    "server": CHAT_AND_BELOW | {"memory", "engine", "runtime"},
     "launch": CHAT_AND_BELOW | {"engine", "hub", "runtime", "server"},
     "cli": ENGINE_AND_BELOW | {"hub", "runtime", "server", "launch"},
 }

@@ -5,9 +5,8 @@
 #include "base/format.h"
 #include "base/system.h"
 #include "cli/speed_trials.h"
-#include "runtime/device_status.h"
 #include "runtime/loading.h"
-#include "server/json.h"
+#include "server/status/runtime_sections.h"
 
 namespace tokspur {
 namespace {
@@ -66,40 +65,37 @@ std::string bench_table(const BenchReport& report) {
 }
 
 std::string bench_json(const BenchReport& report) {
-  const auto or_null = [](std::optional<double> number) {
-    return number ? JsonText(*number) : JsonText();
-  };
-  std::vector<JsonText> trials;
+  std::vector<Json> trials;
   for (const Trial& trial : report.trials) {
     const double seconds = trial.median_seconds();
     const double operations = trial.operations / seconds;
-    trials.push_back(JsonText::object({
+    trials.push_back({
         {"kind", trial.name()},
         {"tokens", trial.tokens},
         {"depth", trial.depth},
         {"tokens_per_second", trial.tokens / seconds},
-        {"seconds", JsonText::array({trial.seconds.begin(), trial.seconds.end()})},
+        {"seconds", trial.seconds},
         {"bytes_per_second", trial.bytes / seconds},
         {"bandwidth_share", trial.bytes / seconds / report.bandwidth_limit},
         {"operations_per_second", operations},
         {"operation_share", operations / report.operation_limit},
         {"decode_steps", or_null(report.in_steps(trial))},
-    }));
+    });
   }
-  const JsonText whole = JsonText::object({
+  const Json whole = {
       {"version", 1},
       {"model", report.model},
       {"device", report.backend},
-      {"fallback", report.fallback.empty() ? JsonText() : JsonText(report.fallback)},
-      {"machine", machine_status_json()},
+      {"fallback", or_null(report.fallback)},
+      {"machine", machine_json()},
       {"weight_bytes", report.weight_bytes},
       {"peak_resident_bytes", report.peak_resident_bytes},
       {"bandwidth_limit", report.bandwidth_limit},
       {"operation_limit", report.operation_limit},
-      {"dispatches_per_token", report.dispatches ? JsonText(*report.dispatches) : JsonText()},
-      {"trials", JsonText::array(trials)},
-  });
-  return whole.text() + "\n";
+      {"dispatches_per_token", or_null(report.dispatches)},
+      {"trials", trials},
+  };
+  return json_text(whole) + "\n";
 }
 
 uint64_t dispatches_of_a_step(Model& model, const Device& gpu) {

@@ -17,7 +17,6 @@ struct RunOptions {
   std::optional<float> temperature;
   std::optional<uint32_t> max_tokens;
   std::optional<int64_t> seed;
-  ThinkingDefaults thinking;
 };
 
 // Each size is measured at each depth. A size of 0 is left out.
@@ -38,7 +37,7 @@ struct PerplexityOptions {
 
 // Without `work`, it serves until it is interrupted.
 int serve_command(const ModelOptions& model, const ServerOptions& options,
-                  const ThinkingDefaults& thinking = {}, const WhileServing& work = nullptr);
+                  const WhileServing& work);
 int run_command(const ModelOptions& model, const RunOptions& options);
 // With `force`, even a model that cannot run here.
 int pull_command(const ModelOptions& model, bool force);

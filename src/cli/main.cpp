@@ -250,7 +250,6 @@ int run_command_line(int count, char** arguments) {
   app.require_subcommand(0, 1);
   ModelOptions model;
   ServerOptions server;
-  ThinkingDefaults thinking;
   RunOptions run_options;
   LaunchOptions launch_options;
   BenchOptions bench_options;
@@ -278,7 +277,7 @@ int run_command_line(int count, char** arguments) {
   for (CLI::App* command : {&serve, &launch}) add_serve_options(*command, server);
   for (CLI::App* command : {&serve, &launch, &run}) {
     add_reply_options(*command, model);
-    add_thinking_options(*command, thinking);
+    add_thinking_options(*command, model.thinking);
   }
   add_launch_options(launch, launch_options);
   pull.add_option("model,-m,--model", model.model,
@@ -297,10 +296,9 @@ int run_command_line(int count, char** arguments) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   blank_out_key({arguments, static_cast<size_t>(count)});
-  run_options.thinking = launch_options.thinking = thinking;
   launch_options.model = model;
   const auto serve_with = [&](const WhileServing& work) {
-    return serve_command(model, server, thinking, work);
+    return serve_command(model, server, work);
   };
   if (serve.parsed()) return serve_with(nullptr);
   if (launch.parsed()) return launch_agent(launch_options, server, serve_with);

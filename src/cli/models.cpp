@@ -130,25 +130,21 @@ std::string models_table(const std::vector<ListedModel>& models) {
 }
 
 std::string models_json(const std::vector<ListedModel>& models) {
-  const auto or_null = [](const std::string& text) {
-    return text.empty() ? JsonText() : JsonText(text);
-  };
-  std::vector<JsonText> items;
-  items.reserve(models.size());
+  Json items = Json::array();
   for (const ListedModel& model : models) {
-    items.push_back(JsonText::object({
+    items.push_back({
         {"name", model.name},
         {"path", model.path.string()},
         {"family", or_null(model.family)},
         {"type", or_null(model.type)},
-        {"bytes", model.bytes > 0 ? JsonText(model.bytes) : JsonText()},
+        {"bytes", model.bytes > 0 ? Json(model.bytes) : Json()},
         {"verdict", model.verdict},
-        {"device", model.fit ? JsonText(model.fit->on_gpu ? "gpu" : "cpu") : JsonText()},
-        {"context", model.fit ? JsonText(model.fit->context) : JsonText()},
+        {"device", model.fit ? Json(model.fit->on_gpu ? "gpu" : "cpu") : Json()},
+        {"context", model.fit ? Json(model.fit->context) : Json()},
         {"reason", or_null(model.reason)},
-    }));
+    });
   }
-  return JsonText::object({{"version", 1}, {"models", JsonText::array(items)}}).text() + "\n";
+  return json_text({{"version", 1}, {"models", items}}) + "\n";
 }
 
 }  // namespace

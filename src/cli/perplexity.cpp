@@ -102,7 +102,7 @@ int perplexity_command(ModelOptions model, const PerplexityOptions& options, boo
     }
   }
 
-  const JsonText report = JsonText::object({
+  const Json report = {
       {"version", 1},
       {"model", files.name()},
       {"device", loaded.device_description()},
@@ -111,13 +111,13 @@ int perplexity_command(ModelOptions model, const PerplexityOptions& options, boo
       {"scored_tokens", surprise.count},
       {"perplexity", surprise.perplexity()},
       {"standard_error", surprise.standard_error()},
-  });
+  };
   const std::string table = formatted(
       "model       {}\ndevice      {}\ntext        {} tokens, of which {} are scored in windows of "
       "{}\nperplexity  {:.4f} +/- {:.4f}",
       files.name(), loaded.device_description(), tokens.size(), surprise.count, window,
       surprise.perplexity(), surprise.standard_error());
-  std::puts((json ? report.text() : table).c_str());
+  std::puts((json ? json_text(report) : table).c_str());
   return 0;
 }
 

@@ -52,27 +52,26 @@ struct PrintedReply {
 };
 
 // The answer goes to standard output, and the reasoning to standard error.
-PrintedReply print_reply(Engine& engine, Conversation conversation, const RunOptions& options) {
+PrintedReply print_reply(Engine& engine, const ThinkingDefaults& thinking,
+                         const Conversation& conversation, const RunOptions& options) {
   const ServedModel& model = engine.model();
-  options.thinking.apply(conversation);
   const std::string& last_text = conversation.messages.back().text;
   Request request =
       model.chat
-          ? chat_request(model, conversation)
+          ? chat_request(model, thinking, conversation)
           : completion_request(model, model.tokenizer.encode(last_text, {.add_bos = true}).tokens);
-  request.constraints.thinking_budget = options.thinking.budget;
   if (options.temperature) set_temperature(request.sampling, *options.temperature);
   if (options.max_tokens) request.max_tokens = *options.max_tokens;
   if (options.seed) request.sampling.seed = *options.seed;
 
   const Interrupt interrupt;
-  RequestHandle turn = engine.submit(std::move(request));
+  RequestHandle handle = engine.submit(std::move(request));
   TextOutput answer(stdout);
   TextOutput reasoning(stderr);
   Reply reply;
   RequestUpdate update;
   while (!update.summary && interrupt.received() == 0) {
-    update = turn.wait(std::chrono::milliseconds(50));
+    update = handle.wait(std::chrono::milliseconds(50));
     for (const ReplyEvent& event : update.events) {
       const bool thought = event.kind == ReplyEvent::Kind::reasoning;
       if (!thought) reasoning.end_line();
@@ -86,7 +85,7 @@ PrintedReply print_reply(Engine& engine, Conversation conversation, const RunOpt
   return {reply.message(), interrupt.received()};
 }
 
-int chat_in_terminal(Engine& engine, const RunOptions& options) {
+int chat_in_terminal(Engine& engine, const ThinkingDefaults& thinking, const RunOptions& options) {
   std::fputs("Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D leaves.\n", stderr);
   Conversation conversation;
   for (std::string line; std::fputs("\n> ", stderr), std::getline(std::cin, line);) {
@@ -94,7 +93,7 @@ int chat_in_terminal(Engine& engine, const RunOptions& options) {
     if (line == "/clear" || line.empty()) continue;
     conversation.messages.push_back({.role = Role::user, .text = to_valid_utf8(line)});
     try {
-      const PrintedReply reply = print_reply(engine, conversation, options);
+      const PrintedReply reply = print_reply(engine, thinking, conversation, options);
       if (reply.signal == SIGTERM) return 128 + SIGTERM;
       conversation.messages.push_back(reply.message);
     } catch (const Error& error) {
@@ -133,10 +132,10 @@ int run_command(const ModelOptions& model, const RunOptions& options) {
   RunningModel running(saving, [](std::string_view) {});
   const ServedModel& served = running.engine().model();
   if (!served.chat) log_line("the prompt is continued as plain text: " + served.why_no_chat);
-  if (prompt.empty()) return chat_in_terminal(running.engine(), options);
+  if (prompt.empty()) return chat_in_terminal(running.engine(), model.thinking, options);
   const Conversation conversation = {
       .messages = {{.role = Role::user, .text = to_valid_utf8(prompt)}}};
-  const int signal = print_reply(running.engine(), conversation, options).signal;
+  const int signal = print_reply(running.engine(), model.thinking, conversation, options).signal;
   return signal == 0 ? 0 : 128 + signal;
 }
 

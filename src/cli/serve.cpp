@@ -10,14 +10,14 @@
 namespace tokspur {
 
 int serve_command(const ModelOptions& model, const ServerOptions& options,
-                  const ThinkingDefaults& thinking, const WhileServing& work) {
+                  const WhileServing& work) {
   Server server(options);
   RunningModel running(model, log_line);
   Engine& engine = running.engine();
   if (!engine.model().chat)
     log_line("only /v1/completions can be served: " + engine.model().why_no_chat);
 
-  const Service service = {engine, thinking, running.status()};
+  const Service service = {engine, model.thinking, [&] { return running.status(); }};
   std::optional<Interrupt> interrupt;
   if (!work) interrupt.emplace();
   server.start(

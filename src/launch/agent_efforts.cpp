@@ -21,37 +21,36 @@ std::string claude_capabilities(const AgentServer& server) {
          (has_level(server, "max") ? "" : "-") + "max_effort";
 }
 
-JsonText codex_levels(const AgentServer& server) {
-  std::vector<JsonText> levels;
+Json codex_levels(const AgentServer& server) {
+  Json levels;
   for (const std::string& name :
        server.efforts.empty() ? std::vector{server.effort} : server.efforts) {
     const std::string description = name == "none"               ? "Does not think"
                                     : server.efforts.size() <= 2 ? "Thinks"
                                                                  : "Thinks with this effort";
-    levels.push_back(JsonText::object({{"effort", name}, {"description", description}}));
+    levels.push_back({{"effort", name}, {"description", description}});
   }
-  return JsonText::array(levels);
+  return levels;
 }
 
-JsonText opencode_variants(const AgentServer& server) {
-  JsonText::Members variants;
+Json opencode_variants(const AgentServer& server) {
+  Json variants;
   const auto add = [&](std::string_view name) {
-    variants.emplace_back(name, has_level(server, name)
-                                    ? JsonText::object({{"reasoningEffort", name}})
-                                    : JsonText::object({{"disabled", true}}));
+    variants[std::string(name)] =
+        has_level(server, name) ? Json{{"reasoningEffort", name}} : Json{{"disabled", true}};
   };
   add("none");
   for (const std::string_view name : kEfforts) add(name);
-  return JsonText::object(variants);
+  return variants;
 }
 
 // Pi hides a level that maps to null.
-JsonText pi_levels(const AgentServer& server) {
-  JsonText::Members levels = {{"off", "none"}};
+Json pi_levels(const AgentServer& server) {
+  Json levels = {{"off", "none"}};
   for (const std::string_view name : kEfforts) {
-    levels.emplace_back(name, has_level(server, name) ? JsonText(name) : JsonText());
+    levels[std::string(name)] = has_level(server, name) ? Json(name) : Json();
   }
-  return JsonText::object(levels);
+  return levels;
 }
 
 }  // namespace
@@ -71,10 +70,10 @@ std::map<std::string, std::string> effort_marks(const AgentServer& server) {
           {"claude effort", off || level == "minimal" ? "low" : level},
           {"claude thinking tokens", off ? "0" : ""},
           {"claude capabilities", claude_capabilities(server)},
-          {"codex levels", codex_levels(server).text()},
-          {"opencode variants", opencode_variants(server).text()},
+          {"codex levels", json_text(codex_levels(server))},
+          {"opencode variants", json_text(opencode_variants(server))},
           {"pi effort", off ? "off" : level},
-          {"pi levels", pi_levels(server).text()}};
+          {"pi levels", json_text(pi_levels(server))}};
 }
 
 }  // namespace tokspur

@@ -24,7 +24,7 @@ Marks marks_for(const AgentServer& server, const std::filesystem::path& folder) 
                        {"folder", folder.string()}};
   Marks marks = plain;
   for (const auto& [name, value] : plain) {
-    const std::string quoted = JsonText(value).text();
+    const std::string quoted = json_text(value);
     marks["json " + name] = quoted.substr(1, quoted.size() - 2);
   }
   marks.merge(effort_marks(server));
@@ -78,15 +78,15 @@ AgentSetup set_up_agent(const Agent& agent, const AgentServer& server,
   AgentSetup setup = {.environment = user_environment};
   std::erase_if(setup.environment,
                 [&](const auto& variable) { return is_hidden(agent, variable.first); });
-  JsonText::Members variables;
+  Json variables;
   for (const auto& [name, value] : ours) {
     setup.environment[name] = value;
-    variables.emplace_back(name, value);
+    variables[name] = value;
   }
   for (const std::string_view name : agent.hidden) {
-    if (!name.ends_with('*')) variables.emplace_back(name, "");
+    if (!name.ends_with('*')) variables[std::string(name)] = "";
   }
-  marks["variables"] = JsonText::object(variables).text();
+  marks["variables"] = json_text(variables);
   for (const auto& [name, text] : agent.files) {
     setup.files.emplace(name, with_marks_filled(text, marks));
   }

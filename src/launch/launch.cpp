@@ -147,7 +147,7 @@ class Launch {
 AgentServer as_asked(const FoundServer& found, const LaunchOptions& options) {
   require_expected_device(found, options);
   AgentServer server = static_cast<const AgentServer&>(found);
-  if (options.given.contains("--effort")) server.effort = options.thinking.effort;
+  if (options.given.contains("--effort")) server.effort = options.model.thinking.effort;
   if (options.model.context > 0) server.context = options.model.context;
   return server;
 }

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "runtime/options.h"
-#include "server/api.h"
 #include "server/http/server.h"
 
 namespace tokspur {
@@ -20,7 +19,6 @@ struct LaunchOptions {
   const Agent* agent = nullptr;
   std::vector<std::string> arguments;  // the agent's
   ModelOptions model;
-  ThinkingDefaults thinking;
   std::set<std::string> given;  // the long names of our flags on the command line
 };
 

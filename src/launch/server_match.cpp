@@ -44,7 +44,7 @@ std::optional<std::string> difference_in(const std::string& flag, const FoundSer
                   "another --device");
   }
   if (flag == "--thinking-budget") {
-    return unless(options.thinking.budget == server.thinking_budget, "another " + flag);
+    return unless(options.model.thinking.budget == server.thinking_budget, "another " + flag);
   }
   return unless(server.flags.contains(flag) && same({}), "another " + flag);
 }

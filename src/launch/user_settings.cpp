@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <fstream>
 #include <iterator>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/format.h"
 #include "base/system.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {
-
-using Settings = nlohmann::ordered_json;
 
 #ifdef __APPLE__
 constexpr std::string_view kQwenSystemFolder = "/Library/Application Support/QwenCode";
@@ -30,20 +28,20 @@ std::string settings_file_text(const std::filesystem::path& path) {
 }
 
 // `text` may have comments. `source` names it in an error.
-Settings parse_settings(const std::string& text, const std::string& source) {
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Settings::object();
-  Settings settings = Settings::parse(text, nullptr, false, true);
+Json parse_settings(const std::string& text, const std::string& source) {
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Json::object();
+  Json settings = Json::parse(text, nullptr, false, true);
   if (!settings.is_object())
     throw Error(formatted("{} is not a JSON object, so its settings cannot be kept", source));
   return settings;
 }
 
 // Ours win, except that the tools which either side denies stay denied.
-void merge_under(Settings theirs, std::string& our_text) {
-  Settings ours = Settings::parse(our_text);
-  const Settings::json_pointer denied("/permissions/deny");
+void merge_under(Json theirs, std::string& our_text) {
+  Json ours = Json::parse(our_text);
+  const Json::json_pointer denied("/permissions/deny");
   if (theirs.contains(denied) && theirs[denied].is_array()) {
-    for (const Settings& rule : theirs[denied]) ours[denied].push_back(rule);
+    for (const Json& rule : theirs[denied]) ours[denied].push_back(rule);
   }
   theirs.merge_patch(ours);
   our_text = theirs.dump();
@@ -67,9 +65,9 @@ void keep_claude_settings(const Agent& agent, std::vector<std::string>& argument
   }
   if (!given) return;
   const size_t start = given->find_first_not_of(" \t\r\n");
-  Settings theirs = start == std::string::npos || (*given)[start] == '{'
-                        ? parse_settings(*given, "the value of --settings")
-                        : parse_settings(settings_file_text(with_home_expanded(*given)), *given);
+  Json theirs = start == std::string::npos || (*given)[start] == '{'
+                    ? parse_settings(*given, "the value of --settings")
+                    : parse_settings(settings_file_text(with_home_expanded(*given)), *given);
   if (theirs["env"].is_object()) {
     for (const auto& variable : theirs["env"].items()) {
       if (is_hidden(agent, variable.key())) variable.value() = "";
@@ -124,7 +122,7 @@ void keep_qwen_settings(const Environment& user, AgentSetup& setup) {
   setup.environment.emplace("QWEN_CODE_SYSTEM_DEFAULTS_PATH",
                             (path.parent_path() / "system-defaults.json").string());
   if (!std::filesystem::exists(path)) return;
-  Settings theirs = parse_settings(settings_file_text(path), path.string());
+  Json theirs = parse_settings(settings_file_text(path), path.string());
   theirs.erase("modelProviders");
   merge_under(std::move(theirs), setup.files["settings.json"]);
 }

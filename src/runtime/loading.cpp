@@ -9,30 +9,17 @@
 #include "engine/served_model.h"
 #include "hub/hub.h"
 #include "memory/governor.h"
-#include "memory/request_cost.h"
 #include "model/draft_files.h"
 #include "runtime/model_flags.h"
+#include "runtime/sizing.h"
+#include "runtime/status.h"
 
 namespace tokspur {
 namespace {
 
-// A quarter of the machine is left for the editor and the build.
-uint64_t host_ceiling(const ModelOptions& options) {
-  const uint64_t machine = machine_memory_bytes();
-  return options.max_memory > 0 ? std::min(options.max_memory, machine) : machine / 4 * 3;
-}
-
-// A sixteenth of what is free on a separate GPU is left for the display and other programs.
-uint64_t gpu_ceiling(const ModelOptions& options, const Device& gpu) {
-  if (gpu.facts().shares_host_memory)
-    return std::min(host_ceiling(options), gpu.facts().memory_bytes);
-  const uint64_t usable = gpu.facts().memory_bytes / 16 * 15 + gpu.facts().driver_bytes;
-  return options.max_memory > 0 ? std::min(options.max_memory, usable) : usable;
-}
-
-// With what it adds as kernels first run.
-uint64_t expected_driver_bytes(const Device& gpu) {
-  return gpu.facts().driver_bytes + gpu.facts().driver_bytes / 16;
+MemoryBudget budget_on(const Device* gpu, const ModelOptions& options) {
+  return memory_budget(machine_memory_bytes(), options.max_memory,
+                       gpu != nullptr ? &gpu->facts() : nullptr);
 }
 
 // An estimate: a chunk's activations with room for the back end's copies of them, and the live
@@ -77,8 +64,8 @@ std::filesystem::path fetch_model(const ModelOptions& options, Device* gpu, Revi
   std::string name = options.model;
   if (name.empty()) {
     const auto gpu_bytes =
-        gpu != nullptr ? std::optional(gpu_ceiling(options, *gpu)) : std::nullopt;
-    name = default_model(gpu_bytes, host_ceiling(options));
+        gpu != nullptr ? std::optional(budget_on(gpu, options).model_ceiling) : std::nullopt;
+    name = default_model(gpu_bytes, budget_on(nullptr, options).host_ceiling);
     log_line(formatted("the default model for this machine is {}", name));
   }
   ProgressLine line;
@@ -179,24 +166,21 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
                           options.context, files.config().context));
   }
   const auto start = std::chrono::steady_clock::now();
-  // --max-memory is for the memory that holds the model.
-  const bool apart = gpu != nullptr && !gpu->facts().shares_host_memory;
-  ledger_ = apart ? &gpu_ledger_ : &host_ledger_;
-  host_ledger_.set_ceiling(host_ceiling({}));
-  ledger_->set_ceiling(gpu != nullptr ? gpu_ceiling(options, *gpu) : host_ceiling(options));
-  host_ledger_.set_request_room(request_room(host_ledger_.ceiling()));
+  budget_ = budget_on(gpu, options);
+  ledger_ = budget_.separate_gpu ? &gpu_ledger_ : &host_ledger_;
+  ledger_->set_ceiling(budget_.model_ceiling);
+  host_ledger_.set_ceiling(budget_.host_ceiling);
+  host_ledger_.set_request_room(budget_.request_room);
 
   gpu_ = gpu;
-  if (apart) {
-    gpu_->limit_pool(gpu_ledger_.ceiling() -
-                     std::min(gpu_ledger_.ceiling(), expected_driver_bytes(*gpu_)));
-  }
+  if (budget_.separate_gpu)
+    gpu_->limit_pool(budget_.model_ceiling - std::min(budget_.model_ceiling, budget_.driver));
   if (gpu != nullptr) {
-    plans_.emplace(choice_.tier(), gpu->facts());
+    autotune_.emplace(choice_.tier(), gpu->facts());
     backend_ =
-        make_gpu_backend(*gpu, *ledger_, std::bind_front(&AutotuneCache::config_for, &*plans_));
+        make_gpu_backend(*gpu, *ledger_, std::bind_front(&AutotuneCache::config_for, &*autotune_));
   } else {
-    plans_.reset();
+    autotune_.reset();
     backend_ = make_cpu_backend(*ledger_, cpu_options(options));
   }
   ProgressLine line;
@@ -208,11 +192,11 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
                               .draft = draft};
 
   try {
-    plan(files, options, load_options);
+    context_ = planned_context(files, load_options, options.context);
   } catch (const MemoryError& error) {
     if (draft == nullptr || !options.draft.empty()) throw;
     load_options.draft = nullptr;
-    plan(files, options, load_options);
+    context_ = planned_context(files, load_options, options.context);
     log_line(formatted("going without the MTP head: with it, {}", error.what()));
   }
   if (only_planned_) return;
@@ -220,7 +204,8 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
   model_.emplace(*backend_, files, load_options);
   backend_->finish();
   const uint64_t weights = ledger_->used(Use::weights);
-  context_ = choose_context(options.context, room_for(files.config(), load_options, weights));
+  context_ =
+      plan_context(budget_, measure_needs(files.config(), load_options, weights), options.context);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   log_line(formatted("loaded {} on {} in {:.1f} s: {} of weights, context {}, memory ceiling {}",
                      files.name(), backend_->description(), took.count(), formatted_bytes(weights),
@@ -229,55 +214,52 @@ void LoadedModel::load(const ModelFiles& files, const ModelOptions& options, Dev
 }
 
 void LoadedModel::measure_gpu() {
-  if (ledger_ != &gpu_ledger_) return;
+  if (!budget_.separate_gpu) return;
   const DeviceUse use = gpu_->memory_use();
   const uint64_t granted = gpu_ledger_.used() - gpu_ledger_.used(Use::process);
   const uint64_t pooled = use.pool_bytes - std::min(use.pool_bytes, granted);
-  gpu_ledger_.set_process_bytes(std::max(use.driver_bytes, expected_driver_bytes(*gpu_)) + pooled,
-                                pooled);
+  gpu_ledger_.set_process_bytes(std::max(use.driver_bytes, budget_.driver) + pooled, pooled);
 }
 
-// Throws MemoryError if the load cannot succeed.
-void LoadedModel::plan(const ModelFiles& files, const ModelOptions& options,
-                       const LoadOptions& load_options) {
-  const LoadEstimate estimate = estimate_load(files, load_options);
-  context_ =
-      choose_context(options.context, room_for(files.config(), load_options, estimate.weights));
-  const uint64_t peak = ledger_ == &gpu_ledger_ ? estimate.host_peak : estimate.peak;
-  if (host_ledger_.used() + peak > host_ledger_.ceiling()) {
-    throw MemoryError(formatted(
-        "{} of weights as they are repacked and {} for the process are over the {} memory ceiling",
-        formatted_bytes(peak), formatted_bytes(host_ledger_.used()),
-        formatted_bytes(host_ledger_.ceiling())));
-  }
+DeviceStatus LoadedModel::device_status() const {
+  return {.is_gpu = gpu_ != nullptr,
+          .description = device_description(),
+          .tier = choice_.tier(),
+          .reason = choice_.reason(),
+          .is_fallback = choice_.is_fallback(),
+          .flags = flags_,
+          .kernel_configs = autotune_ ? autotune_->used() : AutotuneCache::ByShape()};
+}
+
+// Before the weights are read. Throws MemoryError if the load cannot succeed.
+uint32_t LoadedModel::planned_context(const ModelFiles& files, const LoadOptions& options,
+                                      uint32_t wanted) {
+  const LoadEstimate estimate = estimate_load(files, options);
+  MemoryNeeds needs = measure_needs(files.config(), options, estimate.weights);
+  needs.loading_peak = budget_.separate_gpu ? estimate.host_peak : estimate.peak;
+  needs.beside_loading = host_ledger_.used();
+  return plan_context(budget_, needs, wanted);
 }
 
 // Measures the process anew.
-ContextRoom LoadedModel::room_for(const ModelConfig& config, const LoadOptions& options,
-                                  uint64_t weights) {
+MemoryNeeds LoadedModel::measure_needs(const ModelConfig& config, const LoadOptions& options,
+                                       uint64_t weights) {
   trim_heap();
   const uint64_t process = Governor::process_bytes(host_ledger_);
   host_ledger_.set_process_bytes(process);
   measure_gpu();
-  // A GPU's pool grows in steps, and loses a little between its allocations.
-  const uint64_t driver = gpu_ledger_.used(Use::process);
-  const uint64_t reserved_on_gpu = driver > 0 ? driver + (uint64_t{96} << 20) : 0;
-  // The disk tier's buffers and a little growth must not take from the context.
-  const uint64_t reserved = process + request_room(host_ledger_.ceiling()) + (uint64_t{4} << 20);
-  const bool on_host = ledger_ == &host_ledger_;
   uint64_t kv_bytes = page_bytes(*backend_, config, options) / kPageTokens;
   uint64_t working = working_bytes(config, *backend_);
   if (const DraftFiles* draft = options.draft) {
     kv_bytes += page_bytes(*backend_, draft->source().config, options) / kPageTokens;
     working += draft->working_bytes(backend_->prefill_rows()) + 2 * draft->state_bytes();
   }
-  return {.trained = config.context,
-          .ceiling = ledger_->ceiling(),
+  return {.trained_context = config.context,
           .weights = weights,
           .working = working,
-          // A prompt is held beside its pages, at worst as a list of ids.
-          .per_token = kv_bytes + (on_host ? parsing_cost("123456, ") : 0),
-          .process = on_host ? reserved : reserved_on_gpu};
+          .kv_per_token = kv_bytes,
+          .process = process,
+          .driver = gpu_ledger_.used(Use::process)};
 }
 
 }  // namespace tokspur

@@ -1,4 +1,4 @@
-// From the command line's options to a model on a device.
+// From options to a model on a device.
 #pragma once
 
 #include <filesystem>
@@ -13,10 +13,12 @@
 #include "model/model.h"
 #include "runtime/autotune_cache.h"
 #include "runtime/gpu_choice.h"
+#include "runtime/memory_plan.h"
 #include "runtime/options.h"
-#include "runtime/sizing.h"
 
 namespace tokspur {
+
+struct DeviceStatus;
 
 // Its device is null for the CPU. Says why when `auto` finds no GPU.
 GpuChoice open_device(const ModelOptions& options);
@@ -42,7 +44,7 @@ class LoadedModel {
   // On `gpu` if there is one. Under `--device auto`, a model that fails there moves to the CPU,
   // unless all that does not fit is the `--context`.
   // A `draft` that the options do not name is left out if it does not fit.
-  // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk tier needs.
+  // Only with a quota in `options.cache_disk` is it given the fingerprint that a disk cache needs.
   LoadedModel(const ModelFiles& files, const ModelOptions& options, GpuChoice gpu,
               const DraftFiles* draft = nullptr);
   // Where that would put the model, or why it would refuse it. No weights are read.
@@ -55,10 +57,7 @@ class LoadedModel {
   Ledger& host_ledger() { return host_ledger_; }
   Device* gpu() { return gpu_; }  // null on the CPU
   const GpuChoice& gpu_choice() const { return choice_; }
-  AutotuneCache::ByShape gpu_plans() const {
-    return plans_ ? plans_->used() : AutotuneCache::ByShape();
-  }
-  const std::map<std::string, std::string>& flags() const { return flags_; }  // see model_flags.h
+  DeviceStatus device_status() const;
   std::string device_description() const { return backend_->description(); }
 
   // On the back end's thread: charges a separate GPU's ledger with what the GPU holds beside the
@@ -73,13 +72,15 @@ class LoadedModel {
                                                       const MemoryError& sums);
   void load(const ModelFiles& files, const ModelOptions& options, Device* gpu,
             const DraftFiles* draft);
-  void plan(const ModelFiles& files, const ModelOptions& options, const LoadOptions& load_options);
-  ContextRoom room_for(const ModelConfig& config, const LoadOptions& options, uint64_t weights);
+  uint32_t planned_context(const ModelFiles& files, const LoadOptions& options, uint32_t wanted);
+  MemoryNeeds measure_needs(const ModelConfig& config, const LoadOptions& options,
+                            uint64_t weights);
 
   bool only_planned_ = false;
   GpuChoice choice_;
   std::map<std::string, std::string> flags_;
-  std::optional<AutotuneCache> plans_;
+  std::optional<AutotuneCache> autotune_;
+  MemoryBudget budget_;
   Ledger host_ledger_;
   Ledger gpu_ledger_;
   Ledger* ledger_ = &host_ledger_;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/layers.h"
+#include "engine/thinking_defaults.h"
 #include "formats/quantize.h"
 #include "speculation/acceptance.h"
 
@@ -27,6 +28,7 @@ struct ModelOptions {
   KvType kv_type = KvType::floats;
   std::string cache_dir;
   std::optional<uint64_t> cache_disk;  // 0 is none
+  ThinkingDefaults thinking;
 };
 
 }  // namespace tokspur

@@ -7,12 +7,8 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "engine/chat_defaults.h"
-#include "runtime/device_status.h"
 #include "runtime/draft_choice.h"
-#include "runtime/memory_status.h"
 #include "runtime/sizing.h"
-#include "server/status/cache_status.h"
-#include "server/status/speculation_status.h"
 
 namespace tokspur {
 namespace {
@@ -37,6 +33,13 @@ std::optional<DiskOptions> prepare_disk(const ModelOptions& options) {
     log_line(formatted("disk cache: off: {}", error.what()));
     return std::nullopt;
   }
+}
+
+LedgerStatus ledger_status(const Ledger& ledger) {
+  LedgerStatus status = {ledger.ceiling(), ledger.used(), ledger.peak()};
+  for (size_t use = 0; use < kUseCount; ++use)
+    status.by_use[use] = ledger.used(static_cast<Use>(use));
+  return status;
 }
 
 }  // namespace
@@ -67,6 +70,7 @@ void RunningModel::load(const ModelOptions& options) {
   const std::unique_ptr<DraftFiles> draft = choose_draft(files, served_->tokenizer, options);
   loaded_.emplace(files, options, std::move(gpu), draft.get());
   served_->context = loaded_->context();
+  device_ = loaded_->device_status();
   for (const std::string& line : describe_chat(*served_)) log_line(line);
 }
 
@@ -84,18 +88,19 @@ RunningModel::~RunningModel() {
   }
 }
 
-std::vector<StatusSection> RunningModel::status() {
-  const auto memory = [this] {
-    return memory_status_json(loaded_->host_ledger(), loaded_->ledger(), governor_->pressure());
-  };
-  return {
-      {"device", [device = device_status_json(*loaded_)] { return JsonText(device); }},
-      {"machine", machine_status_json},
-      {"cache", [this] { return cache_status_json(source_->status()); }},
-      {"speculation", [this] { return speculation_status_json(source_->speculation_status()); }},
-      {"memory", memory},
-      {"disk", [this] { return disk_status_json(disk_.get()); }},
-  };
+RuntimeStatus RunningModel::status() {
+  const Ledger& host = loaded_->host_ledger();
+  RuntimeStatus status = {.device = device_,
+                          .cache = source_->status(),
+                          .speculation = source_->speculation_status(),
+                          .memory = {.host = ledger_status(host),
+                                     .footprint_bytes = footprint_bytes(),
+                                     .heap_bytes = heap_bytes(),
+                                     .pressure = governor_->pressure(),
+                                     .refusing_work = host.shortage()}};
+  if (&loaded_->ledger() != &host) status.memory.gpu = ledger_status(loaded_->ledger());
+  if (disk_ != nullptr) status.disk = {disk_->options(), disk_->figures()};
+  return status;
 }
 
 }  // namespace tokspur

@@ -5,13 +5,12 @@
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "cache/disk/disk_cache.h"
 #include "engine/engine.h"
 #include "engine/governed_runner.h"
 #include "runtime/loading.h"
-#include "server/api.h"
+#include "runtime/status.h"
 
 namespace tokspur {
 
@@ -25,14 +24,15 @@ class RunningModel {
   Engine& engine() { return *engine_; }
   Governor& governor() { return *governor_; }
 
-  // The sections of /status, which must not outlive this.
-  std::vector<StatusSection> status();
+  // Safe on any thread. It does not wait for the engine.
+  RuntimeStatus status();
 
  private:
   void load(const ModelOptions& options);
 
   std::optional<ServedModel> served_;
   std::optional<LoadedModel> loaded_;
+  DeviceStatus device_;
   std::unique_ptr<DiskCache> disk_;
   std::optional<ModelRunner> source_;
   std::optional<Governor> governor_;

@@ -6,16 +6,12 @@
 #include <cstdlib>
 #include <string>
 
-#include "backend/layers.h"
-#include "base/error.h"
 #include "base/format.h"
-#include "base/numbers.h"
 
 namespace tokspur {
 namespace {
 
 constexpr uint64_t kGibibyte = uint64_t{1} << 30;
-constexpr uint32_t kSmallestDefaultContext = 2048;
 
 }  // namespace
 
@@ -41,31 +37,9 @@ std::string head_repository(std::string_view model_name) {
   return "";
 }
 
-uint64_t request_room(uint64_t ceiling) { return std::min(ceiling / 16, kGibibyte / 4); }
-
 // The most holds the pages of half a million tokens of the 27B.
 uint64_t default_disk_quota(uint64_t disk_bytes) {
   return std::min(32 * kGibibyte, disk_bytes / 10);
-}
-
-uint32_t choose_context(uint32_t wanted, const ContextRoom& room) {
-  const uint64_t fixed = room.weights + room.working + room.process;
-  const uint64_t spare = room.ceiling - std::min(room.ceiling, fixed);
-  const uint64_t pages = spare / std::max<uint64_t>(room.per_token * kPageTokens, 1);
-  const auto fits = static_cast<uint32_t>(std::min<uint64_t>(pages * kPageTokens, room.trained));
-  const uint32_t needed = wanted > 0 ? wanted : std::min(room.trained, kSmallestDefaultContext);
-  if (fits < needed) {
-    const uint64_t context = room.per_token * round_up(needed, kPageTokens);
-    throw MemoryError(formatted(
-        "{} of weights, {} of working memory{} and {} for a context of {} tokens make {}, over the "
-        "{} memory ceiling, which has room for a context of {}",
-        formatted_bytes(room.weights), formatted_bytes(room.working),
-        room.process > 0 ? ", " + formatted_bytes(room.process) + " for the process and requests"
-                         : "",
-        formatted_bytes(context), needed, formatted_bytes(fixed + context),
-        formatted_bytes(room.ceiling), fits));
-  }
-  return wanted > 0 ? wanted : fits;
 }
 
 std::optional<uint64_t> parse_size(std::string_view text) {

@@ -1,6 +1,7 @@
 #include "server/chat_request.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "engine/make_request.h"
@@ -10,12 +11,11 @@
 namespace tokspur {
 namespace {
 
-Conversation whole_conversation(const ChatRequest& ask, const ThinkingDefaults& defaults) {
+Conversation whole_conversation(const ChatRequest& ask) {
   Conversation conversation = ask.conversation;
   conversation.tools = ask.tools.tools();
   conversation.thinking = ask.thinking.on;
   conversation.effort = ask.thinking.effort;
-  defaults.apply(conversation);
   if (!ask.guidance.empty()) {
     // After the instructions, where it stays as the conversation grows.
     std::vector<Message>& messages = conversation.messages;
@@ -75,22 +75,21 @@ Request engine_request(const Query& query, const ChatRequest& ask) {
       hosted && ask.constraints.tool_choice != ToolChoice::none) {
     refuse_hosted_tool((*hosted)["type"]);
   }
-  const ThinkingDefaults& defaults = query.service.thinking;
-  const Conversation conversation = whole_conversation(ask, defaults);
-  Request request = chat_request(query.model(), conversation,
+  const Conversation conversation = whole_conversation(ask);
+  Request request = chat_request(query.model(), query.service.thinking, conversation,
                                  read_request_metadata(query.request, query.body, conversation));
   // The engine forbids calls to tools that it has put back itself.
-  const bool forbidden = request.constraints.tool_choice == ToolChoice::none;
-  request.constraints = ask.constraints;
-  if (forbidden) request.constraints.tool_choice = ToolChoice::none;
+  const Constraints preset = std::exchange(request.constraints, ask.constraints);
+  if (preset.tool_choice == ToolChoice::none) request.constraints.tool_choice = ToolChoice::none;
   forbid_withdrawn_tools(ask.tools, request.constraints);
-  request.constraints.thinking_budget = ask.thinking.budget ? ask.thinking.budget : defaults.budget;
+  request.constraints.thinking_budget =
+      ask.thinking.budget ? ask.thinking.budget : preset.thinking_budget;
   request.one_call = ask.one_call;
   return request;
 }
 
 Prompt chat_prompt(const Query& query, const ChatRequest& ask) {
-  return resolve_chat(query.model(), whole_conversation(ask, query.service.thinking));
+  return resolve_chat(query.model(), query.service.thinking.applied_to(whole_conversation(ask)));
 }
 
 }  // namespace tokspur

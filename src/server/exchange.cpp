@@ -55,13 +55,13 @@ std::string response_body(const ApiResponse& response, std::string_view path) {
     if (param == "response_format") param = "text.format";
     if (param == "messages") param = "input";
   }
-  const JsonText error = JsonText::object({
+  const Json error = {
       {"type", anthropic ? anthropic_error_type(response.status) : openai_type},
       {"code", response.error->code},
-      {"param", param.empty() ? JsonText() : param},
+      {"param", or_null(param)},
       {"message", response.error->message},
-  });
-  return JsonText::object({{"type", "error"}, {"error", error}}).text();
+  };
+  return json_text({{"type", "error"}, {"error", error}});
 }
 
 }  // namespace tokspur

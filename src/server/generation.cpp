@@ -6,7 +6,7 @@
 
 #include "base/format.h"
 #include "engine/make_request.h"
-#include "server/status/speculation_status.h"
+#include "server/status/runtime_sections.h"
 
 namespace tokspur {
 namespace {
@@ -64,8 +64,8 @@ void read_generation_fields(const Field& body, const Field& limit, const Field& 
   if (const auto tokens = limit.integer(-1)) request.max_tokens = *tokens < 0 ? SIZE_MAX : *tokens;
 }
 
-JsonText timings_of(const RequestSummary& summary) {
-  return JsonText::object({
+Json timings_of(const RequestSummary& summary) {
+  return {
       {"cache_n", summary.reused_tokens},
       {"prompt_n", summary.prompt_tokens - summary.reused_tokens},
       {"prompt_ms", summary.prompt_seconds * 1000},
@@ -75,9 +75,9 @@ JsonText timings_of(const RequestSummary& summary) {
       {"predicted_per_second", summary.reply_speed()},
       {"draft_n", summary.acceptance.proposed()},
       {"draft_n_accepted", summary.acceptance.accepted()},
-      {"speculation", JsonText::object(acceptance_members(summary.acceptance))},
+      {"speculation", acceptance_json(summary.acceptance)},
       {"thinking_cut", summary.thinking_cut},
-  });
+  };
 }
 
 std::string fresh_id(std::string_view prefix) {
@@ -85,9 +85,9 @@ std::string fresh_id(std::string_view prefix) {
   return formatted("{}{:08x}{:08x}{:08x}", prefix, entropy(), entropy(), entropy());
 }
 
-std::string typed_event(std::string_view type, JsonText::Members members) {
-  members.insert(members.begin(), {"type", type});
-  return formatted("event: {}\ndata: {}\n\n", type, JsonText::object(members).text());
+std::string typed_event(std::string_view type, Json members) {
+  return formatted("event: {}\ndata: {}\n\n", type,
+                   json_text(joined_objects({{"type", type}}, std::move(members))));
 }
 
 }  // namespace tokspur

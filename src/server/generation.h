@@ -13,11 +13,11 @@ namespace tokspur {
 void read_generation_fields(const Field& body, const Field& limit, const Field& stop,
                             Request& request);
 
-JsonText timings_of(const RequestSummary& summary);
+Json timings_of(const RequestSummary& summary);
 
 std::string fresh_id(std::string_view prefix);
 
 // A server-sent event whose name is also the `type` of its data.
-std::string typed_event(std::string_view type, JsonText::Members members);
+std::string typed_event(std::string_view type, Json members = {});
 
 }  // namespace tokspur

@@ -5,25 +5,26 @@
 #include "server/anthropic/messages_request.h"
 #include "server/openai/chat_messages.h"
 #include "server/openai/responses_request.h"
+#include "server/relay.h"
 #include "server/routes.h"
 #include "tokenizer/utf8.h"
 
 namespace tokspur {
 namespace {
 
-void respond_with(Responder& responder, const JsonText::Members& members) {
-  responder.respond({200, JsonText::object(members).text()});
+void respond_with(Responder& responder, const Json& members) {
+  responder.respond({200, json_text(members)});
 }
 
 // The efforts that give different prompts. A template with only a switch has one beside none.
-JsonText distinct_efforts(const ServedModel& model) {
-  if (!model.chat) return JsonText::array({});
+Json distinct_efforts(const ServedModel& model) {
+  if (!model.chat) return Json::array();
   const ChatTraits& traits = model.chat->traits();
-  if (!traits.has_thinking && traits.efforts.empty()) return JsonText::array({});
-  std::vector<JsonText> names = {"none"};
+  if (!traits.has_thinking && traits.efforts.empty()) return Json::array();
+  std::vector<Json> names = {"none"};
   names.insert(names.end(), traits.efforts.begin(), traits.efforts.end());
   if (traits.efforts.empty()) names.emplace_back(ThinkingDefaults().effort);
-  return JsonText::array(names);
+  return names;
 }
 
 // Agents send it back with every request, where any but none would switch thinking on.
@@ -33,7 +34,7 @@ std::string default_effort(const ServedModel& model, const ThinkingDefaults& thi
   return opt_in && !thinking.effort_is_chosen ? "none" : thinking.effort;
 }
 
-JsonText::Members model_members(const Query& query) {
+Json model_json(const Query& query) {
   const ServedModel& model = query.model();
   const ThinkingDefaults& thinking = query.service.thinking;
   static const int64_t kFirstAsked = std::time(nullptr);
@@ -55,15 +56,13 @@ JsonText::Members model_members(const Query& query) {
           {"max_input_tokens", model.context},
           {"reasoning_efforts", distinct_efforts(model)},
           {"default_reasoning_effort", default_effort(model, thinking)},
-          {"default_thinking_budget", thinking.budget ? JsonText(*thinking.budget) : JsonText()}};
+          {"default_thinking_budget", or_null(thinking.budget)}};
 }
 
 // Text, or a list of bytes if the token is not whole characters.
-JsonText piece_of(std::string_view bytes) {
+Json piece_of(std::string_view bytes) {
   if (is_valid_utf8(bytes)) return bytes;
-  std::vector<JsonText> numbers;
-  for (const char byte : bytes) numbers.emplace_back(static_cast<uint8_t>(byte));
-  return JsonText::array(numbers);
+  return std::vector<uint8_t>(bytes.begin(), bytes.end());
 }
 
 }  // namespace
@@ -76,13 +75,13 @@ void answer_tokenize(const Query& query, Responder& responder) {
   const EncodeOptions options = {.add_bos = query.body["add_special"].flag().value_or(false),
                                  .plain = plain};
   const bool with_pieces = query.body["with_pieces"].flag().value_or(false);
-  std::vector<JsonText> tokens;
-  for (const Token token : tokenizer.encode(text, options).tokens) {
-    tokens.push_back(
-        with_pieces ? JsonText::object({{"id", token}, {"piece", piece_of(tokenizer.bytes(token))}})
-                    : token);
-  }
-  respond_with(responder, {{"tokens", JsonText::array(tokens)}});
+  const std::vector<Token> tokens = tokenizer.encode(text, options).tokens;
+  if (!with_pieces) return respond_with(responder, {{"tokens", tokens}});
+  const auto with_piece = [&](size_t i) -> Json {
+    return {{"id", tokens[i]}, {"piece", piece_of(tokenizer.bytes(tokens[i]))}};
+  };
+  respond_with_arrays({{"tokens", LazyArray::placeholder()}}, {{tokens.size(), with_piece}},
+                      responder);
 }
 
 void answer_apply_template(const Query& query, Responder& responder) {
@@ -96,16 +95,15 @@ void answer_apply_template(const Query& query, Responder& responder) {
 }
 
 void answer_models(const Query& query, Responder& responder) {
-  const JsonText model = JsonText::object(model_members(query));
   respond_with(responder, {{"object", "list"},
-                           {"data", JsonText::array({model})},
+                           {"data", Json::array({model_json(query)})},
                            {"has_more", false},
                            {"first_id", query.model().name},
                            {"last_id", query.model().name}});
 }
 
 void answer_model(const Query& query, Responder& responder) {
-  respond_with(responder, model_members(query));
+  respond_with(responder, model_json(query));
 }
 
 void answer_health(const Query& /*query*/, Responder& responder) {

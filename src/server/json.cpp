@@ -5,7 +5,6 @@
 #include <cmath>
 #include <iterator>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -22,8 +21,6 @@ struct Base64String {
 
 namespace {
 
-using BodyJson = nlohmann::ordered_json;
-
 // Copying and printing a value recurse, on threads whose stacks are 512 KiB on macOS.
 constexpr int kMaxBodyDepth = 100;
 
@@ -36,7 +33,7 @@ unsigned escaped_unit(const std::string& body, size_t at) {
 }
 
 // Limits the depth, and turns half a surrogate pair into U+FFFD. JavaScript clients send those
-// when they shorten a tool's output, and would send them again with every later turn.
+// when they shorten a tool's output, and would send them again with every later request.
 void prepare_body(std::string& body) {
   bool in_string = false;
   int depth = 0;
@@ -91,7 +88,7 @@ class TreeBuilder {
  public:
   explicit TreeBuilder(const std::vector<Base64String>& left_out) : left_out_(left_out) {}
 
-  BodyJson take() { return std::move(values_.back()); }
+  Json take() { return std::move(values_.back()); }
 
   bool null() { return add(nullptr); }
   bool boolean(bool flag) { return add(flag); }
@@ -101,9 +98,9 @@ class TreeBuilder {
   bool string(const std::string& text) {
     const size_t ordinal = strings_++;
     if (next_ == left_out_.size() || left_out_[next_].ordinal != ordinal) return add(text);
-    return add(BodyJson::binary({}, next_++));
+    return add(Json::binary({}, next_++));
   }
-  bool binary(const BodyJson::binary_t& /*bytes*/) { return false; }  // JSON has none
+  bool binary(const Json::binary_t& /*bytes*/) { return false; }  // JSON has none
   bool key(const std::string& text) {
     ++strings_;
     return add(text);
@@ -113,17 +110,17 @@ class TreeBuilder {
 
   bool end_array() {
     const auto first = values_.begin() + starts_.back();
-    return close(BodyJson::array_t(std::move_iterator(first), std::move_iterator(values_.end())));
+    return close(Json::array_t(std::move_iterator(first), std::move_iterator(values_.end())));
   }
 
   // A repeated key keeps its first place and its last value.
   bool end_object() {
-    BodyJson::object_t members;
+    Json::object_t members;
     members.reserve((values_.size() - starts_.back()) / 2);
-    std::map<std::string_view, BodyJson*> known;
+    std::map<std::string_view, Json*> known;
     for (size_t at = starts_.back(); at < values_.size(); at += 2) {
       const std::string& name = values_[at].get_ref<const std::string&>();
-      BodyJson*& value = known[name];
+      Json*& value = known[name];
       if (value == nullptr) value = &members.emplace_back(name, nullptr).second;
       *value = std::move(values_[at + 1]);
     }
@@ -139,7 +136,7 @@ class TreeBuilder {
   }
 
  private:
-  bool add(BodyJson value) {
+  bool add(Json value) {
     values_.push_back(std::move(value));
     return true;
   }
@@ -147,7 +144,7 @@ class TreeBuilder {
     starts_.push_back(std::ssize(values_));
     return true;
   }
-  bool close(BodyJson value) {
+  bool close(Json value) {
     values_.resize(starts_.back());
     starts_.pop_back();
     return add(std::move(value));
@@ -156,48 +153,50 @@ class TreeBuilder {
   const std::vector<Base64String>& left_out_;
   size_t next_ = 0;  // of those
   size_t strings_ = 0;
-  std::vector<BodyJson> values_;   // with their keys, of the arrays and objects that are open
+  std::vector<Json> values_;       // with their keys, of the arrays and objects that are open
   std::vector<ptrdiff_t> starts_;  // of those, in `values_`
 };
 
-std::string compact_text(const BodyJson& value) {
-  return value.dump(-1, ' ', false, BodyJson::error_handler_t::replace);
+std::string compact_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+// A binary value stands for JSON text that is kept outside the tree, which `text_of` gives.
+void write_spliced(const Json& value, const std::function<std::string(const Json&)>& text_of,
+                   std::string& json) {
+  if (!value.is_structured()) {
+    json += value.is_binary() ? text_of(value) : compact_text(value);
+    return;
+  }
+  json += value.is_object() ? '{' : '[';
+  for (auto inner = value.begin(); inner != value.end(); ++inner) {
+    if (inner != value.begin()) json += ',';
+    if (value.is_object()) json += compact_text(inner.key()) + ':';
+    write_spliced(*inner, text_of, json);
+  }
+  json += value.is_object() ? '}' : ']';
 }
 
 }  // namespace
 
-JsonText::JsonText(std::string_view text) : text_(compact_text(text)) {}
+std::string json_text(const Json& value) {
+  const auto text_of = [](const Json& verbatim) {
+    return std::string(verbatim.get_binary().begin(), verbatim.get_binary().end());
+  };
+  std::string json;
+  write_spliced(value, text_of, json);
+  return json;
+}
 
-JsonText::JsonText(double number) : text_(compact_text(number)) {}
-
-JsonText JsonText::raw(std::string json) {
-  JsonText result;
-  result.text_ = std::move(json);
+Json verbatim_json(std::string text) {
   // Line ends can only be white space here, and would break a server-sent event.
-  std::erase_if(result.text_, [](char byte) { return byte == '\n' || byte == '\r'; });
-  return result;
+  std::erase_if(text, [](char byte) { return byte == '\n' || byte == '\r'; });
+  return Json::binary(std::vector<uint8_t>(text.begin(), text.end()));
 }
 
-JsonText JsonText::object(const Members& members) {
-  JsonText result;
-  result.text_ = "{";
-  for (const auto& [key, value] : members) {
-    if (result.text_.size() > 1) result.text_ += ',';
-    result.text_ += JsonText(key).text_ + ':' + value.text_;
-  }
-  result.text_ += '}';
-  return result;
-}
-
-JsonText JsonText::array(const std::vector<JsonText>& items) {
-  JsonText result;
-  result.text_ = "[";
-  for (const JsonText& item : items) {
-    if (result.text_.size() > 1) result.text_ += ',';
-    result.text_ += item.text_;
-  }
-  result.text_ += ']';
-  return result;
+Json joined_objects(Json first, Json second) {
+  for (const auto& member : second.items()) first[member.key()] = std::move(member.value());
+  return first;
 }
 
 class Field::Body {
@@ -206,47 +205,38 @@ class Field::Body {
       : left_out_(std::move(left_out)), reserve_(std::move(reserve)) {
     prepare_body(text);
     TreeBuilder builder(left_out_);
-    BodyJson::sax_parse(text, &builder);
+    Json::sax_parse(text, &builder);
     tree_ = builder.take();
     if (!tree_.is_object()) throw RequestError("", "the body must be a JSON object");
   }
 
-  const BodyJson& tree() const { return tree_; }
+  const Json& tree() const { return tree_; }
 
-  std::string_view literal(const BodyJson& header_stub) const {
-    return left_out_[header_stub.get_binary().subtype()].literal;
+  std::string_view literal(const Json& stub) const {
+    return left_out_[stub.get_binary().subtype()].literal;
   }
 
-  std::string text(const BodyJson& value) {
+  std::string text(const Json& value) {
     if (value.is_string()) return value.get<std::string>();
     Base64String& string = left_out_[value.get_binary().subtype()];
     if (!std::exchange(string.charged, true)) reserve_(kCostPerTextByte * string.literal.size());
-    return BodyJson::parse(string.literal).get<std::string>();
+    return Json::parse(string.literal).get<std::string>();
   }
 
-  void write(const BodyJson& value, std::string& json) {
-    if (value.is_binary()) {
-      json += compact_text(text(value));
-    } else if (left_out_.empty() || !value.is_structured()) {
-      json += compact_text(value);
-    } else {
-      json += value.is_object() ? '{' : '[';
-      for (auto inner = value.begin(); inner != value.end(); ++inner) {
-        if (inner != value.begin()) json += ',';
-        if (value.is_object()) json += compact_text(inner.key()) + ':';
-        write(*inner, json);
-      }
-      json += value.is_object() ? '}' : ']';
-    }
+  std::string json(const Json& value) {
+    if (left_out_.empty()) return compact_text(value);
+    std::string whole;
+    write_spliced(value, [this](const Json& stub) { return compact_text(text(stub)); }, whole);
+    return whole;
   }
 
  private:
-  BodyJson tree_;
+  Json tree_;
   std::vector<Base64String> left_out_;
   std::function<void(uint64_t)> reserve_;
 };
 
-Field::Field(std::shared_ptr<Body> body, const BodyJson* value, std::string path)
+Field::Field(std::shared_ptr<Body> body, const Json* value, std::string path)
     : body_(std::move(body)), value_(value), path_(std::move(path)) {}
 
 Field Field::parse(std::string_view body) {
@@ -269,7 +259,7 @@ bool Field::is_flag() const { return given() && value_->is_boolean(); }
 bool Field::is_list() const { return given() && value_->is_array(); }
 bool Field::is_object() const { return given() && value_->is_object(); }
 
-Field Field::child(const BodyJson& value, std::string path) const {
+Field Field::child(const Json& value, std::string path) const {
   return {body_, value.is_null() ? nullptr : &value, std::move(path)};
 }
 
@@ -294,7 +284,7 @@ std::vector<Field> Field::items() const {
   if (!given()) return {};
   expect(is_list(), "a list");
   std::vector<Field> items;
-  for (const BodyJson& item : *value_) {
+  for (const Json& item : *value_) {
     items.push_back(child(item, formatted("{}[{}]", path_, items.size())));
   }
   return items;
@@ -359,11 +349,7 @@ std::optional<int64_t> Field::integer(int64_t lowest, int64_t highest) const {
   return integer;
 }
 
-std::string Field::json() const {
-  std::string json;
-  if (given()) body_->write(*value_, json);
-  return json;
-}
+std::string Field::json() const { return given() ? body_->json(*value_) : ""; }
 
 std::string Field::object_json() const {
   if (given()) expect(is_object(), "an object");

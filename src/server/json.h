@@ -1,12 +1,11 @@
-// JSON in and out, so that only json.cpp compiles the JSON library.
+// JSON in and out. Responses are built as Json, and requests are read through Field.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,29 +14,24 @@
 
 namespace tokspur {
 
-// A value for a response, held as its text. Bytes that are not UTF-8 become U+FFFD.
-class JsonText {
- public:
-  using Members = std::vector<std::pair<std::string, JsonText>>;
+// An object's keys keep their order.
+using Json = nlohmann::ordered_json;
 
-  JsonText() = default;  // null
-  JsonText(std::string_view text);
-  JsonText(const char* text) : JsonText(std::string_view(text)) {}
-  JsonText(const std::string& text) : JsonText(std::string_view(text)) {}
-  JsonText(double number);
-  JsonText(std::integral auto number) : text_(std::to_string(number)) {}
-  JsonText(bool flag) : text_(flag ? "true" : "false") {}
+// Compact. Bytes that are not UTF-8 become U+FFFD.
+std::string json_text(const Json& value);
 
-  // `json` must be valid.
-  static JsonText raw(std::string json);
-  static JsonText object(const Members& members);
-  static JsonText array(const std::vector<JsonText>& items);
+// A value that json_text() writes as `text`, which must be valid JSON. What a client or the model
+// wrote is passed on so: parsing would round its numbers, and a tree takes many times the memory.
+Json verbatim_json(std::string text);
 
-  const std::string& text() const { return text_; }
+// The members of two objects, either of which may be null.
+Json joined_objects(Json first, Json second);
 
- private:
-  std::string text_ = "null";
-};
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+inline Json or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
 
 // A part of a request body, which knows its place there. Null counts as absent. Asking for the
 // wrong kind, or for a value out of range, throws a RequestError that names the field.
@@ -83,14 +77,14 @@ class Field {
  private:
   class Body;
 
-  Field(std::shared_ptr<Body> body, const nlohmann::ordered_json* value, std::string path);
+  Field(std::shared_ptr<Body> body, const Json* value, std::string path);
 
-  Field child(const nlohmann::ordered_json& value, std::string path) const;
+  Field child(const Json& value, std::string path) const;
   void expect(bool satisfied, std::string_view kind) const;
 
   std::shared_ptr<Body> body_;
-  const nlohmann::ordered_json* value_;  // inside the body's tree
-  std::string path_;                     // "messages[2].content"
+  const Json* value_;  // inside the body's tree
+  std::string path_;   // "messages[2].content"
 };
 
 // Refuses a field unless it is absent or one of the `harmless` JSON texts.

@@ -112,19 +112,19 @@ RequestUpdate await_request(RequestHandle turn, const ApiRequest& request, Respo
   return whole;
 }
 
-JsonText LazyArray::whole() const {
-  std::vector<JsonText> items;
-  items.reserve(size);
+Json LazyArray::whole() const {
+  Json items = Json::array();
   for (size_t i = 0; i < size; ++i) items.push_back(item(i));
-  return JsonText::array(items);
+  return items;
 }
 
-JsonText LazyArray::placeholder() { return JsonText::raw({'[', kArrayMark, ']'}); }
+Json LazyArray::placeholder() { return verbatim_json({'[', kArrayMark, ']'}); }
 
-void respond_with_arrays(const JsonText& frame, const std::vector<LazyArray>& arrays,
+void respond_with_arrays(const Json& frame, const std::vector<LazyArray>& arrays,
                          Responder& responder) {
-  if (arrays.empty()) return responder.respond({200, frame.text()});
-  std::string_view rest = frame.text();
+  if (arrays.empty()) return responder.respond({200, json_text(frame)});
+  const std::string frame_text = json_text(frame);
+  std::string_view rest = frame_text;
   auto array = arrays.begin();
   size_t index = 0;  // in that array
   responder.respond_in_parts([&] {
@@ -136,7 +136,7 @@ void respond_with_arrays(const JsonText& frame, const std::vector<LazyArray>& ar
         rest.remove_prefix(text.size());
       } else if (index < array->size) {
         if (index > 0) part += ',';
-        part += array->item(index++).text();
+        part += json_text(array->item(index++));
       } else {
         rest.remove_prefix(1);
         ++array;

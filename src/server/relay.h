@@ -33,15 +33,15 @@ RequestUpdate await_request(RequestHandle turn, const ApiRequest& request, Respo
 // take 200 bytes in memory, but 1,500 as JSON.
 struct LazyArray {
   size_t size = 0;
-  std::function<JsonText(size_t index)> item;  // called for each index in turn
+  std::function<Json(size_t index)> item;  // called for each index in turn
 
-  JsonText whole() const;
+  Json whole() const;
   // Stands for an array in the frame below.
-  static JsonText placeholder();
+  static Json placeholder();
 };
 
 // Responds with `frame`, whose placeholders stand for `arrays`, in their order.
-void respond_with_arrays(const JsonText& frame, const std::vector<LazyArray>& arrays,
+void respond_with_arrays(const Json& frame, const std::vector<LazyArray>& arrays,
                          Responder& responder);
 
 }  // namespace tokspur

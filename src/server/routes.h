@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "server/api.h"
+#include "server/json.h"
 
 namespace tokspur {
 

@@ -114,9 +114,7 @@ Tool free_text_tool(std::string_view name, std::string description, const Field&
   return tool;
 }
 
-std::string free_text_arguments(std::string_view input) {
-  return JsonText::object({{"input", input}}).text();
-}
+std::string free_text_arguments(std::string_view input) { return json_text({{"input", input}}); }
 
 std::string FreeTextReader::push(std::string_view arguments) {
   arguments_ += arguments;

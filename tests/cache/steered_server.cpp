@@ -12,9 +12,9 @@
 #include "base/log.h"
 #include "engine/engine.h"
 #include "engine/model_runner.h"
+#include "runtime/status.h"
 #include "server/api.h"
 #include "server/http/server.h"
-#include "server/status/cache_status.h"
 
 namespace tokspur {
 namespace {
@@ -96,8 +96,7 @@ void serve_steered(const char* path, const char* folder) {
   ModelRunner real(model, served, ledger, nullptr, {.host_ledger = &ledger});
   SteeredRunner source(real, *served.tokenizer.find("<|im_end|>"), folder);
   Engine engine(served, source, log_line);
-  Service service = {engine};
-  service.status.push_back({"cache", [&] { return cache_status_json(real.status()); }});
+  const Service service = {engine, {}, [&] { return RuntimeStatus{.cache = real.status()}; }};
   Server server({.port = 0});
   const auto handler = [&](const ApiRequest& request, Responder& responder) {
     answer_request(service, request, responder);

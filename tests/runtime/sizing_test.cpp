@@ -2,13 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "base/error.h"
-
 namespace tokspur {
 namespace {
-
-using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
@@ -28,22 +23,6 @@ TEST(DefaultModel, HasAnMtpHeadOnEveryMac) {
   EXPECT_EQ(head_repository(default_model(96 * kGiB, 96 * kGiB)),
             "mlx-community/Qwen3.8-27B-MTP-4bit");
   EXPECT_EQ(head_repository("mlx-community/Qwen3.5-0.8B-4bit"), "");
-}
-
-TEST(ChooseContext, TakesWhatFitsAndRefusesWithTheSums) {
-  ContextRoom room = {.trained = 262144,
-                      .ceiling = 20 * kGiB,
-                      .weights = 15 * kGiB,
-                      .working = kGiB,
-                      .per_token = 65536};
-  EXPECT_EQ(choose_context(0, room), 65536);
-  EXPECT_EQ(choose_context(1000, room), 1000);
-  EXPECT_THAT([&] { choose_context(131072, room); },
-              ThrowsMessage<MemoryError>(HasSubstr("8.0 GiB for a context of 131072")));
-  room.ceiling = 96 * kGiB;
-  EXPECT_EQ(choose_context(0, room), 262144);
-  room.ceiling = 10 * kGiB;
-  EXPECT_THROW(choose_context(0, room), MemoryError);
 }
 
 TEST(ParseSize, TakesTheUsualSpellings) {

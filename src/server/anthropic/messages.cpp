@@ -9,27 +9,27 @@
 namespace tokspur {
 namespace {
 
-JsonText stop_reason(const RequestSummary& summary) {
+Json stop_reason(const RequestSummary& summary) {
   if (summary.finish == Finish::length) return "max_tokens";
   if (summary.whole_calls > 0) return "tool_use";
   return summary.finish == Finish::stop_string ? "stop_sequence" : "end_turn";
 }
 
-JsonText::Members stop_members(const RequestSummary& summary) {
+Json stop_members(const RequestSummary& summary) {
   const bool matched = summary.finish == Finish::stop_string && summary.whole_calls == 0;
   return {{"stop_reason", stop_reason(summary)},
-          {"stop_sequence", matched ? summary.stop_string : JsonText()}};
+          {"stop_sequence", matched ? Json(summary.stop_string) : Json()}};
 }
 
 // The three counts of input add up to the prompt.
-JsonText message_usage(const RequestSummary& summary) {
-  return JsonText::object({
+Json message_usage(const RequestSummary& summary) {
+  return {
       {"input_tokens", summary.prompt_tokens - summary.reused_tokens},
       {"cache_creation_input_tokens", 0},
       {"cache_read_input_tokens", summary.reused_tokens},
       {"output_tokens", summary.generated_tokens},
-      {"output_tokens_details", JsonText::object({{"thinking_tokens", summary.reasoning_tokens}})},
-  });
+      {"output_tokens_details", {{"thinking_tokens", summary.reasoning_tokens}}},
+  };
 }
 
 // Builds a message's content blocks, and the events that tell of them.
@@ -39,9 +39,9 @@ class MessageWriter {
       : model_name_(std::move(model_name)), hide_thinking_(hide_thinking) {}
 
   std::string opening(size_t prompt_tokens) const {
-    const JsonText start = message({{"stop_reason", {}},
-                                    {"stop_sequence", {}},
-                                    {"usage", message_usage({.prompt_tokens = prompt_tokens})}});
+    const Json start = message({{"stop_reason", nullptr},
+                                {"stop_sequence", nullptr},
+                                {"usage", message_usage({.prompt_tokens = prompt_tokens})}});
     return typed_event("message_start", {{"message", start}});
   }
 
@@ -49,20 +49,19 @@ class MessageWriter {
     for (const ReplyEvent& event : update.events) add(event);
     if (update.summary) {
       close_block();
-      events_ +=
-          typed_event("message_delta", {{"delta", JsonText::object(stop_members(*update.summary))},
-                                        {"usage", message_usage(*update.summary)},
-                                        {"timings", timings_of(*update.summary)}});
-      events_ += typed_event("message_stop", {});
+      events_ += typed_event("message_delta", {{"delta", stop_members(*update.summary)},
+                                               {"usage", message_usage(*update.summary)},
+                                               {"timings", timings_of(*update.summary)}});
+      events_ += typed_event("message_stop");
     }
     return std::exchange(events_, {});
   }
 
-  JsonText whole(const RequestUpdate& update) {
+  Json whole(const RequestUpdate& update) {
     add(update);
-    JsonText::Members members = stop_members(*update.summary);
-    members.emplace_back("usage", message_usage(*update.summary));
-    members.emplace_back("timings", timings_of(*update.summary));
+    Json members = stop_members(*update.summary);
+    members["usage"] = message_usage(*update.summary);
+    members["timings"] = timings_of(*update.summary);
     return message(std::move(members));
   }
 
@@ -83,7 +82,7 @@ class MessageWriter {
       case Kind::call_arguments:
         return extend("input_json_delta", "partial_json", event.text, event.text);
       case Kind::call_end:
-        content_.push_back(block(JsonText::raw(text_)));
+        content_.push_back(block(verbatim_json(text_)));
         return close_block();
       case Kind::call_abandoned:
         return close_block();
@@ -91,15 +90,14 @@ class MessageWriter {
   }
 
   // The open block, as far as it has come.
-  JsonText block(const JsonText& input = JsonText::object({})) const {
-    if (open_->kind == Kind::text) return JsonText::object({{"type", "text"}, {"text", text_}});
+  Json block(const Json& input = Json::object()) const {
+    if (open_->kind == Kind::text) return {{"type", "text"}, {"text", text_}};
     if (open_->kind == Kind::reasoning) {
-      return JsonText::object({{"type", "thinking"},
-                               {"thinking", hide_thinking_ ? "" : text_},
-                               {"signature", text_.empty() ? "" : signature()}});
+      return {{"type", "thinking"},
+              {"thinking", hide_thinking_ ? "" : text_},
+              {"signature", text_.empty() ? "" : signature()}};
     }
-    return JsonText::object(
-        {{"type", "tool_use"}, {"id", open_->id}, {"name", open_->text}, {"input", input}});
+    return {{"type", "tool_use"}, {"id", open_->id}, {"name", open_->text}, {"input", input}};
   }
 
   std::string signature() const { return thinking_signature(hide_thinking_ ? text_ : ""); }
@@ -112,9 +110,8 @@ class MessageWriter {
 
   void extend(const char* type, const char* key, std::string_view text, std::string_view shown) {
     text_ += text;
-    events_ += typed_event(
-        "content_block_delta",
-        {{"index", index_}, {"delta", JsonText::object({{"type", type}, {key, shown}})}});
+    events_ += typed_event("content_block_delta",
+                           {{"index", index_}, {"delta", {{"type", type}, {key, shown}}}});
   }
 
   void close_block() {
@@ -126,19 +123,19 @@ class MessageWriter {
     text_.clear();
   }
 
-  JsonText message(JsonText::Members members) const {
-    members.insert(members.begin(), {{"id", id_},
-                                     {"type", "message"},
-                                     {"role", "assistant"},
-                                     {"model", model_name_},
-                                     {"content", JsonText::array(content_)}});
-    return JsonText::object(members);
+  Json message(Json members) const {
+    return joined_objects({{"id", id_},
+                           {"type", "message"},
+                           {"role", "assistant"},
+                           {"model", model_name_},
+                           {"content", content_}},
+                          std::move(members));
   }
 
   std::string id_ = fresh_id("msg_");
   std::string model_name_;
   bool hide_thinking_;
-  std::vector<JsonText> content_;   // the closed blocks, but for calls that were cut off
+  std::vector<Json> content_;       // the closed blocks, but for calls that were cut off
   std::optional<ReplyEvent> open_;  // the event that opened the block
   std::string text_;                // of the open block
   size_t index_ = 0;                // of the open block, in the stream
@@ -160,11 +157,11 @@ void answer_message(const Query& query, Responder& responder) {
   RequestHandle turn = query.service.engine.submit(std::move(request));
   if (!streamed) {
     return responder.respond(
-        {200, writer.whole(await_request(std::move(turn), query.request, responder)).text()});
+        {200, json_text(writer.whole(await_request(std::move(turn), query.request, responder)))});
   }
   const EventFormat format = {
       .opening = writer.opening(prompt_tokens),
-      .keep_alive = [] { return typed_event("ping", {}); },
+      .keep_alive = [] { return typed_event("ping"); },
       .update = [&](const RequestUpdate& update) { return writer.add(update); },
       .failure =
           [&](const ApiResponse& error) {
@@ -175,7 +172,7 @@ void answer_message(const Query& query, Responder& responder) {
 
 void answer_message_tokens(const Query& query, Responder& responder) {
   const size_t tokens = chat_prompt(query, read_messages_request(query.body)).tokens.size();
-  responder.respond({200, JsonText::object({{"input_tokens", tokens}}).text()});
+  responder.respond({200, json_text({{"input_tokens", tokens}})});
 }
 
 }  // namespace tokspur

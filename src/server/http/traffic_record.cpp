@@ -31,51 +31,50 @@ constexpr std::array kRecordedHeaders = {"x-claude-code-session-id",
 // A shorter key may be an ordinary word, such as "placeholder".
 constexpr size_t kShortestMaskedKey = 12;
 
-JsonText recorded_headers(const ApiRequest& request) {
-  JsonText::Members kept;
+Json recorded_headers(const ApiRequest& request) {
+  Json kept = Json::object();
   for (const char* name : kRecordedHeaders) {
-    if (!request.header(name).empty()) kept.emplace_back(name, request.header(name));
+    if (!request.header(name).empty()) kept[name] = request.header(name);
   }
   // The rest of Codex's header has the addresses of repositories, which may hold passwords.
   constexpr const char* kCodexHeader = "x-codex-turn-metadata";
   try {
     const Field metadata = Field::parse(request.header(kCodexHeader));
-    JsonText::Members purpose;
+    Json purpose = Json::object();
     for (const char* name : {"request_kind", "thread_source"}) {
-      if (metadata[name].is_text())
-        purpose.emplace_back(name, JsonText::raw(metadata[name].json()));
+      if (metadata[name].is_text()) purpose[name] = verbatim_json(metadata[name].json());
     }
-    kept.emplace_back(kCodexHeader, JsonText::object(purpose).text());
+    kept[kCodexHeader] = json_text(purpose);
   } catch (const RequestError&) {
-    return JsonText::object(kept);  // it is absent, or is not JSON
+    return kept;  // it is absent, or is not JSON
   }
-  return JsonText::object(kept);
+  return kept;
 }
 
 // Without the members that carry credentials. The model sees none of them.
-JsonText recorded_body(const Field& body) {
-  JsonText::Members kept;
+Json recorded_body(const Field& body) {
+  Json::object_t kept;  // appended to, since a search for each of many keys would be quadratic
   for (const auto& [name, value] : body.members()) {
     if (!value.given() || name == "api_key" || name == "mcp_servers" || name == "client_metadata")
       continue;
     if (name != "tools" || !value.is_list()) {
-      kept.emplace_back(name, JsonText::raw(value.json()));
+      kept.emplace_back(name, verbatim_json(value.json()));
       continue;
     }
-    std::vector<JsonText> tools;
+    std::vector<Json> tools;
     for (const Field& tool : value.items()) {
       if (tool.is_object() && tool["type"].json() != "\"mcp\"")
-        tools.push_back(JsonText::raw(tool.json()));
+        tools.push_back(verbatim_json(tool.json()));
     }
-    kept.emplace_back(name, JsonText::array(tools));
+    kept.emplace_back(name, std::move(tools));
   }
-  return JsonText::object(kept);
+  return kept;
 }
 
 // An agent that prints its environment puts its own key into the conversation.
 void mask_key(std::string& json, std::string_view key) {
   if (key.size() < kShortestMaskedKey) return;
-  const std::string quoted = JsonText(key).text();
+  const std::string quoted = json_text(key);
   const std::string_view spelled = std::string_view(quoted).substr(1, quoted.size() - 2);
   for (size_t at = 0; (at = json.find(spelled, at)) != std::string::npos; at += spelled.size()) {
     std::fill_n(&json[at], spelled.size(), '*');
@@ -113,7 +112,7 @@ uint64_t TrafficRecord::arrived(const ApiRequest& request) {
   if (request.method != "POST" ||
       std::find(kRecordedPaths.begin(), kRecordedPaths.end(), path) == kRecordedPaths.end())
     return 0;
-  JsonText body;
+  Json body;
   try {
     body = recorded_body(Field::parse(request.body));
   } catch (const RequestError&) {
@@ -121,12 +120,11 @@ uint64_t TrafficRecord::arrived(const ApiRequest& request) {
   }
 
   const std::lock_guard lock(mutex_);
-  std::string line = JsonText::object({{"request", ++requests_},
-                                       {"at", seconds()},
-                                       {"path", path},
-                                       {"headers", recorded_headers(request)},
-                                       {"body", body}})
-                         .text();
+  std::string line = json_text({{"request", ++requests_},
+                                {"at", seconds()},
+                                {"path", path},
+                                {"headers", recorded_headers(request)},
+                                {"body", std::move(body)}});
   const std::string_view bearer = request.header("Authorization");
   mask_key(line, api_key_);
   mask_key(line, request.header("X-Api-Key"));
@@ -137,7 +135,7 @@ uint64_t TrafficRecord::arrived(const ApiRequest& request) {
 
 void TrafficRecord::ended(uint64_t number) {
   const std::lock_guard lock(mutex_);
-  append_or_log(JsonText::object({{"ended", number}, {"at", seconds()}}).text());
+  append_or_log(json_text({{"ended", number}, {"at", seconds()}}));
 }
 
 double TrafficRecord::seconds() const {

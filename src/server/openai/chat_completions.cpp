@@ -20,72 +20,62 @@ Request completion_request_of(const Query& query, const ChatRequest& ask) {
   return request;
 }
 
-JsonText::Members logprob_entry(const Tokenizer& tokenizer, Token token, float logprob) {
-  std::vector<JsonText> bytes;
-  for (const char byte : tokenizer.bytes(token)) bytes.emplace_back(static_cast<uint8_t>(byte));
-  return {{"token", token_label(tokenizer.bytes(token))},
+Json logprob_entry(const Tokenizer& tokenizer, Token token, float logprob) {
+  const std::string_view bytes = tokenizer.bytes(token);
+  return {{"token", token_label(bytes)},
           {"logprob", logprob},
-          {"bytes", JsonText::array(bytes)}};
+          {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
 }
 
 // Both arguments must outlive the array.
 LazyArray logprob_entries(const Tokenizer& tokenizer, const std::vector<SampledToken>& tokens) {
   const auto entry_at = [&](size_t index) {
     const SampledToken& sampled = tokens[index];
-    std::vector<JsonText> likeliest;
-    likeliest.reserve(sampled.likeliest.size());
+    Json likeliest = Json::array();
     for (const TokenLogprob& likely : sampled.likeliest) {
-      likeliest.push_back(JsonText::object(logprob_entry(tokenizer, likely.token, likely.logprob)));
+      likeliest.push_back(logprob_entry(tokenizer, likely.token, likely.logprob));
     }
-    JsonText::Members entry = logprob_entry(tokenizer, sampled.token, sampled.logprob);
-    entry.emplace_back("top_logprobs", JsonText::array(likeliest));
-    return JsonText::object(entry);
+    Json entry = logprob_entry(tokenizer, sampled.token, sampled.logprob);
+    entry["top_logprobs"] = std::move(likeliest);
+    return entry;
   };
   return {tokens.size(), entry_at};
 }
 
-JsonText chat_logprobs(const JsonText& entries) {
-  return JsonText::object({{"content", entries}, {"refusal", {}}});
-}
+Json chat_logprobs(Json entries) { return {{"content", std::move(entries)}, {"refusal", nullptr}}; }
 
 bool takes_free_text(const Toolbox& tools, const std::string& name) {
   return tools.original(name).form == ToolForm::free_text;
 }
 
 // For a free-text call, `arguments` is its input.
-JsonText::Members call_members(const ToolCall& call, bool free_text) {
+Json call_json(const ToolCall& call, bool free_text) {
   const char* type = free_text ? "custom" : "function";
   const char* key = free_text ? "input" : "arguments";
-  return {{"id", call.id},
-          {"type", type},
-          {type, JsonText::object({{"name", call.name}, {key, call.arguments}})}};
+  return {{"id", call.id}, {"type", type}, {type, {{"name", call.name}, {key, call.arguments}}}};
 }
 
-JsonText::Members whole_call(ToolCall call, const Toolbox& tools) {
-  if (!takes_free_text(tools, call.name)) return call_members(call, false);
+Json whole_call(ToolCall call, const Toolbox& tools) {
+  if (!takes_free_text(tools, call.name)) return call_json(call, false);
   FreeTextReader reader;
   reader.push(call.arguments);
   reader.finish();
   call.arguments = reader.input();
-  return call_members(call, true);
+  return call_json(call, true);
 }
 
-JsonText whole_message(const ReplyEvents& events, const ChatRequest& ask) {
+Json whole_message(const ReplyEvents& events, const ChatRequest& ask) {
   Reply reply;
   for (const ReplyEvent& event : events) reply.add(event);
   const Message& message = reply.message();
   const bool calls_only = message.text.empty() && !message.calls.empty();
-  JsonText::Members members = {{"role", "assistant"},
-                               {"content", calls_only ? JsonText() : message.text}};
+  Json members = {{"role", "assistant"}, {"content", calls_only ? Json() : Json(message.text)}};
   if (message.reasoning && !ask.thinking.hidden) {
-    members.emplace_back("reasoning_content", *message.reasoning);
+    members["reasoning_content"] = *message.reasoning;
   }
-  std::vector<JsonText> calls;
-  calls.reserve(message.calls.size());
   for (const ToolCall& call : message.calls)
-    calls.push_back(JsonText::object(whole_call(call, ask.tools)));
-  if (!calls.empty()) members.emplace_back("tool_calls", JsonText::array(calls));
-  return JsonText::object(members);
+    members["tool_calls"].push_back(whole_call(call, ask.tools));
+  return members;
 }
 
 // Turns a reply's events into deltas. A free-text call is held until it is whole, since half of its
@@ -95,8 +85,8 @@ class DeltaWriter {
   explicit DeltaWriter(const ChatRequest& ask)
       : tools_(ask.tools), hide_reasoning_(ask.thinking.hidden) {}
 
-  // Empty for an event that the protocol does not show.
-  JsonText::Members next(const ReplyEvent& event) {
+  // Null for an event that the protocol does not show.
+  Json next(const ReplyEvent& event) {
     switch (event.kind) {
       case ReplyEvent::Kind::reasoning:
         if (hide_reasoning_) return {};
@@ -106,22 +96,21 @@ class DeltaWriter {
       case ReplyEvent::Kind::call_start:
         call_ = {.id = event.id, .name = event.text};
         held_ = takes_free_text(tools_, event.text);
-        return held_ ? JsonText::Members() : delta(calls_++, call_members(call_, false));
+        return held_ ? Json() : delta(calls_++, call_json(call_, false));
       case ReplyEvent::Kind::call_arguments:
         call_.arguments += event.text;
         if (held_) return {};
-        return delta(calls_ - 1, {{"function", JsonText::object({{"arguments", event.text}})}});
+        return delta(calls_ - 1, {{"function", {{"arguments", event.text}}}});
       case ReplyEvent::Kind::call_end:
-        return held_ ? delta(calls_++, whole_call(call_, tools_)) : JsonText::Members();
+        return held_ ? delta(calls_++, whole_call(call_, tools_)) : Json();
       default:
         return {};
     }
   }
 
  private:
-  static JsonText::Members delta(size_t index, JsonText::Members call) {
-    call.insert(call.begin(), {"index", index});
-    return {{"tool_calls", JsonText::array({JsonText::object(call)})}};
+  static Json delta(size_t index, Json call) {
+    return {{"tool_calls", Json::array({joined_objects({{"index", index}}, std::move(call))})}};
   }
 
   const Toolbox& tools_;
@@ -131,23 +120,24 @@ class DeltaWriter {
   size_t calls_ = 0;  // that have been sent
 };
 
-JsonText::Members delta_choice(const JsonText::Members& delta, const JsonText& logprobs = {}) {
-  return {{"delta", JsonText::object(delta)}, {"logprobs", logprobs}};
+Json delta_choice(Json delta, Json logprobs = {}) {
+  return {{"delta", std::move(delta)}, {"logprobs", std::move(logprobs)}};
 }
 
 // The update's log-probabilities go with its first delta, or with an empty one.
 std::string chat_chunks(const CompletionWriter& writer, const Tokenizer& tokenizer,
                         const RequestUpdate& update, DeltaWriter& deltas) {
-  JsonText logprobs = update.tokens.empty()
-                          ? JsonText()
-                          : chat_logprobs(logprob_entries(tokenizer, update.tokens).whole());
+  Json logprobs = update.tokens.empty()
+                      ? Json()
+                      : chat_logprobs(logprob_entries(tokenizer, update.tokens).whole());
   std::string chunks;
   for (const ReplyEvent& event : update.events) {
-    const JsonText::Members delta = deltas.next(event);
+    const Json delta = deltas.next(event);
     if (!delta.empty()) chunks += writer.chunk(delta_choice(delta, std::exchange(logprobs, {})));
   }
-  return chunks.empty() && !update.tokens.empty() ? writer.chunk(delta_choice({}, logprobs))
-                                                  : chunks;
+  return chunks.empty() && !update.tokens.empty()
+             ? writer.chunk(delta_choice(Json::object(), logprobs))
+             : chunks;
 }
 
 }  // namespace
@@ -167,14 +157,14 @@ void answer_chat_completion(const Query& query, Responder& responder) {
     const auto chunks = [&](const RequestUpdate& update) {
       return chat_chunks(writer, tokenizer, update, deltas);
     };
-    return stream_request(std::move(turn), writer.events(opening, delta_choice({}), chunks),
-                          responder);
+    return stream_request(std::move(turn),
+                          writer.events(opening, delta_choice(Json::object()), chunks), responder);
   }
   const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
   std::vector<LazyArray> arrays;
   if (with_logprobs) arrays.push_back(logprob_entries(tokenizer, whole.tokens));
-  const JsonText logprobs = with_logprobs ? chat_logprobs(LazyArray::placeholder()) : JsonText();
-  const JsonText frame = writer.whole(
+  const Json logprobs = with_logprobs ? chat_logprobs(LazyArray::placeholder()) : Json();
+  const Json frame = writer.whole(
       {{"message", whole_message(whole.events, ask)}, {"logprobs", logprobs}}, *whole.summary);
   respond_with_arrays(frame, arrays, responder);
 }

@@ -51,33 +51,33 @@ class ChoiceWriter {
     if (with_logprobs_) offset_ = characters_in(tokenizer.decode(request.prompt));
   }
 
-  JsonText::Members next(const RequestUpdate& update) {
-    std::vector<JsonText> arrays;
+  Json next(const RequestUpdate& update) {
+    std::vector<Json> arrays;
     for (const LazyArray& array : logprob_arrays(update.tokens)) arrays.push_back(array.whole());
     return choice(update.events, arrays);
   }
 
   // `arrays` are those of logprob_arrays(), or their placeholders.
-  static JsonText::Members choice(const ReplyEvents& events, const std::vector<JsonText>& arrays) {
+  static Json choice(const ReplyEvents& events, const std::vector<Json>& arrays) {
     std::string text;
     for (const ReplyEvent& event : events) text += event.text;
-    if (arrays.empty()) return {{"text", text}, {"logprobs", {}}};
+    if (arrays.empty()) return {{"text", text}, {"logprobs", nullptr}};
     return {{"text", text},
-            {"logprobs", JsonText::object({{"tokens", arrays[0]},
-                                           {"token_logprobs", arrays[1]},
-                                           {"top_logprobs", arrays[2]},
-                                           {"text_offset", arrays[3]}})}};
+            {"logprobs",
+             {{"tokens", arrays[0]},
+              {"token_logprobs", arrays[1]},
+              {"top_logprobs", arrays[2]},
+              {"text_offset", arrays[3]}}}};
   }
 
   // None unless the request asks for them. `tokens` must outlive them.
   std::vector<LazyArray> logprob_arrays(const std::vector<SampledToken>& tokens) {
     if (!with_logprobs_) return {};
     const size_t size = tokens.size();
-    return {
-        {size, [&](size_t i) { return JsonText(token_label(tokenizer_.bytes(tokens[i].token))); }},
-        {size, [&](size_t i) { return JsonText(tokens[i].logprob); }},
-        {size, [&](size_t i) { return likeliest_with(tokens[i]); }},
-        {size, [&](size_t i) { return JsonText(next_offset(tokens[i].token)); }}};
+    return {{size, [&](size_t i) { return Json(token_label(tokenizer_.bytes(tokens[i].token))); }},
+            {size, [&](size_t i) { return Json(tokens[i].logprob); }},
+            {size, [&](size_t i) { return likeliest_with(tokens[i]); }},
+            {size, [&](size_t i) { return Json(next_offset(tokens[i].token)); }}};
   }
 
  private:
@@ -87,16 +87,12 @@ class ChoiceWriter {
   }
 
   // The protocol lists the sampled token even if it is not among the likeliest.
-  JsonText likeliest_with(const SampledToken& sampled) const {
-    JsonText::Members members;
-    bool listed = false;
-    for (const TokenLogprob& likely : sampled.likeliest) {
-      members.emplace_back(token_label(tokenizer_.bytes(likely.token)), likely.logprob);
-      listed = listed || likely.token == sampled.token;
-    }
-    if (!listed)
-      members.emplace_back(token_label(tokenizer_.bytes(sampled.token)), sampled.logprob);
-    return JsonText::object(members);
+  Json likeliest_with(const SampledToken& sampled) const {
+    Json members;
+    for (const TokenLogprob& likely : sampled.likeliest)
+      members[token_label(tokenizer_.bytes(likely.token))] = likely.logprob;
+    members.emplace(token_label(tokenizer_.bytes(sampled.token)), sampled.logprob);
+    return members;
   }
 
   const Tokenizer& tokenizer_;
@@ -117,12 +113,12 @@ void answer_completion(const Query& query, Responder& responder) {
       return update.events.empty() && update.tokens.empty() ? ""
                                                             : writer.chunk(choices.next(update));
     };
-    const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", {}}}, chunks);
+    const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", nullptr}}, chunks);
     return stream_request(std::move(turn), format, responder);
   }
   const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
   const std::vector<LazyArray> arrays = choices.logprob_arrays(whole.tokens);
-  const std::vector<JsonText> placeholders(arrays.size(), LazyArray::placeholder());
+  const std::vector<Json> placeholders(arrays.size(), LazyArray::placeholder());
   respond_with_arrays(
       writer.whole(ChoiceWriter::choice(whole.events, placeholders), *whole.summary), arrays,
       responder);

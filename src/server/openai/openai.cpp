@@ -8,26 +8,24 @@
 namespace tokspur {
 namespace {
 
-JsonText finish_reason(const RequestSummary& summary) {
+Json finish_reason(const RequestSummary& summary) {
   if (summary.finish == Finish::length) return "length";
   return summary.whole_calls > 0 ? "tool_calls" : "stop";
 }
 
-JsonText usage_of(const RequestSummary& summary) {
-  return JsonText::object({
+Json usage_of(const RequestSummary& summary) {
+  return {
       {"prompt_tokens", summary.prompt_tokens},
       {"completion_tokens", summary.generated_tokens},
       {"total_tokens", summary.prompt_tokens + summary.generated_tokens},
-      {"prompt_tokens_details", JsonText::object({{"cached_tokens", summary.reused_tokens}})},
-      {"completion_tokens_details",
-       JsonText::object({{"reasoning_tokens", summary.reasoning_tokens}})},
-  });
+      {"prompt_tokens_details", {{"cached_tokens", summary.reused_tokens}}},
+      {"completion_tokens_details", {{"reasoning_tokens", summary.reasoning_tokens}}},
+  };
 }
 
-JsonText only_choice(JsonText::Members choice, const JsonText& reason) {
-  choice.insert(choice.begin(), {"index", 0});
-  choice.emplace_back("finish_reason", reason);
-  return JsonText::array({JsonText::object(choice)});
+Json only_choice(Json choice, const Json& reason) {
+  choice["finish_reason"] = reason;
+  return Json::array({joined_objects({{"index", 0}}, std::move(choice))});
 }
 
 std::string data_event(std::string_view data) { return formatted("data: {}\n\n", data); }
@@ -77,42 +75,41 @@ CompletionWriter::CompletionWriter(const Names& names, const ServedModel& model,
       streamed_(body["stream"].flag().value_or(false)),
       usage_chunk_(body["stream_options"]["include_usage"].flag().value_or(false)) {}
 
-JsonText CompletionWriter::envelope(const char* object, JsonText::Members members) const {
-  members.insert(members.begin(),
-                 {{"id", id_}, {"object", object}, {"created", created_}, {"model", model_name_}});
-  return JsonText::object(members);
+Json CompletionWriter::envelope(const char* object, Json members) const {
+  return joined_objects(
+      {{"id", id_}, {"object", object}, {"created", created_}, {"model", model_name_}},
+      std::move(members));
 }
 
-JsonText CompletionWriter::whole(JsonText::Members choice, const RequestSummary& summary) const {
-  const JsonText choices = only_choice(std::move(choice), finish_reason(summary));
-  return envelope(
-      names_.whole,
-      {{"choices", choices}, {"usage", usage_of(summary)}, {"timings", timings_of(summary)}});
+Json CompletionWriter::whole(Json choice, const RequestSummary& summary) const {
+  return envelope(names_.whole,
+                  {{"choices", only_choice(std::move(choice), finish_reason(summary))},
+                   {"usage", usage_of(summary)},
+                   {"timings", timings_of(summary)}});
 }
 
-std::string CompletionWriter::chunk(JsonText::Members choice) const {
+std::string CompletionWriter::chunk(Json choice) const {
   return data_event(
-      envelope(names_.chunk, {{"choices", only_choice(std::move(choice), {})}}).text());
+      json_text(envelope(names_.chunk, {{"choices", only_choice(std::move(choice), {})}})));
 }
 
 // Usage comes in a chunk without choices if the client has said that it can take one, and
 // otherwise beside the finish reason.
-std::string CompletionWriter::ending(JsonText::Members choice,
-                                     const RequestSummary& summary) const {
+std::string CompletionWriter::ending(Json choice, const RequestSummary& summary) const {
   std::string events;
-  JsonText choices = only_choice(std::move(choice), finish_reason(summary));
+  Json choices = only_choice(std::move(choice), finish_reason(summary));
   if (usage_chunk_) {
-    events = data_event(envelope(names_.chunk, {{"choices", choices}}).text());
-    choices = JsonText::array({});
+    events = data_event(json_text(envelope(names_.chunk, {{"choices", choices}})));
+    choices = Json::array();
   }
-  const JsonText last = envelope(
+  const Json last = envelope(
       names_.chunk,
       {{"choices", choices}, {"usage", usage_of(summary)}, {"timings", timings_of(summary)}});
-  return events + data_event(last.text()) + data_event("[DONE]");
+  return events + data_event(json_text(last)) + data_event("[DONE]");
 }
 
 EventFormat CompletionWriter::events(
-    std::string opening, const JsonText::Members& empty_choice,
+    std::string opening, const Json& empty_choice,
     std::function<std::string(const RequestUpdate&)> chunks) const {
   return {.opening = std::move(opening),
           .keep_alive = [this, empty_choice] { return chunk(empty_choice); },

@@ -31,16 +31,16 @@ class CompletionWriter {
 
   bool streamed() const { return streamed_; }
 
-  JsonText whole(JsonText::Members choice, const RequestSummary& summary) const;
-  std::string chunk(JsonText::Members choice) const;
+  Json whole(Json choice, const RequestSummary& summary) const;
+  std::string chunk(Json choice) const;
   // `empty_choice` adds nothing to the reply. It is the keep-alive, and carries the finish reason.
   // `chunks` gives the chunks for an update's events and tokens.
-  EventFormat events(std::string opening, const JsonText::Members& empty_choice,
+  EventFormat events(std::string opening, const Json& empty_choice,
                      std::function<std::string(const RequestUpdate&)> chunks) const;
 
  private:
-  JsonText envelope(const char* object, JsonText::Members members) const;
-  std::string ending(JsonText::Members choice, const RequestSummary& summary) const;
+  Json envelope(const char* object, Json members) const;
+  std::string ending(Json choice, const RequestSummary& summary) const;
 
   Names names_;
   std::string id_;

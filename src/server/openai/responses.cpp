@@ -9,27 +9,27 @@
 namespace tokspur {
 namespace {
 
-JsonText response_usage(const RequestSummary& summary) {
-  return JsonText::object({
+Json response_usage(const RequestSummary& summary) {
+  return {
       {"input_tokens", summary.prompt_tokens},
       {"input_tokens_details",
-       JsonText::object({{"cached_tokens", summary.reused_tokens}, {"cache_write_tokens", 0}})},
+       {{"cached_tokens", summary.reused_tokens}, {"cache_write_tokens", 0}}},
       {"output_tokens", summary.generated_tokens},
-      {"output_tokens_details", JsonText::object({{"reasoning_tokens", summary.reasoning_tokens}})},
+      {"output_tokens_details", {{"reasoning_tokens", summary.reasoning_tokens}}},
       {"total_tokens", summary.prompt_tokens + summary.generated_tokens},
-  });
+  };
 }
 
 // The members of a response that never change: most repeat the request.
-JsonText::Members response_frame(const Query& query) {
-  JsonText::Members members = {{"id", fresh_id("resp_")},
-                               {"object", "response"},
-                               {"created_at", static_cast<int64_t>(std::time(nullptr))},
-                               {"model", query.model().name},
-                               {"store", false}};
+Json response_frame(const Query& query) {
+  Json members = {{"id", fresh_id("resp_")},
+                  {"object", "response"},
+                  {"created_at", static_cast<int64_t>(std::time(nullptr))},
+                  {"model", query.model().name},
+                  {"store", false}};
   const auto repeat = [&](const char* name, const char* otherwise) {
     const Field field = query.body[name];
-    members.emplace_back(name, JsonText::raw(field.given() ? field.json() : otherwise));
+    members[name] = verbatim_json(field.given() ? field.json() : otherwise);
   };
   repeat("tools", "[]");
   repeat("tool_choice", "\"auto\"");
@@ -59,35 +59,35 @@ struct OutputItem {
   FreeTextReader free_text;
 };
 
-JsonText text_part(const char* type, std::string_view text) {
-  JsonText::Members members = {{"type", type}, {"text", text}};
+Json text_part(const char* type, std::string_view text) {
+  Json members = {{"type", type}, {"text", text}};
   if (std::string_view(type) == "output_text") {
-    members.insert(members.end(),
-                   {{"annotations", JsonText::array({})}, {"logprobs", JsonText::array({})}});
+    members["annotations"] = Json::array();
+    members["logprobs"] = Json::array();
   }
-  return JsonText::object(members);
+  return members;
 }
 
 // An item that has only just been added has no parts.
-JsonText parts_of(const char* type, std::string_view text) {
-  return text.empty() ? JsonText::array({}) : JsonText::array({text_part(type, text)});
+Json parts_of(const char* type, std::string_view text) {
+  return text.empty() ? Json::array() : Json::array({text_part(type, text)});
 }
 
-JsonText::Members call_item_members(const OutputItem& item, bool whole) {
+Json call_item(const OutputItem& item, bool whole) {
   if (item.tool.form == ToolForm::search) {
     return {{"type", "tool_search_call"},
             {"call_id", item.call_id},
             {"execution", "client"},
-            {"arguments", JsonText::raw(whole ? item.text : "{}")}};
+            {"arguments", verbatim_json(whole ? item.text : "{}")}};
   }
   const bool free_text = item.tool.form == ToolForm::free_text;
-  JsonText::Members members = {{"type", free_text ? "custom_tool_call" : "function_call"},
-                               {"call_id", item.call_id},
-                               {"name", item.tool.name}};
-  if (!item.tool.space.empty()) members.emplace_back("namespace", item.tool.space);
+  Json members = {{"type", free_text ? "custom_tool_call" : "function_call"},
+                  {"call_id", item.call_id},
+                  {"name", item.tool.name}};
+  if (!item.tool.space.empty()) members["namespace"] = item.tool.space;
   // Half of a free text would look like all of it.
-  if (free_text) members.emplace_back("input", whole ? item.free_text.input() : "");
-  if (!free_text) members.emplace_back("arguments", item.text);
+  if (free_text) members["input"] = whole ? item.free_text.input() : "";
+  if (!free_text) members["arguments"] = item.text;
   return members;
 }
 
@@ -104,12 +104,12 @@ class ResponseWriter {
   bool streamed() const { return streamed_; }
 
   std::string opening() {
-    emit("created", {{"response", response("in_progress", {}, {}, {})}});
+    emit("created", {{"response", response("in_progress")}});
     return progress();
   }
 
   std::string progress() {
-    emit("in_progress", {{"response", response("in_progress", {}, {}, {})}});
+    emit("in_progress", {{"response", response("in_progress")}});
     return std::exchange(events_, {});
   }
 
@@ -124,17 +124,16 @@ class ResponseWriter {
   }
 
   std::string failure(const ApiError& error) {
-    const JsonText cause = JsonText::object({{"code", "server_error"}, {"message", error.message}});
-    emit("failed", {{"response", response("failed", cause, {}, {})}});
+    const Json cause = {{"code", "server_error"}, {"message", error.message}};
+    emit("failed", {{"response", response("failed", cause)}});
     return std::exchange(events_, {});
   }
 
-  JsonText ended(const RequestSummary& summary) const {
-    const JsonText details = summary.finish == Finish::length
-                                 ? JsonText::object({{"reason", "max_output_tokens"}})
-                                 : JsonText();
-    return response(status_of(summary), {}, details,
-                    {{"usage", response_usage(summary)}, {"timings", timings_of(summary)}});
+  Json ended(const RequestSummary& summary) const {
+    const Json details =
+        summary.finish == Finish::length ? Json{{"reason", "max_output_tokens"}} : Json();
+    return joined_objects(response(status_of(summary), {}, details),
+                          {{"usage", response_usage(summary)}, {"timings", timings_of(summary)}});
   }
 
  private:
@@ -171,10 +170,10 @@ class ResponseWriter {
     }
   }
 
-  JsonText item(std::string_view status) const {
-    JsonText::Members members;
+  Json item(std::string_view status) const {
+    Json members;
     if (open_->kind == ItemKind::call) {
-      members = call_item_members(*open_, status == "completed");
+      members = call_item(*open_, status == "completed");
     } else if (open_->kind == ItemKind::message) {
       members = {{"type", "message"},
                  {"role", "assistant"},
@@ -184,8 +183,7 @@ class ResponseWriter {
                  {"summary", parts_of("summary_text", summarised_ ? open_->text : "")},
                  {"content", parts_of("reasoning_text", open_->text)}};
     }
-    members.insert(members.end(), {{"id", open_->id}, {"status", status}});
-    return JsonText::object(members);
+    return joined_objects(std::move(members), {{"id", open_->id}, {"status", status}});
   }
 
   void open_item(OutputItem opened) {
@@ -238,7 +236,7 @@ class ResponseWriter {
   void emit_parts(const std::string& stage) {
     if (open_->kind == ItemKind::call) return;
     const bool reasoning = open_->kind == ItemKind::reasoning;
-    const JsonText part = text_part(reasoning ? "reasoning_text" : "output_text", open_->text);
+    const Json part = text_part(reasoning ? "reasoning_text" : "output_text", open_->text);
     emit_in_item("content_part" + stage, {{"content_index", 0}, {"part", part}});
     if (reasoning && summarised_) {
       emit_in_item("reasoning_summary_part" + stage,
@@ -246,10 +244,10 @@ class ResponseWriter {
     }
   }
 
-  void emit_text(const std::string& stage, const char* key, const JsonText& text) {
+  void emit_text(const std::string& stage, const char* key, const Json& text) {
     if (open_->kind == ItemKind::message) {
       return emit_in_item("output_text" + stage,
-                          {{"content_index", 0}, {key, text}, {"logprobs", JsonText::array({})}});
+                          {{"content_index", 0}, {key, text}, {"logprobs", Json::array()}});
     }
     emit_in_item("reasoning_text" + stage, {{"content_index", 0}, {key, text}});
     if (summarised_) {
@@ -257,33 +255,30 @@ class ResponseWriter {
     }
   }
 
-  void emit_in_item(const std::string& type, JsonText::Members members) {
-    members.insert(members.begin(), {{"item_id", open_->id}, {"output_index", output_.size()}});
-    emit(type, std::move(members));
+  void emit_in_item(const std::string& type, Json members) {
+    emit(type, joined_objects({{"item_id", open_->id}, {"output_index", output_.size()}},
+                              std::move(members)));
   }
 
-  void emit(const std::string& type, JsonText::Members members) {
+  void emit(const std::string& type, Json members) {
     if (!streamed_) return;
-    members.emplace_back("sequence_number", sequence_number_++);
+    members["sequence_number"] = sequence_number_++;
     events_ += typed_event("response." + type, std::move(members));
   }
 
-  JsonText response(const char* status, const JsonText& error, const JsonText& incomplete_details,
-                    JsonText::Members members) const {
-    members.insert(members.begin(), {{"status", status},
-                                     {"error", error},
-                                     {"incomplete_details", incomplete_details},
-                                     {"output", JsonText::array(output_)}});
-    members.insert(members.begin(), frame_.begin(), frame_.end());
-    return JsonText::object(members);
+  Json response(const char* status, Json error = {}, Json incomplete_details = {}) const {
+    return joined_objects(frame_, {{"status", status},
+                                   {"error", std::move(error)},
+                                   {"incomplete_details", std::move(incomplete_details)},
+                                   {"output", output_}});
   }
 
-  JsonText::Members frame_;
+  Json frame_;
   const Toolbox& tools_;
   bool streamed_;
   bool summarised_;  // the reasoning is also given as its own summary
   bool hide_reasoning_;
-  std::vector<JsonText> output_;  // the closed items
+  std::vector<Json> output_;  // the closed items
   std::optional<OutputItem> open_;
   size_t sequence_number_ = 0;
   std::string events_;  // not yet handed out
@@ -301,7 +296,7 @@ void answer_response(const Query& query, Responder& responder) {
   if (!writer.streamed()) {
     const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
     writer.add(whole);
-    return responder.respond({200, writer.ended(*whole.summary).text()});
+    return responder.respond({200, json_text(writer.ended(*whole.summary))});
   }
   const EventFormat format = {
       .opening = writer.opening(),
@@ -313,9 +308,8 @@ void answer_response(const Query& query, Responder& responder) {
 
 void answer_response_tokens(const Query& query, Responder& responder) {
   const size_t tokens = chat_prompt(query, read_responses_request(query.body)).tokens.size();
-  const JsonText count =
-      JsonText::object({{"object", "response.input_tokens"}, {"input_tokens", tokens}});
-  responder.respond({200, count.text()});
+  const Json count = {{"object", "response.input_tokens"}, {"input_tokens", tokens}};
+  responder.respond({200, json_text(count)});
 }
 
 }  // namespace tokspur

@@ -182,12 +182,12 @@ class ItemReader {
     } else {
       // To a tool of OpenAI's design, such as shell, which is shown as a function of that name.
       call.name = type.substr(0, type.rfind("_call"));
-      JsonText::Members members;
+      Json::object_t members;
       for (const auto& [name, value] : item.members()) {
         if (!value.given() || name == "type" || name == "status" || is_bookkeeping(name)) continue;
-        members.emplace_back(name, JsonText::raw(value.json()));
+        members.emplace_back(name, verbatim_json(value.json()));
       }
-      call.arguments = JsonText::object(members).text();
+      call.arguments = json_text(members);
     }
     return call;
   }

@@ -13,6 +13,7 @@
 #include "engine/engine.h"
 #include "server/api.h"
 #include "server/http/server.h"
+#include "server/json.h"
 
 namespace tokspur {
 namespace {
@@ -44,12 +45,11 @@ class ScriptedRunner final : public Runner {
 
  private:
   void show(const Request& request) const {
-    const std::vector<JsonText> tokens(request.prompt.begin(), request.prompt.end());
-    const JsonText shown = JsonText::object({{"kind", kind_name(request.metadata.kind)},
-                                             {"conversation", request.metadata.conversation},
-                                             {"text", model_.tokenizer.decode(request.prompt)},
-                                             {"tokens", JsonText::array(tokens)}});
-    log_line("showing " + shown.text());
+    const Json shown = {{"kind", kind_name(request.metadata.kind)},
+                        {"conversation", request.metadata.conversation},
+                        {"text", model_.tokenizer.decode(request.prompt)},
+                        {"tokens", request.prompt}};
+    log_line("showing " + json_text(shown));
   }
 
   std::string script_of(const Request& request) const {
