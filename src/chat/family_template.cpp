@@ -1,5 +1,7 @@
 #include "chat/family_template.h"
 
+#include <string_view>
+
 namespace tokspur {
 namespace {
 
@@ -81,15 +83,13 @@ constexpr std::string_view kThinkingMacros = R"(
 
 }  // namespace
 
-std::string family_template(std::string_view family, const Tokenizer& tokenizer) {
+std::string family_template(TemplateTraits traits, const Tokenizer& tokenizer) {
   const auto has = [&](std::string_view spelling) { return tokenizer.find(spelling).has_value(); };
-  if (family == "llama" && has("<|start_header_id|>")) return std::string(kLlamaTemplate);
+  if (traits.plain && has("<|start_header_id|>")) return std::string(kLlamaTemplate);
   if (!has("<|im_start|>")) return "";
-  if (family == "llama") return std::string(kPlainChatMlTemplate);
-  const bool thinks = family == "qwen3_5" || family == "qwen3" || family == "smollm3";
-  const bool writes_xml = family == "qwen3_5" || family == "qwen3_next";
-  return std::string(writes_xml ? kXmlCallMacro : kJsonCallMacro)
-      .append(thinks ? kThinkingMacros : kNoThinkingMacros)
+  if (traits.plain) return std::string(kPlainChatMlTemplate);
+  return std::string(traits.xml_calls ? kXmlCallMacro : kJsonCallMacro)
+      .append(traits.thinks ? kThinkingMacros : kNoThinkingMacros)
       .append(kChatMlTemplate);
 }
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
+#include "base/template_traits.h"
 #include "tokenizer/tokenizer.h"
 
 namespace tokspur {
 
-// It writes turns, think blocks and calls as the family does. Empty if the vocabulary has neither
-// ChatML's tokens nor Llama 3's.
-std::string family_template(std::string_view family, const Tokenizer& tokenizer);
+// It writes messages, think blocks and calls as the family does. Empty if the vocabulary has
+// neither ChatML's tokens nor Llama 3's.
+std::string family_template(TemplateTraits traits, const Tokenizer& tokenizer);
 
 }  // namespace tokspur

@@ -13,6 +13,7 @@
 #include "formats/model_search.h"
 #include "hub/hub.h"
 #include "model/draft_files.h"
+#include "model/families/family.h"
 #include "runtime/loading.h"
 #include "server/json.h"
 
@@ -70,7 +71,7 @@ std::vector<ListedModel> models_here(const std::vector<std::string>& further_fol
 }
 
 void describe_weights(const ModelFiles& files, ListedModel& model) {
-  model.family = files.config().family;
+  model.family = files.config().family->name;
   std::map<std::string, uint64_t> bytes_by_type;
   for (const auto& [name, entry] : files.store().entries()) {
     model.bytes += entry.data.size();
@@ -80,7 +81,7 @@ void describe_weights(const ModelFiles& files, ListedModel& model) {
   model.type = std::max_element(bytes_by_type.begin(), bytes_by_type.end(), fewer)->first;
   if (model.type != "U32") return;
   // MLX's words do not say how wide their codes are. Mixed packs keep this matrix at their default.
-  model.type = name_of(files.weights().layers.front().output.type);
+  model.type = name_of(files.weights().layers.front().parts(WeightRole::output).front().type);
 }
 
 void judge(ListedModel& model, const ModelOptions& options, Device* gpu) {

@@ -25,7 +25,7 @@ Sampling default_sampling(const ServedModel& model, ReplyStart start) {
   const bool has_efforts = model.chat && !model.chat->traits().efforts.empty();
   const bool xml_calls = model.chat && model.chat->traits().format == &kXmlFormat;
   return recommended_sampling(
-      model.hints, model.family,
+      model.hints, model.presets,
       {.thinking = start != ReplyStart::text, .has_efforts = has_efforts, .xml_calls = xml_calls});
 }
 

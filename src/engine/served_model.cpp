@@ -56,7 +56,7 @@ void set_own_chat_format(ServedModel& model, const ModelFiles& files) {
                          files.path()};
   if (!file.source.empty()) return set_chat_format(model, file, TemplateOrigin::model);
   if (gguf != nullptr || is_tuned_for_chat(files, model.tokenizer)) {
-    file = {family_template(model.family, model.tokenizer), files.path()};
+    file = {family_template(files.config().family->chat_template, model.tokenizer), files.path()};
   }
   if (file.source.empty()) throw Error("its files hold no chat template");
   set_chat_format(model, file, TemplateOrigin::family);
@@ -65,9 +65,7 @@ void set_own_chat_format(ServedModel& model, const ModelFiles& files) {
 std::vector<Token> end_tokens_of(const ModelFiles& files, const Tokenizer& tokenizer) {
   std::vector<Token> tokens = files.hints().stop_tokens;
   if (tokenizer.eos()) tokens.push_back(*tokenizer.eos());
-  // Files often name only some of the tokens with which their model ends a turn or a text.
-  for (const char* spelling :
-       {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"}) {
+  for (const std::string_view spelling : files.config().family->end_tokens) {
     if (const auto token = tokenizer.find(spelling)) tokens.push_back(*token);
   }
   return tokens;
@@ -76,13 +74,18 @@ std::vector<Token> end_tokens_of(const ModelFiles& files, const Tokenizer& token
 }  // namespace
 
 ServedModel describe_model(const ModelFiles& files, const std::filesystem::path& template_path) {
-  ServedModel model = {.name = files.name(),
-                       .family = files.config().family,
-                       .vocabulary = files.config().vocabulary,
-                       .context = files.config().context,
-                       .hints = files.hints(),
-                       .tokenizer = files.gguf() != nullptr ? tokenizer_of(*files.gguf())
-                                                            : Tokenizer::from_folder(files.path())};
+  const Family& family = *files.config().family;
+  ServedModel model = {
+      .name = files.name(),
+      .family = std::string(family.name),
+      .vocabulary = files.config().vocabulary,
+      .context = files.config().context,
+      .hints = files.hints(),
+      .presets = family.sampling,
+      .tokenizer = files.gguf() != nullptr
+                       ? tokenizer_of(*files.gguf())
+                       : Tokenizer::from_folder(files.path(),
+                                                {.words_hold_marks = family.words_hold_marks})};
   if (model.tokenizer.size() > model.vocabulary) {
     throw FileError(files.path(), formatted("the tokenizer has {} tokens but the weights only {}",
                                             model.tokenizer.size(), model.vocabulary));

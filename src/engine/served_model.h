@@ -11,6 +11,7 @@
 #include "chat/chat_format.h"
 #include "engine/record.h"
 #include "memory/admission.h"
+#include "model/families/family.h"
 #include "model/model_files.h"
 #include "tokenizer/tokenizer.h"
 
@@ -27,6 +28,7 @@ struct ServedModel {
   uint32_t vocabulary = 0;
   uint32_t context = 0;  // the limit on a prompt and its reply together
   GenerationHints hints;
+  SamplingPresets presets;
   Tokenizer tokenizer;
   std::optional<ChatFormat> chat;
   TemplateOrigin template_origin = TemplateOrigin::model;
@@ -35,7 +37,7 @@ struct ServedModel {
   std::vector<Token> textless;                                  // are never sampled
   std::shared_ptr<Record> record = std::make_shared<Record>();  // grows, under its own lock
   std::shared_ptr<const ReplyVocabulary> reply_vocabulary;      // set if `chat` is
-  Admission admit;  // grants what a turn's constraint takes, if set
+  Admission admit;  // grants what a request's constraint takes, if set
 };
 
 // With the context that the model was trained for. Throws FileError if its tokenizer cannot be

@@ -11,8 +11,7 @@ constexpr uint64_t kShareOfRoom = 16;
 
 // Its logits, and each recurrent layer's input, which awaits the commit.
 uint64_t verified_row_bytes(const ModelConfig& config) {
-  return sizeof(float) * (config.vocabulary +
-                          config.count(MixerKind::delta_net) * config.delta_net.projected_width());
+  return sizeof(float) * (config.vocabulary + config.recurrent_input_values());
 }
 
 }  // namespace

@@ -108,8 +108,8 @@ BlockSettings read_block_settings(const std::filesystem::path& folder, const Mod
   if (block.size == 1) top.refuse("block_size is 1, which leaves nothing to guess");
   block.mask = static_cast<Token>(
       own.size("mask_token_id", model.vocabulary - 1, top.number("mask_token_id")));
-  block.taps = block_taps(own, model.mixers.size());
-  block.layers = block_views(top, block.config.mixers.size());
+  block.taps = block_taps(own, model.layers.size());
+  block.layers = block_views(top, block.config.layers.size());
   for (const char* key : {"output_multiplier", "input_embedding_scale"}) {
     own.require(key, own.number(key), 1);
   }

@@ -1,63 +1,99 @@
-// A model's shapes and constants. Families differ in this data, not in code.
+// A model's shapes and constants, with a spec for each layer.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "backend/layers.h"
 #include "base/token.h"
+#include "model/rope.h"
 
 namespace tokspur {
 
+struct Family;
+
+enum class FileFormat : uint8_t { safetensors, gguf };
+
 enum class MixerKind : uint8_t { attention, delta_net };
 
+struct AttentionSpec {
+  AttentionShape shape;
+  Rope rope;
+  bool rotates = true;
+};
+
 struct ExpertsShape {
-  uint32_t count = 0;  // in every layer; none in a dense model
+  uint32_t count = 0;  // none in a dense layer
   uint32_t used = 0;
   uint32_t width = 0;
 };
 
-struct ModelConfig {
-  // "qwen3_5", "qwen3_next", "qwen3", "qwen2", "llama" or "smollm3", in any format, with experts
-  // or without.
-  std::string family;
-  uint32_t vocabulary = 0;  // logits in a row; a tokenizer may have fewer tokens
-  uint32_t context = 0;     // the positions that the model was trained for
-  uint32_t hidden = 0;
+struct LayerSpec {
+  MixerKind mixer = MixerKind::attention;  // which of the next two the layer uses
+  AttentionSpec attention;
+  DeltaNetShape delta_net;
   uint32_t feed_forward = 0;  // beside experts, the width of the shared one, or 0
   ExpertsShape experts;
+
+  // Of a row that enters the mixer.
+  uint32_t projected_width() const {
+    return mixer == MixerKind::attention ? attention.shape.projected_width()
+                                         : delta_net.projected_width();
+  }
+};
+
+struct ModelConfig {
+  const Family* family = nullptr;  // lives as long as the program
+  uint32_t vocabulary = 0;         // logits in a row; a tokenizer may have fewer tokens
+  uint32_t context = 0;            // the positions that the model was trained for
+  uint32_t hidden = 0;
   float epsilon = 0;
   bool tied_head = false;
-  std::vector<MixerKind> mixers;  // one for each layer
+  std::vector<LayerSpec> layers;
 
-  AttentionShape attention;
-  bool head_norms = false;            // of queries and keys
-  std::vector<float> inv_freq;        // [attention.rotary_dim / 2] radians per position
-  float rope_scale = 1;               // as in Attention
-  std::vector<uint32_t> nope_layers;  // the layers, from 0, that do not rotate
-  DeltaNetShape delta_net;
+  // Of measure(layer), over the layers with that mixer.
+  template <class Measure>
+  uint64_t sum(MixerKind mixer, const Measure& measure) const {
+    uint64_t total = 0;
+    for (const LayerSpec& layer : layers) total += layer.mixer == mixer ? measure(layer) : 0;
+    return total;
+  }
+  // Of measure(layer), over all layers.
+  template <class Measure>
+  uint64_t largest(const Measure& measure) const {
+    uint64_t most = 0;
+    for (const LayerSpec& layer : layers) most = std::max<uint64_t>(most, measure(layer));
+    return most;
+  }
 
-  // The families that mix recurrent layers with gated attention.
-  bool is_hybrid() const { return family == "qwen3_5" || family == "qwen3_next"; }
-  // The values that one row has in flight in a feed-forward layer.
-  uint64_t feed_forward_values() const {
-    return feed_forward + experts.count + uint64_t{experts.used} * (experts.width + hidden);
+  size_t state_bytes() const {
+    return sum(MixerKind::delta_net,
+               [](const LayerSpec& layer) { return layer.delta_net.state_bytes(); });
   }
-  bool rotates(size_t layer) const {
-    return std::find(nope_layers.begin(), nope_layers.end(), layer) == nope_layers.end();
-  }
-  size_t count(MixerKind kind) const { return std::count(mixers.begin(), mixers.end(), kind); }
   // If so, a sequence cannot be truncated: it goes back only to a copy made earlier.
-  bool is_recurrent() const { return count(MixerKind::delta_net) > 0; }
-  size_t state_bytes() const { return count(MixerKind::delta_net) * delta_net.state_bytes(); }
+  bool is_recurrent() const { return state_bytes() > 0; }
+
+  // The most values that one row has in flight in any mixer, and in any feed-forward layer.
+  uint64_t mixer_values() const {
+    return largest([](const LayerSpec& layer) { return layer.projected_width(); });
+  }
+  uint64_t feed_forward_values() const {
+    return largest([&](const LayerSpec& layer) {
+      const ExpertsShape& experts = layer.experts;
+      return layer.feed_forward + experts.count + uint64_t{experts.used} * (experts.width + hidden);
+    });
+  }
+  // What one verified row keeps of all recurrent layers' inputs until it is committed.
+  uint64_t recurrent_input_values() const {
+    return sum(MixerKind::delta_net,
+               [](const LayerSpec& layer) { return layer.projected_width(); });
+  }
 };
 
 // What the files say about generating: generation_config.json and config.json, or GGUF metadata.
 struct GenerationHints {
-  // The ids that they name. Qwen's name only one of <|im_end|> and <|endoftext|>.
   std::vector<Token> stop_tokens;
   std::optional<double> temperature;
   std::optional<double> top_p;

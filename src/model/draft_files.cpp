@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -42,6 +43,10 @@ DraftKind read_kind(TensorStore& store) {
     return DraftKind::mtp;
   }
   return store.contains("hidden_norm.weight") ? DraftKind::block : DraftKind::model;
+}
+
+StoredLayer only_head_norm(std::vector<float> values) {
+  return {{StoredWeight{WeightRole::head_norm, WeightKind::norm, std::move(values)}}};
 }
 
 // The files near a model that may hold its head.
@@ -102,7 +107,8 @@ void DraftFiles::find_head() {
                     formatted("it is an MTP head, and {} is no model for one", model_.name()));
   }
   config_ = model_.config();
-  config_.mixers = {MixerKind::attention};
+  config_.layers.resize(1);
+  config_.layers.front().mixer = MixerKind::attention;
   const std::optional<std::string> block = prefix_of(*store_, kGgufHead);
   const std::string prefix = block.value_or(prefix_of(*store_, kSafetensorsHead).value_or(""));
   const auto name = [&](const char* safetensors, const char* gguf) {
@@ -110,23 +116,23 @@ void DraftFiles::find_head() {
   };
   const uint32_t hidden = config_.hidden;
 
-  // Packs differ in whether they have added the one to a head's gains, and do not say. Published
-  // heads damp the embedding to between 0.2 and 0.6, so the stored values tell.
+  // Packs differ in whether they have added the one to a head's norm weights, and do not say.
+  // Published heads damp the embedding to between 0.2 and 0.6, so the stored values tell.
   const std::string token_norm = name("pre_fc_norm_embedding", "nextn.enorm");
   const std::vector<float> stored = store_->values(token_norm, hidden);
   const bool lack_one =
       !block && ((!own_store_ && model_.weights().norm_weights_lacked_one) ||
                  std::accumulate(stored.begin(), stored.end(), 0.0) < 0.1 * hidden);
   const auto weight = [&](const std::string& full_name) {
-    std::vector<float> gains = store_->values(full_name, hidden);
-    for (float& value : gains) value += lack_one ? 1 : 0;
-    return gains;
+    std::vector<float> values = store_->values(full_name, hidden);
+    for (float& value : values) value += lack_one ? 1 : 0;
+    return values;
   };
   weights_.vectors = {{"token_norm", weight(token_norm)},
                       {"hidden_norm", weight(name("pre_fc_norm_hidden", "nextn.hnorm"))}};
   weights_.matrices = {{"join", store_->matrix(name("fc", "nextn.eh_proj"), hidden, 2 * hidden)}};
-  weights_.head_norm_weight = weight(name("norm", "nextn.shared_head_norm"));
-  weights_.layers = {find_draft_layer(*store_, config_,
+  weights_.outer = only_head_norm(weight(name("norm", "nextn.shared_head_norm")));
+  weights_.layers = {find_draft_layer(*store_, config_, 0,
                                       block ? FileFormat::gguf : FileFormat::safetensors,
                                       block ? prefix : prefix + "layers.0.", lack_one)};
 }
@@ -139,9 +145,9 @@ void DraftFiles::find_block() {
   const uint32_t hidden = config_.hidden;
   weights_.vectors["hidden_norm"] = store_->values("hidden_norm.weight", hidden);
   weights_.matrices["join"] = store_->matrix("fc.weight", hidden, block_.taps.size() * hidden);
-  weights_.head_norm_weight = store_->values("norm.weight", hidden);
-  for (size_t i = 0; i < config_.mixers.size(); ++i) {
-    weights_.layers.push_back(find_draft_layer(*store_, config_, FileFormat::safetensors,
+  weights_.outer = only_head_norm(store_->values("norm.weight", hidden));
+  for (size_t i = 0; i < config_.layers.size(); ++i) {
+    weights_.layers.push_back(find_draft_layer(*store_, config_, i, FileFormat::safetensors,
                                                formatted("layers.{}.", i), false));
     for (const char* sublayer : {"attention", "mlp"}) {
       if (!block_.is_second_version()) break;
@@ -197,7 +203,7 @@ std::string DraftFiles::description() const {
 WeightSource DraftFiles::source() const { return {*store_, config_, weights_}; }
 
 Quantize DraftFiles::rounding(Quantize asked) const {
-  const Tensor& sample = model_.weights().layers.front().input.front();
+  const Tensor& sample = model_.weights().layers.front().parts(WeightRole::input).front();
   if (!is_quantized(sample.type)) return asked;
   return sample.bytes() < size_t{sample.rows} * sample.columns ? Quantize::q4 : Quantize::q8;
 }
@@ -207,11 +213,12 @@ uint64_t DraftFiles::state_bytes() const {
   return config_.state_bytes();
 }
 
-// Its widest rows twice, for the back end's copy of them; logits; and a state to guess on.
+// Its widest rows twice, for the back end's copy of them; logits; and a state to draft on.
 uint64_t DraftFiles::working_bytes(uint32_t rows) const {
-  const uint64_t widest =
-      std::max<uint64_t>({config_.attention.projected_width(), config_.delta_net.projected_width(),
-                          config_.feed_forward, block_.taps.size() * config_.hidden});
+  const uint64_t widest = std::max<uint64_t>(
+      {config_.mixer_values(),
+       config_.largest([](const LayerSpec& layer) { return layer.feed_forward; }),
+       block_.taps.size() * config_.hidden});
   const uint64_t draft_tokens = std::max(block_.size, 16U);
   return sizeof(float) *
              (2 * (widest + config_.hidden) * rows + draft_tokens * config_.vocabulary) +

@@ -32,7 +32,8 @@ class DraftFiles {
   const BlockSettings& block() const { return block_; }
   WeightSource source() const;
 
-  // A draft is read in every round and cannot change the answer, so it is no wider than its model.
+  // A draft is read in every verify step and cannot change the answer, so it is no wider than its
+  // model.
   Quantize rounding(Quantize asked) const;
   // Held by each sequence, beside its pages.
   uint64_t state_bytes() const;

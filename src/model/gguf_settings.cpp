@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/format.h"
 #include "model/rope.h"
 #include "model/settings.h"
@@ -44,20 +46,29 @@ YarnScaling gguf_yarn(const ArchitectureKeys& keys, double factor, uint32_t cont
 }
 
 void scale_gguf_rope(const ArchitectureKeys& keys, const GgufMetadata& metadata, float theta,
-                     ModelConfig& config) {
+                     uint32_t& context, Rope& rope) {
   const std::string_view type = metadata.string(keys.full("rope.scaling.type")).value_or("linear");
   const char* key = keys.find("rope.scale_linear") && !keys.find("rope.scaling.factor")
                         ? "rope.scale_linear"
                         : "rope.scaling.factor";
   const double factor = keys.find(key).value_or(0) == 0 ? 1 : keys.factor(key);
   if (type == "yarn") {
-    apply_yarn_scaling(config, theta, gguf_yarn(keys, factor, config.context));
+    apply_yarn_scaling(rope, context, theta, gguf_yarn(keys, factor, context));
   } else if (type == "linear") {
-    apply_linear_scaling(config, factor);
+    apply_linear_scaling(rope, factor);
   } else if (type != "none" && factor != 1) {
     keys.refuse(formatted("rotary scaling of type {} is not supported", quoted_name(type)));
   }
-  config.rope_scale *= keys.factor("rope.scaling.attn_factor", 1);
+  rope.scale *= keys.factor("rope.scaling.attn_factor", 1);
+}
+
+// Llama 3's scaling, which the converter stores as a tensor.
+void divide_frequencies(const ArchitectureKeys& keys, const TensorStore& store, Rope& rope) {
+  if (!store.contains("rope_freqs.weight")) return;
+  const std::vector<float> divisors = store.values("rope_freqs.weight", rope.inv_freq.size());
+  for (size_t j = 0; j < divisors.size(); ++j) {
+    rope.inv_freq[j] /= keys.positive("a value of rope_freqs.weight", divisors[j]);
+  }
 }
 
 AttentionShape gguf_attention(const ArchitectureKeys& keys, const ModelConfig& config) {
@@ -66,77 +77,73 @@ AttentionShape gguf_attention(const ArchitectureKeys& keys, const ModelConfig& c
   shape.kv_heads = keys.size("attention.head_count_kv", kMaxHeads, shape.query_heads);
   shape.head_dim = keys.size("attention.key_length", kMaxWidth, config.hidden / shape.query_heads);
   keys.expect("attention.value_length", shape.head_dim);
-  shape.rotary_dim =
-      keys.size("rope.dimension_count", kMaxWidth, shape.head_dim / (config.is_hybrid() ? 4 : 1));
-  // The converter reorders the rows of the queries and keys of every family but the Qwens.
-  shape.pairs = config.family.starts_with("qwen") ? RopePairs::halves : RopePairs::adjacent;
-  shape.gated = config.is_hybrid();
+  shape.rotary_dim = keys.size("rope.dimension_count", kMaxWidth,
+                               std::floor(shape.head_dim * config.family->partial_rotary_factor));
+  shape.pairs = config.family->gguf_rope_pairs;
+  shape.gated = config.family->gated_attention;
   return shape;
 }
 
-DeltaNetShape gguf_delta_net(const ArchitectureKeys& keys, const ModelConfig& config) {
+DeltaNetShape gguf_delta_net(const ArchitectureKeys& keys, const Family& family) {
   keys.expect("ssm.state_size", DeltaNetShape::kHeadDim);
   keys.expect("ssm.conv_kernel", DeltaNetShape::kTaps);
   const uint32_t value_heads = keys.size("ssm.time_step_rank", kMaxHeads);
   keys.expect("ssm.inner_size", value_heads * DeltaNetShape::kHeadDim);
-  // The converter reorders the value heads of Qwen3.5, and not those of Qwen3-Next.
-  return {keys.size("ssm.group_count", kMaxHeads), value_heads,
-          config.family == "qwen3_5" ? HeadOrder::tiled : HeadOrder::grouped};
+  return {keys.size("ssm.group_count", kMaxHeads), value_heads, family.gguf_head_order};
 }
 
-void read_gguf_widths(const ArchitectureKeys& keys, bool experts, ModelConfig& config) {
-  if (!experts) {
+void read_gguf_widths(const ArchitectureKeys& keys, const FoundArchitecture& found,
+                      LayerSpec& layer) {
+  if (!found.architecture.experts) {
     keys.require_dense("expert_count", keys.find("expert_count"));
-    config.feed_forward = keys.size("feed_forward_length");
+    layer.feed_forward = keys.size("feed_forward_length");
     return;
   }
-  config.experts = {keys.size("expert_count", Experts::kMaxCount),
-                    keys.size("expert_used_count", Experts::kMaxTopK),
-                    keys.size("expert_feed_forward_length")};
-  if (config.is_hybrid()) config.feed_forward = keys.size("expert_shared_feed_forward_length");
+  layer.experts = {keys.size("expert_count", Experts::kMaxCount),
+                   keys.size("expert_used_count", Experts::kMaxTopK),
+                   keys.size("expert_feed_forward_length")};
+  if (found.family.shared_expert) {
+    layer.feed_forward = keys.size("expert_shared_feed_forward_length");
+  }
 }
 
 ModelConfig gguf_config(const GgufMetadata& metadata, const TensorStore& store) {
   const std::string_view name = metadata.string("general.architecture").value_or("");
   const ArchitectureKeys keys(metadata, name);
-  const Architecture& architecture =
-      keys.architecture("architecture", &Architecture::gguf_name, name);
-  ModelConfig config{.family = std::string(architecture.family)};
-  const bool hybrid = config.is_hybrid();
-  config.vocabulary = keys.dimension("the embedding's row count",
-                                     store.at("token_embd.weight").shape.front(), kMaxWidth);
-  config.context = keys.size("context_length", kMaxContext);
-  config.hidden = keys.size("embedding_length");
-  read_gguf_widths(keys, architecture.experts, config);
-  config.epsilon = keys.factor("attention.layer_norm_rms_epsilon");
-  config.tied_head = !store.contains("output.weight");
+  const FoundArchitecture found = keys.architecture(name, FileFormat::gguf);
+  const Family& family = found.family;
+  ModelConfig config{
+      .family = &family,
+      .vocabulary = keys.dimension("the embedding's row count",
+                                   store.at("token_embd.weight").shape.front(), kMaxWidth),
+      .context = keys.size("context_length", kMaxContext),
+      .hidden = keys.size("embedding_length"),
+      .epsilon = keys.factor("attention.layer_norm_rms_epsilon"),
+      .tied_head = !store.contains("output.weight")};
+
+  LayerSpec layer;  // what all layers share
+  read_gguf_widths(keys, found, layer);
+  layer.attention.shape = gguf_attention(keys, config);
+  if (family.attention_interval > 0) layer.delta_net = gguf_delta_net(keys, family);
+  const float theta =
+      keys.rope_theta(keys.full("rope.freq_base"), keys.find("rope.freq_base"), family);
+  keys.check_shapes(config.hidden, layer);
+  layer.attention.rope = plain_rope(layer.attention.shape.rotary_dim, theta);
+  scale_gguf_rope(keys, metadata, theta, config.context, layer.attention.rope);
+  divide_frequencies(keys, store, layer.attention.rope);
+  const double window = keys.find("attention.sliding_window").value_or(0);
+  if (window > 0 && window < config.context) {
+    keys.refuse("sliding-window attention is not supported");
+  }
 
   const double predicting = keys.find("nextn_predict_layers").value_or(0);
-  const uint32_t layers = keys.dimension("block_count less nextn_predict_layers",
-                                         keys.size("block_count") - predicting, kMaxLayers);
-  config.mixers =
-      interleaved_mixers(layers, hybrid ? keys.size("full_attention_interval", kMaxLayers, 4) : 1);
-  config.attention = gguf_attention(keys, config);
-  config.head_norms = hybrid || config.family == "qwen3";
-  if (hybrid) config.delta_net = gguf_delta_net(keys, config);
-  if (config.family == "smollm3") {  // its files do not say which
-    config.nope_layers = interleaved_nope_layers(layers, kSmolLm3NopeInterval);
+  config.layers.assign(keys.dimension("block_count less nextn_predict_layers",
+                                      keys.size("block_count") - predicting, kMaxLayers),
+                       layer);
+  if (const uint32_t usual = family.attention_interval; usual > 0) {
+    interleave_delta_nets(config, keys.size("full_attention_interval", kMaxLayers, usual));
   }
-  const float theta =
-      keys.rope_theta(keys.full("rope.freq_base"), keys.find("rope.freq_base"), config);
-  keys.complete(config, theta);
-  scale_gguf_rope(keys, metadata, theta, config);
-  const double window = keys.find("attention.sliding_window").value_or(0);
-  if (window > 0 && window < config.context)
-    keys.refuse("sliding-window attention is not supported");
-
-  if (store.contains("rope_freqs.weight")) {  // Llama 3's scaling
-    const std::vector<float> divisors =
-        store.values("rope_freqs.weight", config.attention.rotary_dim / 2);
-    for (size_t j = 0; j < divisors.size(); ++j) {
-      config.inv_freq[j] /= keys.positive("a value of rope_freqs.weight", divisors[j]);
-    }
-  }
+  if (family.nope_interval > 0) interleave_nope_layers(config, family.nope_interval);
   return config;
 }
 

@@ -12,22 +12,20 @@
 namespace tokspur {
 namespace {
 
-const Architecture& json_architecture(const JsonFields& top) {
+FoundArchitecture json_architecture(const JsonFields& top) {
   if (const auto kind = top.text("speculators_model_type")) {
     top.refuse(
         formatted("it is no model, but a draft of type {} in the speculators format. Of "
                   "those, --draft takes dflash and dflash2",
                   quoted_name(*kind)));
   }
-  std::string type = top.text("model_type").value_or("");
+  const std::string type = top.text("model_type").value_or("");
   if (type.empty()) top.refuse("model_type is missing");
-  if (type.starts_with("qwen3_5") && type.ends_with("_text")) type.erase(type.rfind('_'));
-  return top.architecture("model_type", &Architecture::model_type, type);
+  return top.architecture(type, FileFormat::safetensors);
 }
 
-void refuse_other_routing(const JsonFields& fields, const ModelConfig& config) {
-  // Qwen3.5 has no such setting, and of the other two, only Qwen3-Next has it on by default.
-  if (!fields.flag("norm_topk_prob").value_or(config.is_hybrid())) {
+void refuse_other_routing(const JsonFields& fields, const Family& family) {
+  if (!fields.flag("norm_topk_prob").value_or(family.norm_topk_prob)) {
     fields.refuse("norm_topk_prob is false, and only experts whose weights sum to 1 are supported");
   }
   fields.require("decoder_sparse_step", fields.number("decoder_sparse_step"), 1);
@@ -37,19 +35,21 @@ void refuse_other_routing(const JsonFields& fields, const ModelConfig& config) {
   }
 }
 
-void read_json_widths(const JsonFields& fields, bool experts, ModelConfig& config) {
-  if (!experts) {
+void read_json_widths(const JsonFields& fields, const FoundArchitecture& found, LayerSpec& layer) {
+  if (!found.architecture.experts) {
     for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
       fields.require_dense(key, fields.number(key));
     }
-    config.feed_forward = fields.size("intermediate_size");
+    layer.feed_forward = fields.size("intermediate_size");
     return;
   }
-  refuse_other_routing(fields, config);
-  config.experts = {
+  refuse_other_routing(fields, found.family);
+  layer.experts = {
       fields.size("num_experts", Experts::kMaxCount, fields.number("num_local_experts")),
       fields.size("num_experts_per_tok", Experts::kMaxTopK), fields.size("moe_intermediate_size")};
-  if (config.is_hybrid()) config.feed_forward = fields.size("shared_expert_intermediate_size");
+  if (found.family.shared_expert) {
+    layer.feed_forward = fields.size("shared_expert_intermediate_size");
+  }
 }
 
 void refuse_other_layers(const JsonFields& top, const JsonFields& fields) {
@@ -74,25 +74,26 @@ void refuse_other_layers(const JsonFields& top, const JsonFields& fields) {
   }
 }
 
-std::vector<MixerKind> json_mixers(const JsonFields& fields, bool hybrid) {
-  const uint32_t layers = fields.size("num_hidden_layers", kMaxLayers);
+void read_json_mixers(const JsonFields& fields, ModelConfig& config) {
+  const uint32_t interval = config.family->attention_interval;
   const nlohmann::json* types = fields.find("layer_types");
   if (types == nullptr) {
-    return interleaved_mixers(layers,
-                              hybrid ? fields.size("full_attention_interval", kMaxLayers, 4) : 1);
+    if (interval == 0) return;
+    return interleave_delta_nets(config,
+                                 fields.size("full_attention_interval", kMaxLayers, interval));
   }
-  if (!types->is_array() || types->size() != layers) {
-    fields.refuse(formatted("layer_types should list {} layers", layers));
+  if (!types->is_array() || types->size() != config.layers.size()) {
+    fields.refuse(formatted("layer_types should list {} layers", config.layers.size()));
   }
-  std::vector<MixerKind> mixers;
-  for (const nlohmann::json& type : *types) {
+  for (size_t i = 0; i < config.layers.size(); ++i) {
+    const nlohmann::json& type = (*types)[i];
     const std::string name = type.is_string() ? type.get<std::string>() : type.type_name();
-    if (name != "full_attention" && (name != "linear_attention" || !hybrid)) {
+    if (name == "linear_attention" && interval > 0) {
+      config.layers[i].mixer = MixerKind::delta_net;
+    } else if (name != "full_attention") {
       fields.refuse(formatted("layers of type {} are not supported", quoted_name(name)));
     }
-    mixers.push_back(name == "full_attention" ? MixerKind::attention : MixerKind::delta_net);
   }
-  return mixers;
 }
 
 DeltaNetShape json_delta_net(const JsonFields& fields) {
@@ -106,23 +107,22 @@ DeltaNetShape json_delta_net(const JsonFields& fields) {
 }
 
 // In no_rope_layers, 1 means that the layer does rotate.
-std::vector<uint32_t> json_nope_layers(const JsonFields& fields, size_t layers) {
+void read_json_nope_layers(const JsonFields& fields, ModelConfig& config) {
   const nlohmann::json* rotating = fields.find("no_rope_layers");
   if (rotating == nullptr) {
-    return interleaved_nope_layers(
-        layers, fields.size("no_rope_layer_interval", kMaxContext, kSmolLm3NopeInterval));
+    return interleave_nope_layers(
+        config, fields.size("no_rope_layer_interval", kMaxContext, config.family->nope_interval));
   }
-  std::vector<uint32_t> nope;
-  for (uint32_t i = 0; i < layers; ++i) {
+  const size_t layers = config.layers.size();
+  for (size_t i = 0; i < layers; ++i) {
     const bool listed = rotating->is_array() && i < rotating->size();
     const nlohmann::json flag = listed ? (*rotating)[i] : nlohmann::json();
     if (flag == 0 || flag == false) {
-      nope.push_back(i);
+      config.layers[i].attention.rotates = false;
     } else if (flag != 1 && flag != true) {
       fields.refuse(formatted("no_rope_layers should list 0 or 1 for each of {} layers", layers));
     }
   }
-  return nope;
 }
 
 YarnScaling json_yarn(const JsonFields& rope, double original_context, uint32_t context) {
@@ -142,23 +142,23 @@ YarnScaling json_yarn(const JsonFields& rope, double original_context, uint32_t 
 }
 
 void scale_json_rope(const JsonFields& fields, const JsonFields& rope, float theta,
-                     ModelConfig& config) {
+                     uint32_t& context, Rope& scaled) {
   const std::string type = rope.text("rope_type").value_or(rope.text("type").value_or(""));
   const auto original_context = [&]() -> double {
     const std::string key = "original_max_position_embeddings";
     if (fields.number(key)) return fields.factor(key);
     rope.refuse_null(key);
-    return rope.factor(key, config.context);
+    return rope.factor(key, context);
   };
   if (type == "yarn") {
-    apply_yarn_scaling(config, theta, json_yarn(rope, original_context(), config.context));
+    apply_yarn_scaling(scaled, context, theta, json_yarn(rope, original_context(), context));
   } else if (type == "llama3") {
-    apply_llama3_scaling(config, {.factor = rope.factor("factor"),
+    apply_llama3_scaling(scaled, {.factor = rope.factor("factor"),
                                   .original_context = original_context(),
                                   .low_turns = rope.factor("low_freq_factor"),
                                   .high_turns = rope.factor("high_freq_factor")});
   } else if (type == "linear") {
-    apply_linear_scaling(config, rope.factor("factor"));
+    apply_linear_scaling(scaled, rope.factor("factor"));
   } else if (type.empty()) {
     if (rope.number("factor").value_or(1) != 1) rope.refuse("rope_type is missing beside factor");
   } else if (type != "default" && type != "mrope") {  // on text, mrope's three axes are one
@@ -167,7 +167,7 @@ void scale_json_rope(const JsonFields& fields, const JsonFields& rope, float the
 }
 
 // Older files have rope_scaling, and keep the other rotary settings beside it.
-void read_json_rope(const JsonFields& fields, ModelConfig& config) {
+void read_json_rope(const JsonFields& fields, ModelConfig& config, LayerSpec& layer) {
   const nlohmann::json* older = fields.find("rope_scaling");
   const JsonFields newer = fields.object("rope_parameters");
   const JsonFields rope =
@@ -181,15 +181,17 @@ void read_json_rope(const JsonFields& fields, ModelConfig& config) {
   };
   const std::string partial = "partial_rotary_factor";
   const double share =
-      fields.positive(partial, setting(partial).value_or(config.is_hybrid() ? 0.25 : 1));
-  config.attention.rotary_dim =
-      fields.dimension("head_dim times " + partial, share * config.attention.head_dim, kMaxWidth);
+      fields.positive(partial, setting(partial).value_or(config.family->partial_rotary_factor));
+  AttentionShape& shape = layer.attention.shape;
+  shape.rotary_dim =
+      fields.dimension("head_dim times " + partial, share * shape.head_dim, kMaxWidth);
   if (!setting("rope_theta")) {
     for (const JsonFields* place : places) place->refuse_null("rope_theta");
   }
-  const float theta = fields.rope_theta("rope_theta", setting("rope_theta"), config);
-  fields.complete(config, theta);
-  scale_json_rope(fields, rope, theta, config);
+  const float theta = fields.rope_theta("rope_theta", setting("rope_theta"), *config.family);
+  fields.check_shapes(config.hidden, layer);
+  layer.attention.rope = plain_rope(shape.rotary_dim, theta);
+  scale_json_rope(fields, rope, theta, config.context, layer.attention.rope);
 }
 
 AttentionShape json_attention(const JsonFields& fields, const Architecture& architecture,
@@ -202,7 +204,7 @@ AttentionShape json_attention(const JsonFields& fields, const Architecture& arch
   shape.head_dim = fields.size(
       "head_dim", kMaxWidth,
       architecture.head_dim > 0 ? architecture.head_dim : config.hidden / shape.query_heads);
-  shape.gated = config.is_hybrid() && fields.flag("attn_output_gate").value_or(true);
+  shape.gated = config.family->gated_attention && fields.flag("attn_output_gate").value_or(true);
   return shape;
 }
 
@@ -218,26 +220,27 @@ void add_stop_tokens(Settings& settings, const JsonFields& fields) {
 }  // namespace
 
 ModelConfig json_config(const JsonFields& top, const JsonFields& fields) {
-  const Architecture& architecture = json_architecture(top);
-  ModelConfig config{.family = std::string(architecture.family)};
-  const bool hybrid = config.is_hybrid();
-  const bool smollm3 = config.family == "smollm3";
+  const FoundArchitecture found = json_architecture(top);
+  const Family& family = found.family;
   refuse_other_layers(top, fields);
-  config.vocabulary = fields.size("vocab_size");
-  config.context = fields.size("max_position_embeddings", kMaxContext);
-  config.hidden = fields.size("hidden_size");
-  read_json_widths(fields, architecture.experts, config);
+  ModelConfig config{.family = &family,
+                     .vocabulary = fields.size("vocab_size"),
+                     .context = fields.size("max_position_embeddings", kMaxContext),
+                     .hidden = fields.size("hidden_size")};
   fields.refuse_null("rms_norm_eps");
   config.epsilon = fields.factor("rms_norm_eps", 1e-6);
   const std::string tie = "tie_word_embeddings";
-  config.tied_head =
-      top.flag(tie).value_or(fields.flag(tie).value_or(smollm3 && !fields.is_null(tie)));
-  config.mixers = json_mixers(fields, hybrid);
-  config.head_norms = hybrid || config.family == "qwen3";
-  if (hybrid) config.delta_net = json_delta_net(fields);
-  if (smollm3) config.nope_layers = json_nope_layers(fields, config.mixers.size());
-  config.attention = json_attention(fields, architecture, config);
-  read_json_rope(fields, config);
+  config.tied_head = top.flag(tie).value_or(
+      fields.flag(tie).value_or(family.tie_word_embeddings && !fields.is_null(tie)));
+
+  LayerSpec layer;  // what all layers share
+  read_json_widths(fields, found, layer);
+  if (family.attention_interval > 0) layer.delta_net = json_delta_net(fields);
+  layer.attention.shape = json_attention(fields, found.architecture, config);
+  read_json_rope(fields, config, layer);
+  config.layers.assign(fields.size("num_hidden_layers", kMaxLayers), layer);
+  read_json_mixers(fields, config);
+  if (family.nope_interval > 0) read_json_nope_layers(fields, config);
   return config;
 }
 

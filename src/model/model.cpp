@@ -291,35 +291,17 @@ std::shared_ptr<const Buffer> Model::zero_state() {
 }
 
 ModelCosts Model::costs() const {
-  const AttentionShape& shape = config_.attention;
-  ModelCosts costs{
-      .weight_bytes = weights_.head.matrix->bytes(),
+  const auto query_width = [](const LayerSpec& layer) {
+    return layer.attention.shape.query_heads * layer.attention.shape.head_dim;
+  };
+  return {
+      .weight_bytes = weights_.layer_bytes + weights_.head.matrix->bytes(),
+      .layer_flops = weights_.layer_flops,
       .head_flops = flops_of(*weights_.head.matrix),
-      .attention_flops =
-          4 * config_.count(MixerKind::attention) * shape.query_heads * shape.head_dim,
+      .attention_flops = 4 * config_.sum(MixerKind::attention, query_width),
       .kv_bytes_per_token = all_bytes_.page / kPageTokens,
       .recurrent_state_bytes = all_bytes_.state,
   };
-  // `products` is 2 for a gate_up, whose rows are those of its gates.
-  const auto add = [&](const Matrix& matrix, uint32_t products = 1, uint32_t used = 1,
-                       uint32_t count = 1) {
-    costs.weight_bytes += matrix.bytes() * used / count;
-    costs.layer_flops += flops_of(matrix) * products * used / count;
-  };
-  for (const Layer& layer : weights_.layers) {
-    add(*layer.input.matrix);
-    std::visit([&](const auto& mixer) { add(*mixer.output); }, layer.mixer);
-    if (layer.feed_forward.gate_up != nullptr) {
-      add(*layer.feed_forward.gate_up, 2);
-      add(*layer.feed_forward.down);
-    }
-    if (const std::optional<Experts>& experts = layer.feed_forward.experts) {
-      add(*experts->router);
-      add(*experts->gate_up, 2, experts->used, experts->count);
-      add(*experts->down, 1, experts->used, experts->count);
-    }
-  }
-  return costs;
 }
 
 }  // namespace tokspur

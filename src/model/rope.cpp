@@ -16,14 +16,24 @@ void slow_frequency(float& frequency, double kept, double factor) {
 
 }  // namespace
 
-void apply_linear_scaling(ModelConfig& config, double factor) {
-  for (float& frequency : config.inv_freq) slow_frequency(frequency, 0, factor);
+Rope plain_rope(uint32_t rotary_dim, float theta) {
+  Rope rope;
+  // In float32 at each step, as the models were trained.
+  for (uint32_t i = 0; i < rotary_dim; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(rotary_dim);
+    rope.inv_freq.push_back(1 / std::pow(theta, exponent));
+  }
+  return rope;
 }
 
-void apply_llama3_scaling(ModelConfig& config, const Llama3Scaling& scaling) {
+void apply_linear_scaling(Rope& rope, double factor) {
+  for (float& frequency : rope.inv_freq) slow_frequency(frequency, 0, factor);
+}
+
+void apply_llama3_scaling(Rope& rope, const Llama3Scaling& scaling) {
   const double low = scaling.low_turns;
   const double high = scaling.high_turns;
-  for (float& frequency : config.inv_freq) {
+  for (float& frequency : rope.inv_freq) {
     const double turns = scaling.original_context * frequency / (2 * std::numbers::pi);
     const double kept = turns >= high ? 1 : turns <= low ? 0 : (turns - low) / (high - low);
     slow_frequency(frequency, kept, scaling.factor);
@@ -34,8 +44,8 @@ double yarn_attention_factor(double factor, double mscale) {
   return factor <= 1 ? 1 : 0.1 * mscale * std::log(factor) + 1;
 }
 
-void apply_yarn_scaling(ModelConfig& config, double theta, const YarnScaling& scaling) {
-  const double dims = config.attention.rotary_dim;
+void apply_yarn_scaling(Rope& rope, uint32_t& context, double theta, const YarnScaling& scaling) {
+  const double dims = 2.0 * static_cast<double>(rope.inv_freq.size());
   const auto pair_that_turns = [&](double turns) {
     return dims * std::log(scaling.original_context / (turns * 2 * std::numbers::pi)) /
            (2 * std::log(theta));
@@ -46,15 +56,15 @@ void apply_yarn_scaling(ModelConfig& config, double theta, const YarnScaling& sc
   // The bound is in dimensions and not in pairs, as in YaRN's own code.
   const double last = std::min(dims - 1, scaling.truncate ? std::ceil(slow) : slow);
   const double ramp = last == first ? 0.001 : last - first;
-  for (size_t j = 0; j < config.inv_freq.size(); ++j) {
+  for (size_t j = 0; j < rope.inv_freq.size(); ++j) {
     const double slowed = std::clamp((static_cast<double>(j) - first) / ramp, 0.0, 1.0);
-    slow_frequency(config.inv_freq[j], 1 - slowed, scaling.factor);
+    slow_frequency(rope.inv_freq[j], 1 - slowed, scaling.factor);
   }
-  config.rope_scale =
+  rope.scale =
       static_cast<float>(scaling.attention_factor.value_or(yarn_attention_factor(scaling.factor)));
   // Model cards have users add the scaling to a configuration and leave its length as it was.
-  config.context = static_cast<uint32_t>(
-      std::clamp<double>(scaling.factor * scaling.original_context, config.context, kMaxContext));
+  context = static_cast<uint32_t>(
+      std::clamp<double>(scaling.factor * scaling.original_context, context, kMaxContext));
 }
 
 }  // namespace tokspur

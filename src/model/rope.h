@@ -1,14 +1,21 @@
-// The ways in which a model's RoPE frequencies are scaled for a longer context.
+// RoPE frequencies, and the ways in which they are scaled for a longer context.
 #pragma once
 
+#include <cstdint>
 #include <optional>
-
-#include "model/config.h"
+#include <vector>
 
 namespace tokspur {
 
+struct Rope {
+  std::vector<float> inv_freq;  // [rotary_dim / 2] radians per position
+  float scale = 1;              // YaRN's attention factor
+};
+
+Rope plain_rope(uint32_t rotary_dim, float theta);
+
 // Slows every frequency by `factor`.
-void apply_linear_scaling(ModelConfig& config, double factor);
+void apply_linear_scaling(Rope& rope, double factor);
 
 struct Llama3Scaling {
   double factor = 1;
@@ -18,7 +25,7 @@ struct Llama3Scaling {
 };
 
 // Slows the frequencies that turn only a few times within the original context.
-void apply_llama3_scaling(ModelConfig& config, const Llama3Scaling& scaling);
+void apply_llama3_scaling(Rope& rope, const Llama3Scaling& scaling);
 
 struct YarnScaling {
   double factor = 1;
@@ -33,8 +40,8 @@ struct YarnScaling {
 
 double yarn_attention_factor(double factor, double mscale = 1);
 
-// Also sets the attention factor, and lengthens the context to `factor` times the original.
+// Also sets the attention factor, and lengthens `context` to `factor` times the original.
 // `theta` is the base from which the frequencies were made.
-void apply_yarn_scaling(ModelConfig& config, double theta, const YarnScaling& scaling);
+void apply_yarn_scaling(Rope& rope, uint32_t& context, double theta, const YarnScaling& scaling);
 
 }  // namespace tokspur

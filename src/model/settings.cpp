@@ -1,6 +1,5 @@
 #include "model/settings.h"
 
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -42,48 +41,39 @@ void SettingsChecker::require_dense(const std::string& key, std::optional<double
   }
 }
 
-const Architecture& SettingsChecker::architecture(const std::string& key,
-                                                  std::string_view Architecture::* column,
-                                                  std::string_view name) const {
-  static constexpr std::array<Architecture, 8> kArchitectures = {{
-      {"qwen3_5", "qwen35", "qwen3_5", false, 4, 256},
-      {"qwen3_5_moe", "qwen35moe", "qwen3_5", true, 2, 256},
-      {"qwen3_next", "qwen3next", "qwen3_next", true, 2, 256},
-      {"qwen3", "qwen3", "qwen3", false, 0, 128},
-      {"qwen3_moe", "qwen3moe", "qwen3", true, 4},
-      {"qwen2", "qwen2", "qwen2"},
-      {"llama", "llama", "llama"},
-      {"smollm3", "smollm3", "smollm3", false, 4},
-  }};
+FoundArchitecture SettingsChecker::architecture(std::string_view name, FileFormat format) const {
+  if (const std::optional<FoundArchitecture> found = find_architecture(name, format)) return *found;
+  const bool gguf = format == FileFormat::gguf;
   std::string names;
-  for (const Architecture& known : kArchitectures) {
-    if (known.*column == name) return known;
-    if (!names.empty()) names += &known == &kArchitectures.back() ? " and " : ", ";
-    names += known.*column;
+  for (const Family& family : all_families()) {
+    for (const Architecture& known : family.architectures) {
+      names.append(names.empty() ? "" : ", ").append(gguf ? known.gguf_name : known.model_type);
+    }
   }
-  refuse(formatted("{} {} is not supported, only {}", key, quoted_name(name), names));
+  refuse(formatted("{} {} is not supported, only {}", gguf ? "architecture" : "model_type",
+                   quoted_name(name), names.replace(names.rfind(','), 1, " and")));
 }
 
 float SettingsChecker::rope_theta(const std::string& key, std::optional<double> value,
-                                  const ModelConfig& config) const {
-  if (!value && config.family == "llama") return 10000;
+                                  const Family& family) const {
+  if (!value && family.rope_theta) return *family.rope_theta;
   const float theta = positive(key, value);
   if (theta <= 1) refuse(formatted("{} is {}, but should be more than 1", key, theta));
   return theta;
 }
 
-void SettingsChecker::complete(ModelConfig& config, float theta) const {
-  const AttentionShape& shape = config.attention;
-  if (config.hidden % 32 != 0 || config.feed_forward % 32 != 0) {
+void SettingsChecker::check_shapes(uint32_t hidden, const LayerSpec& layer) const {
+  const AttentionShape& shape = layer.attention.shape;
+  if (hidden % 32 != 0 || layer.feed_forward % 32 != 0) {
     refuse(formatted("the hidden and feed-forward widths, {} and {}, must be multiples of 32",
-                     config.hidden, config.feed_forward));
+                     hidden, layer.feed_forward));
   }
-  if (config.experts.width % 32 != 0) {
-    refuse(formatted("the experts' width, {}, must be a multiple of 32", config.experts.width));
+  if (layer.experts.width % 32 != 0) {
+    refuse(formatted("the experts' width, {}, must be a multiple of 32", layer.experts.width));
   }
-  if (config.experts.used > config.experts.count) {
-    refuse(formatted("a token cannot use {} of {} experts", config.experts.used,
-                     config.experts.count));
+  if (layer.experts.used > layer.experts.count) {
+    refuse(
+        formatted("a token cannot use {} of {} experts", layer.experts.used, layer.experts.count));
   }
   if (shape.head_dim != 64 && shape.head_dim != 128 && shape.head_dim != 256) {
     refuse(formatted("attention heads of size {} are not supported, only 64, 128 and 256",
@@ -97,27 +87,23 @@ void SettingsChecker::complete(ModelConfig& config, float theta) const {
     refuse(formatted("{} query heads cannot share {} KV heads evenly", shape.query_heads,
                      shape.kv_heads));
   }
-  if (config.is_recurrent() && config.delta_net.value_heads % config.delta_net.key_heads != 0) {
-    refuse(formatted("{} value heads cannot share {} key heads evenly",
-                     config.delta_net.value_heads, config.delta_net.key_heads));
-  }
-  // In float32 at each step, as the models were trained.
-  for (uint32_t i = 0; i < shape.rotary_dim; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(shape.rotary_dim);
-    config.inv_freq.push_back(1 / std::pow(theta, exponent));
+  if (layer.delta_net.key_heads > 0 &&
+      layer.delta_net.value_heads % layer.delta_net.key_heads != 0) {
+    refuse(formatted("{} value heads cannot share {} key heads evenly", layer.delta_net.value_heads,
+                     layer.delta_net.key_heads));
   }
 }
 
-std::vector<MixerKind> interleaved_mixers(uint32_t layers, uint32_t interval) {
-  std::vector<MixerKind> mixers(layers, MixerKind::delta_net);
-  for (uint32_t i = interval - 1; i < layers; i += interval) mixers[i] = MixerKind::attention;
-  return mixers;
+void interleave_delta_nets(ModelConfig& config, uint32_t interval) {
+  for (size_t i = 0; i < config.layers.size(); ++i) {
+    if ((i + 1) % interval != 0) config.layers[i].mixer = MixerKind::delta_net;
+  }
 }
 
-std::vector<uint32_t> interleaved_nope_layers(size_t layers, uint32_t interval) {
-  std::vector<uint32_t> chosen;
-  for (uint32_t i = interval - 1; i < layers; i += interval) chosen.push_back(i);
-  return chosen;
+void interleave_nope_layers(ModelConfig& config, uint32_t interval) {
+  for (size_t i = interval - 1; i < config.layers.size(); i += interval) {
+    config.layers[i].attention.rotates = false;
+  }
 }
 
 void add_stop_token(Settings& settings, int64_t id) {

@@ -10,6 +10,7 @@
 
 #include "formats/gguf.h"
 #include "model/config.h"
+#include "model/families/family.h"
 
 namespace tokspur {
 
@@ -43,17 +44,6 @@ struct BlockSettings {
 // From config.json, which must suit `model`.
 BlockSettings read_block_settings(const std::filesystem::path& folder, const ModelConfig& model);
 
-// A kind of model, by its name in each format.
-struct Architecture {
-  std::string_view model_type;  // in config.json
-  std::string_view gguf_name;
-  std::string_view family;
-  bool experts = false;
-  // What transformers takes where config.json is silent. With 0, they follow from other settings.
-  uint32_t kv_heads = 0;
-  uint32_t head_dim = 0;
-};
-
 // What the two readers share: the checks of a file's settings, with errors that name the file.
 class SettingsChecker {
  public:
@@ -68,18 +58,10 @@ class SettingsChecker {
   // For a setting that the kernels are built around.
   void require(const std::string& key, std::optional<double> value, uint32_t supported) const;
   void require_dense(const std::string& key, std::optional<double> experts) const;
-  // The one that has `name` in `column`.
-  const Architecture& architecture(const std::string& key, std::string_view Architecture::* column,
-                                   std::string_view name) const;
-
-  // Only early Llama files leave the base out, and mean 10,000. For the other families, libraries
-  // differ in their defaults, and no default is what the models were trained with.
-  float rope_theta(const std::string& key, std::optional<double> value,
-                   const ModelConfig& config) const;
-
-  // Checks the shapes against each other and against the back ends' limits, then fills in the
-  // frequencies for the rotary base `theta`.
-  void complete(ModelConfig& config, float theta) const;
+  FoundArchitecture architecture(std::string_view name, FileFormat format) const;
+  float rope_theta(const std::string& key, std::optional<double> value, const Family& family) const;
+  // Checks the shapes against each other and against the back ends' limits.
+  void check_shapes(uint32_t hidden, const LayerSpec& layer) const;
 
  private:
   std::string file_;
@@ -91,12 +73,10 @@ inline constexpr uint32_t kMaxContext = 1 << 30;
 inline constexpr uint32_t kMaxLayers = 1024;
 inline constexpr uint32_t kMaxHeads = 1024;
 
-// Every `interval`th layer attends, and the rest are recurrent.
-std::vector<MixerKind> interleaved_mixers(uint32_t layers, uint32_t interval);
-
-// Every `interval`th layer.
-std::vector<uint32_t> interleaved_nope_layers(size_t layers, uint32_t interval);
-inline constexpr uint32_t kSmolLm3NopeInterval = 4;
+// Every `interval`th layer attends, and the rest become recurrent.
+void interleave_delta_nets(ModelConfig& config, uint32_t interval);
+// Every `interval`th layer loses its RoPE.
+void interleave_nope_layers(ModelConfig& config, uint32_t interval);
 
 // Leaves out an id that is listed already, or that the model cannot produce.
 void add_stop_token(Settings& settings, int64_t id);

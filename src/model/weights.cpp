@@ -10,23 +10,36 @@
 namespace tokspur {
 namespace {
 
-enum class Role : uint8_t { head, router, experts, other };
-
-Quantize rounding_of(const Tensor& tensor, Role role, Quantize asked) {
+Quantize rounding_of(const Tensor& tensor, WeightKind kind, Quantize asked) {
   if (asked == Quantize::none || is_quantized(tensor.type)) return Quantize::none;
-  if (role == Role::router) return Quantize::none;   // it is small, and an error changes experts
-  return role == Role::head ? Quantize::q8 : asked;  // its errors go straight into the logits
+  if (kind == WeightKind::router) return Quantize::none;
+  return kind == WeightKind::head ? Quantize::q8 : asked;
 }
 
+AttentionShape attention_shape(const LayerSpec& layer, const LoadOptions& options) {
+  AttentionShape shape = layer.attention.shape;
+  shape.kv_type = options.kv_type;
+  return shape;
+}
+
+// A layer's shapes are hashed only where they differ from those of the layer before.
 Hash hash_of_settings(const ModelConfig& config, const LoadOptions& options) {
-  const AttentionShape a = attention_shape(config, options);
-  const DeltaNetShape& d = config.delta_net;
-  return Hash()
-      .then(std::as_bytes(std::span(config.mixers)))
-      .then(formatted("{} {} {} {} {} {} {} {} {} {} {}", config.epsilon, a.query_heads, a.kv_heads,
-                      a.head_dim, a.rotary_dim, static_cast<int>(a.pairs), a.gated,
-                      static_cast<int>(a.kv_type), d.key_heads, d.value_heads,
-                      static_cast<int>(d.order)));
+  std::vector<MixerKind> mixers;
+  std::vector<std::string> shapes;
+  for (const LayerSpec& layer : config.layers) {
+    const AttentionShape a = attention_shape(layer, options);
+    const DeltaNetShape& d = layer.delta_net;
+    mixers.push_back(layer.mixer);
+    shapes.push_back(formatted("{} {} {} {} {} {} {} {} {} {} {}", config.epsilon, a.query_heads,
+                               a.kv_heads, a.head_dim, a.rotary_dim, static_cast<int>(a.pairs),
+                               a.gated, static_cast<int>(a.kv_type), d.key_heads, d.value_heads,
+                               static_cast<int>(d.order)));
+  }
+  Hash hash = Hash().then(std::as_bytes(std::span(mixers))).then(shapes.front());
+  for (size_t i = 1; i < shapes.size(); ++i) {
+    if (shapes[i] != shapes[i - 1]) hash = hash.then(formatted("layer {}: {}", i, shapes[i]));
+  }
+  return hash;
 }
 
 Hash with_tensor(Hash hash, const Tensor& tensor) {
@@ -37,6 +50,18 @@ Hash with_tensor(Hash hash, const Tensor& tensor) {
       .then_in_parallel(tensor.affine.scales)
       .then_in_parallel(tensor.affine.biases);
 }
+
+// Weights in the back end's memory, until an operator takes them. An absent one is null.
+struct LoadedWeights {
+  std::map<WeightRole, std::unique_ptr<Buffer>> vectors;
+  std::map<WeightRole, std::unique_ptr<Matrix>> matrices;
+  std::shared_ptr<const Buffer> inv_freq;
+  float epsilon = 0;
+
+  std::unique_ptr<Buffer> vector(WeightRole role) { return std::move(vectors[role]); }
+  std::unique_ptr<Matrix> matrix(WeightRole role) { return std::move(matrices[role]); }
+  Norm norm(WeightRole role) { return {vector(role), epsilon}; }
+};
 
 class WeightLoader {
  public:
@@ -49,87 +74,110 @@ class WeightLoader {
         total_bytes_(files.weights.bytes()),
         page_offset_(page_offset),
         hash_(hash_of_settings(config_, options)),
-        inv_freq_(buffer(config_.inv_freq)) {}
+        inv_freq_(load_vector(config_.layers.front().attention.rope.inv_freq)) {}
 
-  Weights load() {
+  Weights load() && {
     // A matrix is resident twice while it is repacked, so the largest go while little else is.
     const StoredWeights& stored = files_.weights;
-    Weights weights;
-    if (stored.embedding.rows > 0) {
-      weights.embedding = matrix({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
-      weights.head.matrix =
-          stored.head ? matrix({&*stored.head, 1}, Role::head) : weights.embedding;
-    }
-    weights.head.norm = norm(stored.head_norm_weight);
+    LoadedWeights outer{.epsilon = config_.epsilon};
+    for (const StoredWeight& weight : stored.outer.weights) load_into(outer, weight);
+    weights_.embedding = outer.matrix(WeightRole::embedding);
+    weights_.head = {outer.norm(WeightRole::head_norm), outer.matrix(WeightRole::head)};
+    if (weights_.head.matrix == nullptr) weights_.head.matrix = weights_.embedding;
+
     for (size_t i = 0; i < stored.layers.size(); ++i) {
-      weights.layers.push_back(layer(stored.layers[i], i));
+      const LayerSpec& spec = config_.layers[i];
+      weights_.layers.push_back(make_layer(spec, load_layer(spec, stored.layers[i])));
     }
-    for (const auto& [role, values] : stored.vectors) weights.vectors[role] = buffer(values);
+    for (const auto& [role, values] : stored.vectors) weights_.vectors[role] = load_vector(values);
     for (const auto& [role, tensor] : stored.matrices) {
-      weights.matrices[role] = matrix({&tensor, 1}, Role::head);
+      weights_.matrices[role] = load_matrix({&tensor, 1}, WeightKind::head);
     }
     files_.store.require_unchanged();
-    weights.hash = hash_;
-    return weights;
+    weights_.hash = hash_;
+    return std::move(weights_);
   }
 
  private:
-  Layer layer(const StoredLayer& stored, size_t index) {
+  // Disk caches are named by the hash, which fixes where RoPE and the routing enter it.
+  LoadedWeights load_layer(const LayerSpec& spec, const StoredLayer& stored) {
+    LoadedWeights loaded{.epsilon = config_.epsilon};
+    for (const StoredWeight& weight : stored.weights) {
+      if (weight.role == WeightRole::router) {
+        hash_ = hash_.then(formatted("{} experts", spec.experts.used));
+      }
+      load_into(loaded, weight);
+      if (is_matrix(weight.kind)) add_costs(*loaded.matrices[weight.role], weight.kind, spec);
+      if (weight.role == WeightRole::output && spec.mixer == MixerKind::attention) {
+        loaded.inv_freq = load_rope(spec.attention);
+      }
+    }
+    return loaded;
+  }
+
+  // Hands each weight to its operator.
+  Layer make_layer(const LayerSpec& spec, LoadedWeights loaded) {
+    using enum WeightRole;
     Layer layer;
-    layer.input = {norm(stored.input_norm_weight), matrix(stored.input), buffer(stored.input_bias)};
-    if (config_.mixers[index] == MixerKind::attention) {
-      const AttentionShape shape = attention_shape(config_, options_);
-      Attention attention{.shape = shape,
-                          .query_norm = norm(stored.query_norm_weight),
-                          .key_norm = norm(stored.key_norm_weight),
-                          .output = matrix({&stored.output, 1}),
-                          .page_offset = page_offset_};
-      set_rope(attention, index);
-      layer.mixer = std::move(attention);
+    layer.input = {loaded.norm(input_norm), loaded.matrix(input), loaded.vector(input_bias)};
+    if (spec.mixer == MixerKind::attention) {
+      const AttentionShape shape = attention_shape(spec, options_);
+      layer.mixer = Attention{.shape = shape,
+                              .query_norm = loaded.norm(query_norm),
+                              .key_norm = loaded.norm(key_norm),
+                              .inv_freq = loaded.inv_freq,
+                              .rope_scale = spec.attention.rotates ? spec.attention.rope.scale : 1,
+                              .output = loaded.matrix(output),
+                              .page_offset = page_offset_};
       page_offset_ += backend_.page_bytes(shape);
     } else {
-      layer.mixer = DeltaNet{.shape = config_.delta_net,
-                             .convolution = buffer(stored.convolution),
-                             .decay_rate = buffer(stored.decay_rate),
-                             .decay_bias = buffer(stored.decay_bias),
-                             .output_norm = norm(stored.output_norm_weight),
-                             .output = matrix({&stored.output, 1})};
+      layer.mixer = DeltaNet{.shape = spec.delta_net,
+                             .convolution = loaded.vector(convolution),
+                             .decay_rate = loaded.vector(decay_rate),
+                             .decay_bias = loaded.vector(decay_bias),
+                             .output_norm = loaded.norm(output_norm),
+                             .output = loaded.matrix(output)};
     }
-    layer.feed_forward = feed_forward(stored);
-    return layer;
-  }
-
-  // Plain RoPE adds nothing to the hash beyond the shared frequencies.
-  void set_rope(Attention& attention, size_t index) {
-    if (!config_.rotates(index)) {
-      attention.inv_freq = buffer(std::vector<float>(config_.inv_freq.size()));
-      return;
-    }
-    attention.inv_freq = inv_freq_;
-    attention.rope_scale = config_.rope_scale;
-    if (config_.rope_scale != 1) {
-      hash_ = hash_.then(std::as_bytes(std::span(&config_.rope_scale, 1)));
-    }
-  }
-
-  FeedForward feed_forward(const StoredLayer& stored) {
-    FeedForward layer{.norm = norm(stored.feed_forward_norm_weight)};
-    if (!stored.gate_up.empty()) {
-      layer.gate_up = gate_up(stored.gate_up, Role::other);
-      layer.down = matrix(stored.down);
-    }
-    if (!stored.router.empty()) {
-      hash_ = hash_.then(formatted("{} experts", config_.experts.used));
-      layer.experts = Experts{.count = config_.experts.count,
-                              .used = config_.experts.used,
-                              .router = matrix(stored.router, Role::router),
-                              .gate_up = gate_up(stored.expert_gate_up, Role::experts),
-                              .down = matrix(stored.expert_down, Role::experts)};
+    layer.feed_forward = {.norm = loaded.norm(feed_forward_norm),
+                          .gate_up = loaded.matrix(gate_up),
+                          .down = loaded.matrix(down)};
+    if (spec.experts.count > 0) {
+      layer.feed_forward.experts = Experts{.count = spec.experts.count,
+                                           .used = spec.experts.used,
+                                           .router = loaded.matrix(router),
+                                           .gate_up = loaded.matrix(expert_gate_up),
+                                           .down = loaded.matrix(expert_down)};
     }
     return layer;
   }
 
-  std::unique_ptr<Buffer> buffer(const std::vector<float>& values) {
+  // A gate_up has the rows of its gates, and as many again in its ups.
+  void add_costs(const Matrix& matrix, WeightKind kind, const LayerSpec& spec) {
+    const uint64_t used = is_per_expert(kind) ? spec.experts.used : 1;
+    const uint64_t count = is_per_expert(kind) ? spec.experts.count : 1;
+    const uint64_t rows = uint64_t{matrix.rows()} * (is_gate_up(kind) ? 2 : 1);
+    weights_.layer_bytes += matrix.bytes() * used / count;
+    weights_.layer_flops += 2 * rows * matrix.columns() * used / count;
+  }
+
+  // Layers with the first one's frequencies share its buffer, and add nothing to the hash.
+  std::shared_ptr<const Buffer> load_rope(const AttentionSpec& spec) {
+    const Rope& rope = spec.rope;
+    if (!spec.rotates) return load_vector(std::vector<float>(rope.inv_freq.size()));
+    if (rope.scale != 1) hash_ = hash_.then(std::as_bytes(std::span(&rope.scale, 1)));
+    if (rope.inv_freq == config_.layers.front().attention.rope.inv_freq) return inv_freq_;
+    return load_vector(rope.inv_freq);
+  }
+
+  void load_into(LoadedWeights& loaded, const StoredWeight& weight) {
+    if (is_matrix(weight.kind)) {
+      loaded.matrices[weight.role] = load_matrix(weight.parts, weight.kind);
+    } else {
+      loaded.vectors[weight.role] = load_vector(weight.values);
+    }
+  }
+
+  std::unique_ptr<Buffer> load_vector(const std::vector<float>& values) {
     hash_ = hash_.then(std::as_bytes(std::span(values)));
     if (values.empty()) return nullptr;
     std::unique_ptr<Buffer> buffer = backend_.allocate(sizeof(float) * values.size(), Use::weights);
@@ -137,26 +185,13 @@ class WeightLoader {
     return buffer;
   }
 
-  Norm norm(const std::vector<float>& weight) { return {buffer(weight), config_.epsilon}; }
-
-  std::unique_ptr<Matrix> matrix(std::span<const Tensor> parts, Role role = Role::other) {
-    return repacked(parts, role,
-                    [&](std::span<const Tensor> ready) { return backend_.load_matrix(ready); });
-  }
-
-  std::unique_ptr<Matrix> gate_up(std::span<const Tensor> parts, Role role) {
-    return repacked(parts, role,
-                    [&](std::span<const Tensor> ready) { return backend_.load_gate_up(ready); });
-  }
-
-  // Quantises the parts if that was asked for, hands them to `repack`, and lets their pages go.
-  template <class Repack>
-  std::unique_ptr<Matrix> repacked(std::span<const Tensor> parts, Role role, const Repack& repack) {
+  // Quantises the parts if that was asked for, has them repacked, and lets their pages go.
+  std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts, WeightKind kind) {
     const TensorStore& store = files_.store;
     std::vector<Tensor> ready(parts.begin(), parts.end());
     std::vector<OwnedTensor> quantized(parts.size());
     const auto prepare = [&](size_t i, Hash hash) {
-      const Quantize rounding = rounding_of(parts[i], role, options_.quantize);
+      const Quantize rounding = rounding_of(parts[i], kind, options_.quantize);
       if (rounding != Quantize::none) {
         quantized[i] = quantize(parts[i], rounding,
                                 [&](std::span<const std::byte> read) { store.release(read); });
@@ -164,14 +199,15 @@ class WeightLoader {
       }
       return options_.hashed ? with_tensor(hash, ready[i]) : hash;
     };
-    if (role == Role::experts) {  // one is too small to keep all processors busy
+    if (is_per_expert(kind)) {  // one is too small to keep all processors busy
       std::vector<Hash> hashes(parts.size());
       parallel_for(parts.size(), [&](size_t i) { hashes[i] = prepare(i, Hash()); });
       hash_ = hash_.then(std::as_bytes(std::span(hashes)));
     } else {
       for (size_t i = 0; i < parts.size(); ++i) hash_ = prepare(i, hash_);
     }
-    std::unique_ptr<Matrix> matrix = repack(ready);
+    std::unique_ptr<Matrix> matrix =
+        is_gate_up(kind) ? backend_.load_gate_up(ready) : backend_.load_matrix(ready);
     store.require_unchanged();
     for (const Tensor& part : parts) {
       store.release(part);
@@ -190,30 +226,19 @@ class WeightLoader {
   size_t page_offset_;
   Hash hash_;
   std::shared_ptr<const Buffer> inv_freq_;
+  Weights weights_;
 };
 
 void add_to_estimate(LoadEstimate& estimate, const StoredWeights& stored, Quantize quantize) {
-  const auto add = [&](std::span<const Tensor> parts, Role role = Role::other) {
+  stored.for_each_matrix([&](std::span<const Tensor> parts, WeightKind kind) {
     uint64_t bytes = 0;
     for (const Tensor& part : parts) {
-      bytes += quantized_bytes(part, rounding_of(part, role, quantize));
+      bytes += quantized_bytes(part, rounding_of(part, kind, quantize));
     }
     estimate.weights += bytes;
     estimate.peak = std::max(estimate.peak, estimate.weights + bytes);
     estimate.host_peak = std::max(estimate.host_peak, 2 * bytes);
-  };
-  add({&stored.embedding, 1}, stored.head ? Role::other : Role::head);
-  if (stored.head) add({&*stored.head, 1}, Role::head);
-  for (const StoredLayer& layer : stored.layers) {
-    add(layer.input);
-    add({&layer.output, 1});
-    add(layer.gate_up);
-    add(layer.down);
-    add(layer.router, Role::router);
-    add(layer.expert_gate_up);
-    add(layer.expert_down);
-  }
-  for (const auto& [role, tensor] : stored.matrices) add({&tensor, 1}, Role::head);
+  });
 }
 
 }  // namespace
@@ -236,14 +261,10 @@ LoadEstimate estimate_load(const ModelFiles& files, const LoadOptions& options) 
   return estimate;
 }
 
-AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& options) {
-  AttentionShape shape = config.attention;
-  shape.kv_type = options.kv_type;
-  return shape;
-}
-
 size_t page_bytes(const Backend& backend, const ModelConfig& config, const LoadOptions& options) {
-  return config.count(MixerKind::attention) * backend.page_bytes(attention_shape(config, options));
+  return config.sum(MixerKind::attention, [&](const LayerSpec& layer) {
+    return backend.page_bytes(attention_shape(layer, options));
+  });
 }
 
 }  // namespace tokspur

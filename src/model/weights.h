@@ -32,6 +32,9 @@ struct Weights {
   std::map<std::string, std::unique_ptr<Buffer>> vectors;  // as in StoredWeights
   std::map<std::string, std::shared_ptr<const Matrix>> matrices;
   Hash hash;  // of every value and setting that the back end was given
+  // What one row reads and computes in the layers' matrices, with only the experts that it uses.
+  uint64_t layer_bytes = 0;
+  uint64_t layer_flops = 0;
 };
 
 struct LoadOptions {
@@ -67,9 +70,7 @@ struct LoadEstimate {
 
 LoadEstimate estimate_load(const ModelFiles& files, const LoadOptions& options);
 
-// The shape that the attention layers have, once loaded with these options.
-AttentionShape attention_shape(const ModelConfig& config, const LoadOptions& options);
-// What they take of a page together.
+// What the attention layers take of a KV page together.
 size_t page_bytes(const Backend& backend, const ModelConfig& config, const LoadOptions& options);
 
 }  // namespace tokspur

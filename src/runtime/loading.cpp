@@ -26,10 +26,9 @@ MemoryBudget budget_on(const Device* gpu, const ModelOptions& options) {
 // recurrent state with the copy that a pass makes.
 uint64_t working_bytes(const ModelConfig& config, const Backend& backend) {
   const uint64_t row =
-      uint64_t{config.hidden} + config.feed_forward_values() +
-      std::max(config.attention.projected_width(), config.delta_net.projected_width());
+      uint64_t{config.hidden} + config.feed_forward_values() + config.mixer_values();
   return sizeof(float) * (3 * row * backend.prefill_rows() + config.vocabulary) +
-         2 * config.count(MixerKind::delta_net) * config.delta_net.state_bytes();
+         2 * config.state_bytes();
 }
 
 MemoryError does_not_fit(const std::string& model, const MemoryError& sums) {

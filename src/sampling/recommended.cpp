@@ -5,32 +5,27 @@
 namespace tokspur {
 namespace {
 
-Sampling qwen_instruct_sampling(std::string_view family, ReplyMode mode) {
-  const bool is_coder = family == "qwen3" && mode.xml_calls;
-  return {.repetition_penalty = family == "qwen2" || is_coder ? 1.05F : 1.0F,
-          .presence_penalty = family == "qwen3_5" ? 1.5F : 0.0F,
-          .temperature = 0.7F,
-          .top_k = 20,
-          .top_p = 0.8F};
+SamplingPreset preset_for(const SamplingPresets& presets, ReplyMode mode) {
+  if (!mode.thinking) return mode.xml_calls ? presets.coder.value_or(presets.plain) : presets.plain;
+  const SamplingPreset thinking = presets.thinking.value_or(presets.plain);
+  return mode.has_efforts ? presets.with_efforts.value_or(thinking) : thinking;
 }
 
-Sampling family_sampling(std::string_view family, ReplyMode mode) {
-  if (family == "smollm3") return {.temperature = 0.6F, .top_p = 0.95F};
-  if (!family.starts_with("qwen")) return {.temperature = 0.7F, .top_p = 0.9F};
-  if (mode.thinking) {
-    return {.temperature = mode.has_efforts ? 1.0F : 0.6F, .top_k = 20, .top_p = 0.95F};
-  }
-  if (family == "qwen3_next" && mode.xml_calls) return {.top_k = 40, .top_p = 0.95F};
-  return qwen_instruct_sampling(family, mode);
+Sampling sampling_of(const SamplingPreset& preset) {
+  return {.repetition_penalty = preset.repetition_penalty,
+          .presence_penalty = preset.presence_penalty,
+          .temperature = preset.temperature,
+          .top_k = preset.top_k,
+          .top_p = preset.top_p};
 }
 
-// GGUF files store these as float32.
-bool holds_qwen_preset(const GenerationHints& hints, double temperature, double top_p) {
+bool holds_preset(const GenerationHints& hints, const std::optional<SamplingPreset>& preset) {
   const auto is_near = [](std::optional<double> hint, double value) {
-    return hint && std::abs(*hint - value) < 1e-6;
+    return hint && std::abs(*hint - value) < 1e-6;  // presets and GGUF files hold float32
   };
-  return is_near(hints.temperature, temperature) && is_near(hints.top_p, top_p) &&
-         hints.top_k.value_or(20) == 20 && hints.min_p.value_or(0) == 0;
+  return preset && is_near(hints.temperature, preset->temperature) &&
+         is_near(hints.top_p, preset->top_p) &&
+         hints.top_k.value_or(preset->top_k) == preset->top_k && hints.min_p.value_or(0) == 0;
 }
 
 // A value out of range, such as a top_k of -1, is how files say "off".
@@ -41,17 +36,17 @@ void take_hint(T& setting, std::optional<double> hint, double low, double high) 
 
 }  // namespace
 
-Sampling recommended_sampling(const GenerationHints& hints, std::string_view family,
+Sampling recommended_sampling(const GenerationHints& hints, const SamplingPresets& presets,
                               ReplyMode mode) {
-  // The files have room for one preset, and Qwen's have one for each mode.
-  const bool is_qwen = family.starts_with("qwen");
+  // The files have room for one preset, though the family may have one for each mode.
   const bool for_thinking =
-      is_qwen && (holds_qwen_preset(hints, 1.0, 0.95) || holds_qwen_preset(hints, 0.6, 0.95));
-  const bool for_instruct = is_qwen && holds_qwen_preset(hints, 0.7, 0.8);
-  Sampling sampling = family_sampling(family, mode);
-  if (mode.thinking ? for_instruct : for_thinking) return sampling;
-  if (for_instruct) {
-    sampling = qwen_instruct_sampling(family, mode);
+      holds_preset(hints, presets.thinking) || holds_preset(hints, presets.with_efforts);
+  const bool for_plain = presets.thinking && holds_preset(hints, presets.plain);
+  const SamplingPreset preset = preset_for(presets, mode);
+  Sampling sampling = sampling_of(preset);
+  if (mode.thinking ? for_plain : for_thinking) return sampling;
+  if (for_plain) {
+    if (!holds_preset(hints, preset)) sampling = sampling_of(presets.plain);
   } else if (!for_thinking && (hints.temperature || hints.top_p || hints.top_k || hints.min_p)) {
     // Any other recommendation was tuned as a whole, so it is not mixed with the family's.
     sampling = {};

@@ -1,9 +1,8 @@
 // How to sample when a request does not say. Agents never do, so this decides their quality.
 #pragma once
 
-#include <string_view>
-
-#include "model/model_files.h"
+#include "model/config.h"
+#include "model/families/family.h"
 #include "sampling/sampler.h"
 
 namespace tokspur {
@@ -11,11 +10,11 @@ namespace tokspur {
 struct ReplyMode {
   bool thinking = false;
   bool has_efforts = false;  // its template takes a reasoning effort, as Qwen3.8's does
-  bool xml_calls = false;    // its calls are in the XML dialect, which tells Qwen3's coders apart
+  bool xml_calls = false;  // its calls are in the XML tool format, which tells Qwen3's coders apart
 };
 
-// The preset of `family` for the mode, unless the model's files recommend something of their own.
-Sampling recommended_sampling(const GenerationHints& hints, std::string_view family,
+// The family's preset for the mode, unless the model's files recommend something of their own.
+Sampling recommended_sampling(const GenerationHints& hints, const SamplingPresets& presets,
                               ReplyMode mode);
 
 }  // namespace tokspur

@@ -68,9 +68,9 @@ struct Tokenizer::Tables {
 
 Tokenizer::Tokenizer(const TokenizerParts& parts) : tables_(std::make_shared<Tables>(parts)) {}
 
-Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder, FolderOptions options) {
   const std::filesystem::path file = folder / "tokenizer.json";
-  return naming_file(file.string(), [&] { return Tokenizer(read_tokenizer_json(file)); });
+  return naming_file(file.string(), [&] { return Tokenizer(read_tokenizer_json(file, options)); });
 }
 
 Tokenizer Tokenizer::from_gguf(const GgufVocabulary& gguf) {

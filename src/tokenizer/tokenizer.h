@@ -35,6 +35,11 @@ struct GgufVocabulary {
   std::optional<bool> add_bos;           // .add_bos_token
 };
 
+// What the model's family knows better than its folder may.
+struct FolderOptions {
+  bool words_hold_marks = false;  // Qwen2's pattern in tokenizer.json stands for Qwen3.5's
+};
+
 struct ByteRange {
   size_t begin = 0;
   size_t end = 0;
@@ -64,7 +69,7 @@ class Tokenizer {
  public:
   // From the folder's tokenizer.json and, if there is one, tokenizer_config.json. Both loaders
   // throw FileError for a damaged or unsupported tokenizer.
-  static Tokenizer from_folder(const std::filesystem::path& folder);
+  static Tokenizer from_folder(const std::filesystem::path& folder, FolderOptions options = {});
   static Tokenizer from_gguf(const GgufVocabulary& gguf);
 
   // Any bytes can be encoded. Those that are not UTF-8 are kept, and split as punctuation.

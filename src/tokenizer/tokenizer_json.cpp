@@ -228,10 +228,6 @@ void restore_qwen35_rule(TokenizerParts& parts) {
   if (parts.split_rule == SplitRule::qwen2) parts.split_rule = SplitRule::qwen35;
 }
 
-void read_model_config(const Json& config, TokenizerParts& parts) {
-  if (text_starts_with(member(config, "model_type"), "qwen3_5")) restore_qwen35_rule(parts);
-}
-
 void read_tokenizer_config(const Json& config, TokenizerParts& parts) {
   if (text_starts_with(member(config, "tokenizer_class"), "Qwen3_5")) restore_qwen35_rule(parts);
   // The publisher's own statement of the pattern, which outlives such a saving.
@@ -248,17 +244,9 @@ void read_tokenizer_config(const Json& config, TokenizerParts& parts) {
   parts.eos = id_of_named_token(member(config, "eos_token"), parts);
 }
 
-void read_if_present(const std::filesystem::path& file, TokenizerParts& parts,
-                     void (*read)(const Json&, TokenizerParts&)) {
-  std::error_code absent;
-  if (!std::filesystem::exists(std::filesystem::symlink_status(file, absent))) return;
-  TokenizerParts unused;
-  naming_file(file.string(), [&] { read(read_tree(file, unused), parts); });
-}
-
 }  // namespace
 
-TokenizerParts read_tokenizer_json(const std::filesystem::path& file) {
+TokenizerParts read_tokenizer_json(const std::filesystem::path& file, FolderOptions options) {
   TokenizerParts parts;
   const Json root = read_tree(file, parts);
   read_model(member(root, "model"), parts);
@@ -271,8 +259,13 @@ TokenizerParts read_tokenizer_json(const std::filesystem::path& file) {
   for (const Json& token : member(root, "added_tokens")) {
     read_added_token(member(token, "id"), token, parts);
   }
-  read_if_present(file.parent_path() / "config.json", parts, read_model_config);
-  read_if_present(file.parent_path() / "tokenizer_config.json", parts, read_tokenizer_config);
+  if (options.words_hold_marks) restore_qwen35_rule(parts);
+  const std::filesystem::path config = file.parent_path() / "tokenizer_config.json";
+  std::error_code absent;
+  if (std::filesystem::exists(std::filesystem::symlink_status(config, absent))) {
+    TokenizerParts unused;
+    naming_file(config.string(), [&] { read_tokenizer_config(read_tree(config, unused), parts); });
+  }
   return parts;
 }
 

@@ -61,7 +61,7 @@ auto naming_file(const std::string& path, const Read& read) {
 }
 
 // Both throw Error, and are to be called through naming_file().
-TokenizerParts read_tokenizer_json(const std::filesystem::path& file);
+TokenizerParts read_tokenizer_json(const std::filesystem::path& file, FolderOptions options);
 TokenizerParts read_gguf_vocabulary(const GgufVocabulary& gguf);
 
 }  // namespace tokspur

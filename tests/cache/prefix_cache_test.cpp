@@ -109,7 +109,7 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
 
   // Turns true in the middle of the layers of the pass after `passes`.
   PrefixCache::Interruption after_passes(size_t passes) const {
-    const auto left = std::make_shared<size_t>(passes * model.config().mixers.size() + 2);
+    const auto left = std::make_shared<size_t>(passes * model.config().layers.size() + 2);
     return [left] { return (*left)-- == 0; };
   }
 
@@ -239,7 +239,7 @@ TEST_P(PrefixCacheTest, AShortAppendIsOnePassHoweverManyMessagesItHas) {
   size_t layers = 0;
   context.begin_request(chat.tokens, Priority::main);
   context.read(chat.tokens, chat.marks, [&] { return ++layers == 0; });
-  EXPECT_EQ(layers, model.config().mixers.size());
+  EXPECT_EQ(layers, model.config().layers.size());
   EXPECT_LE(context.usage().sequences, 4);
 }
 

@@ -90,7 +90,9 @@ bool fuzz_gguf_model(std::string_view input) {
   return is_readable([&] {
     const ModelFiles files(path, Contents::headers);
     check_inside_files(files.store());
-    for (const StoredLayer& layer : files.weights().layers) read_last_row(layer.output);
+    for (const StoredLayer& layer : files.weights().layers) {
+      read_last_row(layer.parts(WeightRole::output).front());
+    }
   });
 }
 

@@ -105,7 +105,7 @@ TEST_F(ModelTest, SkipsTheBlockForMultiTokenPrediction) {
   writer_.set("qwen35.nextn_predict_layers", 1U);
   writer_.set_tensor("blk.4.attn_norm.weight", std::vector<float>(32));
   writer_.set_tensor("blk.4.nextn.eh_proj.weight", {32, 64}, 20, std::vector<std::byte>(1152));
-  EXPECT_EQ(ModelFiles(write()).config().mixers.size(), 4U);
+  EXPECT_EQ(ModelFiles(write()).config().layers.size(), 4U);
 }
 
 TEST_F(ModelTest, NamesWhatItCannotServe) {
@@ -277,9 +277,10 @@ TEST_F(ModelTest, CostsCountOnlyTheExpertsInUse) {
   EXPECT_EQ(costs.layer_flops, dense + 2 * 32 * 4 * rows);
   uint64_t idle = 0;
   for (const StoredLayer& layer : files.weights().layers) {
+    const std::vector<Tensor>& gate_up = layer.parts(WeightRole::expert_gate_up);
     idle += (kRandomExperts - kRandomUsedExperts) *
-            (layer.expert_gate_up.front().bytes() + layer.expert_gate_up.back().bytes() +
-             layer.expert_down.front().bytes());
+            (gate_up.front().bytes() + gate_up.back().bytes() +
+             layer.parts(WeightRole::expert_down).front().bytes());
   }
   EXPECT_EQ(costs.weight_bytes, files.weights().bytes() - idle);
 }

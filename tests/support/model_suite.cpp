@@ -223,7 +223,7 @@ TEST_P(ModelSuite, ACancelledPrefillLeavesTheSequenceAsItWas) {
   for_each_model(GetParam(), *backend_, [](Reader& reader) {
     const std::vector<float> want = reader.prefill_rest({});
     Sequence sequence = reader.prefilled(kFork);
-    for (size_t layers = 0; layers < reader.model.config().mixers.size(); ++layers) {
+    for (size_t layers = 0; layers < reader.model.config().layers.size(); ++layers) {
       size_t asked = 0;
       const PrefillOptions options = {.cancelled = [&] { return asked++ == layers; }};
       EXPECT_FALSE(reader.model.prefill(sequence, std::vector<Token>(5, 7), options));

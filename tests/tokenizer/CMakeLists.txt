@@ -1,4 +1,4 @@
 tokspur_test(tokenizer tokspur_tokenizer)
 
 add_executable(tokenizer_tool tokenizer_tool.cpp)
-target_link_libraries(tokenizer_tool PRIVATE tokspur_tokenizer)
+target_link_libraries(tokenizer_tool PRIVATE tokspur_tokenizer tokspur_model)

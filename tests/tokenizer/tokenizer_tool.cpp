@@ -10,12 +10,15 @@
 #include <functional>
 #include <iostream>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <sstream>
 #include <string>
 
 #include "base/error.h"
 #include "base/format.h"
 #include "base/mapped_file.h"
+#include "formats/json_file.h"
+#include "model/families/family.h"
 #include "tokenizer/nfc.h"
 #include "tokenizer/splitter.h"
 #include "tokenizer/tokenizer.h"
@@ -104,8 +107,18 @@ std::string classes_of(std::string_view text) {
   return letters;
 }
 
+// As the engine does, it asks the family that config.json names.
+Tokenizer from_model_folder(const std::filesystem::path& folder) {
+  const std::filesystem::path config = folder / "config.json";
+  const std::string type =
+      std::filesystem::exists(config) ? read_json_file(config).value("model_type", "") : "";
+  const auto found = find_architecture(type, FileFormat::safetensors);
+  return Tokenizer::from_folder(folder,
+                                {.words_hold_marks = found && found->family.words_hold_marks});
+}
+
 Job job_named(const std::string& name, const std::string& argument) {
-  if (name == "encode") return encoder(Tokenizer::from_folder(argument));
+  if (name == "encode") return encoder(from_model_folder(argument));
   if (name == "encode-gguf") return encoder(from_gguf_arrays(argument));
   if (name == "time") return timer(argument);
   if (name == "split") return splitter(argument);

@@ -1,0 +1,92 @@
+// All that sets a model family apart and that its files do not say. Each family fills this in, in a
+// file of its own, and other code reads these fields and never compares the name.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/template_traits.h"
+#include "model/config.h"
+
+namespace tokspur {
+
+// A family's dense models, or those with experts.
+struct Architecture {
+  std::string_view model_type;       // in config.json
+  std::string_view text_model_type;  // of a multimodal model's language part, saved alone
+  std::string_view gguf_name;
+  bool experts = false;
+  // What transformers takes where config.json is silent. With 0, they follow from other settings.
+  uint32_t kv_heads = 0;
+  uint32_t head_dim = 0;
+};
+
+struct SamplingPreset {
+  float temperature = 1;
+  uint32_t top_k = 0;
+  float top_p = 1;
+  float presence_penalty = 0;
+  float repetition_penalty = 1;
+};
+
+// The publisher's advice. `plain` serves every mode that has no preset of its own.
+struct SamplingPresets {
+  SamplingPreset plain;
+  std::optional<SamplingPreset> thinking;
+  std::optional<SamplingPreset> with_efforts;  // thinking, if the template takes an effort
+  std::optional<SamplingPreset> coder;         // not thinking, if the template's calls are XML
+};
+
+// Fine-tunes swap one of these vocabularies for the other, so families with either name both.
+inline constexpr std::array<std::string_view, 5> kChatMlAndLlama3EndTokens = {
+    "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"};
+
+// The defaults describe a Llama's layers, in files that no converter has rearranged.
+struct Family {
+  std::string_view name;  // for people
+  std::vector<Architecture> architectures;
+
+  // Layers.
+  uint32_t attention_interval = 0;  // if set, every nth layer attends and the rest are DeltaNets
+  uint32_t nope_interval = 0;       // if set, every nth layer has no RoPE
+  bool gated_attention = false;
+  bool head_norms = false;     // of queries and keys
+  bool qkv_bias = false;       // is required; any family's files may have one
+  bool shared_expert = false;  // beside the routed ones, if there are any
+
+  // Settings that a file leaves out. Without a default here, the RoPE base is required: libraries
+  // differ in theirs, and none is what the models were trained with.
+  std::optional<float> rope_theta;
+  double partial_rotary_factor = 1;
+  bool tie_word_embeddings = false;
+  bool norm_topk_prob = false;
+
+  // Quirks of the files.
+  bool norms_lack_one = false;         // Hugging Face checkpoints store RMSNorm weights as w - 1
+  bool fused_delta_net_input = false;  // may be stored as two matrices, grouped by key head
+  bool words_hold_marks = false;       // even if tokenizer.json has Qwen2's pattern
+  RopePairs gguf_rope_pairs = RopePairs::halves;
+  HeadOrder gguf_head_order = HeadOrder::grouped;
+  std::string_view gguf_feed_forward_norm = "ffn_norm";
+
+  // Generation. Files often name only some of the tokens that end a reply.
+  std::span<const std::string_view> end_tokens;
+  SamplingPresets sampling;
+  TemplateTraits chat_template;
+};
+
+std::span<const Family> all_families();
+
+struct FoundArchitecture {
+  const Family& family;
+  const Architecture& architecture;
+};
+
+// By config.json's model_type, or by GGUF's general.architecture.
+std::optional<FoundArchitecture> find_architecture(std::string_view name, FileFormat format);
+
+}  // namespace tokspur

@@ -1,0 +1,102 @@
+// The one list of a model's weights, with their tensors' names in each container and their shapes.
+// Finding, checking, sizing, loading and hashing all walk it, in its order.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "model/config.h"
+
+namespace tokspur {
+
+// Which operand of the forward pass a weight is.
+enum class WeightRole : uint8_t {
+  embedding,
+  head,
+  head_norm,
+  input_norm,
+  input,
+  input_bias,
+  query_norm,
+  key_norm,
+  convolution,
+  decay_rate,
+  decay_bias,
+  output_norm,
+  output,
+  feed_forward_norm,
+  gate_up,
+  down,
+  router,
+  expert_gate_up,
+  expert_down,
+};
+
+// How a weight is read and loaded.
+enum class WeightKind : uint8_t {
+  // Vectors, which become float32.
+  vector,
+  optional_vector,
+  norm,      // stored as w - 1 in some files
+  taps,      // stored as [channel][tap], and used as [tap][channel]
+  log_rate,  // stored as log(-rate) in safetensors
+  // Matrices, which the back end repacks.
+  matrix,
+  gate_up,
+  head,    // its errors go straight into the logits, so it is never rounded below 8 bits
+  router,  // it is small, and an error changes experts, so it is never rounded
+  experts,
+  experts_gate_up,
+};
+
+inline bool is_matrix(WeightKind kind) { return kind >= WeightKind::matrix; }
+inline bool is_per_expert(WeightKind kind) { return kind >= WeightKind::experts; }
+inline bool is_gate_up(WeightKind kind) {
+  return kind == WeightKind::gate_up || kind == WeightKind::experts_gate_up;
+}
+
+// After the prefix of the model or of the layer.
+struct TensorName {
+  std::string safetensors;
+  std::string gguf;
+};
+
+// A tensor of `groups` blocks of [rows][columns]. A vector has one row.
+struct TensorInfo {
+  enum class Layout : uint8_t {
+    matrix,    // [groups * rows][columns]
+    stack,     // [groups][rows][columns]
+    separate,  // a tensor for each group, whose number replaces the # in the name
+  };
+  struct RowRange {
+    uint32_t first = 0;
+    uint32_t count = 0;
+  };
+
+  TensorName name;
+  uint32_t rows = 0;
+  uint32_t columns = 0;
+  uint32_t groups = 1;
+  Layout layout = Layout::matrix;
+  // Of a tensor that fuses several parts, the rows that this part takes: the first range of every
+  // group, then the second, and so on.
+  std::vector<RowRange> ranges;
+};
+
+// The tensors that may hold a part of a weight. The first that the file has is used, and an error
+// names the last.
+using TensorChoices = std::vector<TensorInfo>;
+
+struct WeightInfo {
+  WeightRole role;
+  WeightKind kind;
+  std::vector<TensorChoices> parts;  // joined in this order; none if the operand is null
+};
+
+// The disk cache's fingerprint covers every entry of these lists in order, even one without parts.
+// So list a new weight only for the layers that have it, and existing caches stay valid.
+std::vector<WeightInfo> outer_weights(const ModelConfig& config);
+std::vector<WeightInfo> layer_weights(const ModelConfig& config, const LayerSpec& layer);
+
+}  // namespace tokspur
