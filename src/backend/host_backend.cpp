@@ -8,6 +8,7 @@
 #include <cstring>
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/format.h"
@@ -86,6 +87,14 @@ void HostBackend::download(void* to, Slice from) { std::memcpy(to, from.address,
 void HostBackend::copy(Slice to, Slice from) {
   TOKSPUR_ASSERT(to.bytes == from.bytes);
   std::memcpy(to.address, from.address, to.bytes);
+}
+
+void HostBackend::add_norm(const Norm& norm, Rows x, Rows sum) {
+  std::vector<float> row(x.width);
+  for (uint32_t i = 0; i < x.count; ++i) {
+    normalize(norm, x.part(i, 1), {row.data(), 1, x.width}, 0);
+    for (uint32_t j = 0; j < x.width; ++j) sum.row(i)[j] += row[j];
+  }
 }
 
 void HostBackend::normalize(const Norm& norm, Rows x, Rows out, uint32_t column) {

@@ -1,19 +1,19 @@
 // Working memory that grows to the largest size asked of it.
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/device_memory.h"
 
 namespace tokspur {
 
 class Scratch {
  public:
-  explicit Scratch(Backend& backend) : backend_(backend) {}
+  explicit Scratch(DeviceMemory& memory) : memory_(memory) {}
 
   // Growing loses the contents, and ends the life of earlier slices.
   Slice reserve(size_t bytes) {
     if (buffer_ == nullptr || buffer_->all().bytes < bytes) {
       buffer_.reset();
-      buffer_ = backend_.allocate(bytes, Use::scratch);
+      buffer_ = memory_.allocate(bytes, Use::scratch);
     }
     return buffer_->all().part(0, bytes);
   }
@@ -25,7 +25,7 @@ class Scratch {
   void release() { buffer_.reset(); }
 
  private:
-  Backend& backend_;
+  DeviceMemory& memory_;
   std::unique_ptr<Buffer> buffer_;
 };
 

@@ -105,19 +105,19 @@ bool PrefixCache::prefill_chunk(std::span<const Token> chunk, std::vector<Checkp
   };
   while (!saves.empty() && too_much()) make_room(saves, pinned);
 
-  std::optional<std::vector<Sequence>> states;
   for (;;) {
     std::vector<uint32_t> checkpoint_after;
     checkpoint_after.reserve(saves.size());
     for (const Checkpoint& mark : saves) checkpoint_after.push_back(mark.position - tokens_.size());
     try {
-      states = model_.prefill(live_, chunk, {checkpoint_after, cancelled});
+      pass_ = model_.forward({Phase::prefill, {{&live_, chunk}}, checkpoint_after, cancelled});
       break;
     } catch (const MemoryError&) {
       if (!make_room(saves, pinned)) throw;
     }
   }
-  if (!states) return false;
+  if (pass_.cancelled) return false;
+  std::vector<Sequence> states = std::exchange(pass_.checkpoints, {});
   tokens_.insert(tokens_.end(), chunk.begin(), chunk.end());
   try {
     check_logits(chunk.size() - 1, pinned);
@@ -125,8 +125,8 @@ bool PrefixCache::prefill_chunk(std::span<const Token> chunk, std::vector<Checkp
     abandon_request();
     throw;
   }
-  for (size_t i = 0; i < saves.size(); ++i) keep((*states)[i], saves[i].place);
-  states.reset();
+  for (size_t i = 0; i < saves.size(); ++i) keep(states[i], saves[i].place);
+  states.clear();
   trim();
   return true;
 }
@@ -135,7 +135,8 @@ bool PrefixCache::prefill_chunk(std::span<const Token> chunk, std::vector<Checkp
 void PrefixCache::check_logits(uint32_t row, Pinned pinned) {
   for (;;) {
     try {
-      if (model_.highest(model_.logit_rows(row, 1), 1).logits.front() < kLargestScore) return;
+      if (model_.highest(model_.logit_rows(pass_, row, 1), 1).logits.front() < kLargestScore)
+        return;
       break;
     } catch (const MemoryError&) {
       if (!tree_.evict(pinned)) throw;
@@ -159,17 +160,18 @@ bool PrefixCache::make_room(std::vector<Checkpoint>& saves, Pinned pinned) {
 
 void PrefixCache::append(Token token) {
   checkpoint_if_due();
-  with_room([&] { model_.decode(live_, {&token, 1}); });
+  with_room([&] { pass_ = model_.forward({Phase::decode, {{&live_, {&token, 1}}}}); });
   tokens_.push_back(token);
 }
 
 void PrefixCache::verify(std::span<const Token> tokens) {
   checkpoint_if_due();
-  with_room([&] { model_.verify(live_, tokens); });
+  with_room(
+      [&] { pass_ = model_.forward({Phase::decode, {{&live_, tokens, StateUpdate::keep}}}); });
 }
 
 void PrefixCache::commit(std::span<const Token> accepted) {
-  with_room([&] { model_.commit(live_, accepted.size()); });
+  with_room([&] { model_.commit(pass_, 0, accepted.size()); });
   tokens_.insert(tokens_.end(), accepted.begin(), accepted.end());
 }
 

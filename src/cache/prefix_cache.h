@@ -60,10 +60,12 @@ class PrefixCache {
   std::optional<uint32_t> read(std::span<const Token> prompt, std::span<const Checkpoint> marks,
                                const Interruption& cancelled);
 
+  const ForwardResult& latest_pass() const { return pass_; }
   // Decodes one token, as row 0 of a pass.
   void append(Token token);
-  // Model::verify(), commit() and propose() for the sequence. As long as no more rows are verified
-  // than rows_before_checkpoint(), the same states are saved as if each token were appended.
+  // A verifying pass, Model::commit() and propose() for the sequence. As long as no more rows are
+  // verified than rows_before_checkpoint(), the same states are saved as if each token were
+  // appended.
   void verify(std::span<const Token> tokens);
   void commit(std::span<const Token> accepted);
   std::vector<Token> propose(Token next, uint32_t count);
@@ -119,6 +121,7 @@ class PrefixCache {
 
   std::vector<Token> tokens_;  // that `live_` has read
   Sequence live_;
+  ForwardResult pass_;
   size_t last_checkpoint_ = 0;  // among them
 };
 

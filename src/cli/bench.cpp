@@ -102,8 +102,8 @@ uint64_t dispatches_of_a_step(Model& model, const Device& gpu) {
   const uint64_t before = gpu.dispatch_count();
   Sequence sequence;
   const Token token = 0;
-  model.decode(sequence, {&token, 1});
-  model.highest(model.logit_rows(0, 1), 1);
+  model.highest(model.logit_rows(model.forward({Phase::decode, {{&sequence, {&token, 1}}}}), 0, 1),
+                1);
   return gpu.dispatch_count() - before;
 }
 

@@ -58,10 +58,11 @@ void score_window(Model& model, std::span<const Token> window, Surprise& surpris
   Sequence sequence;
   for (size_t start = 0; start < last; start = sequence.length()) {
     const size_t end = std::min<size_t>(last, start + model.backend().prefill_rows());
-    model.prefill(sequence, window.subspan(start, end - start));
+    const ForwardResult result =
+        model.forward({Phase::prefill, {{&sequence, window.subspan(start, end - start)}}});
     for (size_t at = std::max(start, window.size() / 2); at < end; at += kRowsScoredAtOnce) {
       const size_t rows = std::min<size_t>(kRowsScoredAtOnce, end - at);
-      model.logits(at - start, std::span(logits).first(rows * vocabulary));
+      model.logits(result, at - start, std::span(logits).first(rows * vocabulary));
       for (size_t row = 0; row < rows; ++row) {
         surprise.add(std::span(logits).subspan(row * vocabulary, vocabulary), window[at + row + 1]);
       }

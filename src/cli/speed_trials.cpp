@@ -50,7 +50,7 @@ void count_work(const Model& model, Trial& trial) {
                           logit_rows * costs.head_flops);
 }
 
-// Each kind of work ends as a turn's does: with each row's highest logits in the host's memory.
+// Each kind of work ends as a request's does: with each row's highest logits in the host's memory.
 class TrialRunner {
  public:
   explicit TrialRunner(Model& model) : model_(model) {}
@@ -60,19 +60,22 @@ class TrialRunner {
     for (Token& token : tokens) token = static_cast<Token>(random_() % model_.config().vocabulary);
     if (kind == TrialKind::prefill) {
       const uint32_t chunk = model_.backend().prefill_rows();
+      ForwardResult result;
       for (uint32_t at = 0; at < count; at += chunk) {
-        model_.prefill(sequence, std::span(tokens).subspan(at, std::min(chunk, count - at)));
+        result = model_.forward(
+            {Phase::prefill,
+             {{&sequence, std::span(tokens).subspan(at, std::min(chunk, count - at))}}});
       }
-      fetch_logits((count - 1) % chunk, 1);
+      fetch_logits(result, (count - 1) % chunk, 1);
     } else if (kind == TrialKind::decode) {
       for (const Token& token : tokens) {
-        model_.decode(sequence, {&token, 1});
-        fetch_logits(0, 1);
+        fetch_logits(model_.forward({Phase::decode, {{&sequence, {&token, 1}}}}), 0, 1);
       }
     } else {
-      model_.verify(sequence, tokens);
-      fetch_logits(0, count);
-      model_.commit(sequence, count);
+      ForwardResult result =
+          model_.forward({Phase::decode, {{&sequence, tokens, StateUpdate::keep}}});
+      fetch_logits(result, 0, count);
+      model_.commit(result, 0, count);
     }
     model_.backend().finish();
   }
@@ -95,9 +98,9 @@ class TrialRunner {
   }
 
  private:
-  void fetch_logits(uint32_t first_row, uint32_t rows) {
+  void fetch_logits(const ForwardResult& result, uint32_t first_row, uint32_t rows) {
     constexpr uint32_t kListed = 23;  // what the sampler asks for with a top_k of 20
-    model_.highest(model_.logit_rows(first_row, rows),
+    model_.highest(model_.logit_rows(result, first_row, rows),
                    std::min(kListed, model_.config().vocabulary));
   }
 
@@ -125,7 +128,7 @@ std::vector<Trial> run_trials(Model& model, uint32_t context, const BenchOptions
     runner.deepen(start, trial.depth, options.quick_depth);
     count_work(model, trial);
     for (uint32_t repeat = 0; repeat <= options.repeats; ++repeat) {
-      // The first round is not counted. One pass is enough to size the scratch memory.
+      // The first run is not counted. One pass is enough to size the scratch memory.
       const uint32_t one_pass =
           trial.kind == TrialKind::decode ? 1 : model.backend().prefill_rows();
       const bool warm_up = repeat == 0;

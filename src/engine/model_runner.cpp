@@ -80,7 +80,7 @@ bool ModelRunner::prefill_prompt(const Request& request, OutputStream& sink) {
     sink.reached(cache_.length());
     return sink.cancelled();
   });
-  if (row) cache_.with_room([&] { model_.logits(*row, logits_); });
+  if (row) cache_.with_room([&] { model_.logits(cache_.latest_pass(), *row, logits_); });
 
   if (std::optional<Miss> miss = miss_finder_.find(request, hit)) {
     miss->seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

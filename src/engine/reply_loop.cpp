@@ -92,7 +92,7 @@ void ReplyLoop::disable() {
 }
 
 void ReplyLoop::score(uint32_t first_row, uint32_t rows) {
-  cache_.with_room([&] { scored_ = model_.logit_rows(first_row, rows); });
+  cache_.with_room([&] { scored_ = model_.logit_rows(cache_.latest_pass(), first_row, rows); });
   highest_ = {};
   const uint32_t count = sampler_.deciding_logits(std::min(kMaxTopLogits, scored_.width));
   if (count == 0) return;

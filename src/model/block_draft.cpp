@@ -54,7 +54,7 @@ void BlockDraft::follow(std::span<const Token> /*tokens*/, Rows hidden, const Pa
   for (const Layer& layer : weights_.layers) {
     const Rows projected = wide_.rows(hidden.count, layer.input.matrix->rows());
     backend_.project(layer.input, context, projected, pass.phase);
-    backend_.store_keys(std::get<Attention>(layer.mixer), projected, pass.window);
+    backend_.write_kv(std::get<Attention>(layer.mixer), projected, pass);
   }
 }
 
@@ -90,17 +90,21 @@ void BlockDraft::convolve_around(const Wrapping& wrapping, Rows x,
 // The block always has the size that the draft was trained on. Its keys and values lie where the
 // model's next pass will write the true ones.
 std::vector<Token> BlockDraft::propose(std::span<const Token> tokens, uint32_t count,
-                                       const Pass& pass) {
+                                       PassSegment segment) {
   const Rows x = embed_block(tokens.back());
+  segment.rows = x.count;
+  const Pass pass = {Phase::decode, {std::move(segment)}};
   for (size_t i = 0; i < weights_.layers.size(); ++i) {
     const Layer& layer = weights_.layers[i];
     const auto attend = [&](Rows in, Rows out) {
       const Rows projected = wide_.rows(x.count, layer.input.matrix->rows());
       backend_.project(layer.input, in, projected, Phase::decode);
-      backend_.attend(std::get<Attention>(layer.mixer), projected, pass.window, out, Phase::decode);
+      const auto& mixer = std::get<Attention>(layer.mixer);
+      backend_.matmul(*mixer.output, backend_.attention(mixer, projected, pass),
+                      Epilogue::add_to(out), Phase::decode);
     };
     const auto feed = [&](Rows rows) {
-      backend_.feed_forward(layer.feed_forward, rows, Phase::decode);
+      add_feed_forward(backend_, layer.feed_forward, rows, Phase::decode);
     };
     if (settings_.is_second_version()) {
       convolve_around(wrappings_[2 * i], x, [&](Rows rows) { attend(rows, rows); });

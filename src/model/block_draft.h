@@ -15,7 +15,7 @@ class BlockDraft final : public Draft {
   void observe(size_t layers_done, Rows x) override;
   void follow(std::span<const Token> tokens, Rows hidden, const Pass& pass) override;
   std::vector<Token> propose(std::span<const Token> tokens, uint32_t count,
-                             const Pass& pass) override;
+                             PassSegment segment) override;
 
  private:
   // What surrounds attention or a feed-forward. DFlash has only the norm.

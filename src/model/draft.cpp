@@ -43,12 +43,12 @@ Norm Draft::take_norm(const std::string& name) {
   return {std::move(weights_.vectors.at(name)), weights_.head.norm.epsilon};
 }
 
-std::unique_ptr<Draft> load_draft(Backend& backend, const Weights& model, size_t page_offset,
+std::unique_ptr<Draft> load_draft(Backend& backend, const Weights& model,
                                   const LoadOptions& options) {
   const DraftFiles& files = *options.draft;
   LoadOptions rounded = options;
   rounded.quantize = files.rounding(options.quantize);
-  Weights weights = load_weights(backend, files.source(), rounded, page_offset);
+  Weights weights = load_weights(backend, files.source(), rounded);
   const std::vector<uint32_t>& taps = files.block().taps;
   weights.hash = weights.hash.then(std::as_bytes(std::span(taps)));
   if (files.kind() == DraftKind::model) {

@@ -1,5 +1,5 @@
-// What guesses the next tokens for a Model, which keeps it in step. Its keys and values follow the
-// model's in every page, and its state follows the model's state.
+// What proposes the next tokens for a Model, which keeps it in step. It has parts of its own in
+// each Sequence.
 #pragma once
 
 #include <memory>
@@ -18,8 +18,7 @@ struct DraftFacts {
   bool at_once = false;      // whether a proposal costs the same at any length
 };
 
-// Each Pass has the draft's own part of the states, and its window starts where the draft's memory
-// does.
+// The segments that it is given hold its own pages and state.
 class Draft {
  public:
   virtual ~Draft() = default;
@@ -37,10 +36,10 @@ class Draft {
   // After a pass that kept the state, with the rows that were accepted. It allocates nothing.
   virtual void commit(Rows /*hidden*/, Slice /*state*/) {}
 
-  // Reads all of `tokens` but the last for good, and guesses `count` tokens after the last. The
-  // pages reach facts().most_tokens further if it guesses at once, and otherwise `count`.
+  // Reads all of `tokens` but the last for good, and drafts `count` tokens after the last. The
+  // pages reach facts().most_tokens further if it drafts at once, and otherwise `count`.
   virtual std::vector<Token> propose(std::span<const Token> tokens, uint32_t count,
-                                     const Pass& pass) = 0;
+                                     PassSegment segment) = 0;
 
   Rows logits() const { return logits_; }  // of the latest proposal
   const Hash& hash() const { return weights_.hash; }
@@ -48,7 +47,7 @@ class Draft {
  protected:
   Draft(Backend& backend, Weights weights);
 
-  // Guesses one token after another. step(i, previous) gives the hidden row of guess i; the guess
+  // Drafts one token after another. step(i, previous) gives the hidden row of token i; the token
   // before it stays in the back end's memory.
   std::vector<Token> chain(uint32_t count, const std::function<Rows(uint32_t, Slice)>& step);
   void reserve_logits(uint32_t rows);
@@ -66,9 +65,8 @@ class Draft {
   Scratch logit_scratch_;
 };
 
-// The draft that `options` name. Its layers' bytes start at `page_offset` in each page. `model`
-// must outlive it.
-std::unique_ptr<Draft> load_draft(Backend& backend, const Weights& model, size_t page_offset,
+// The draft that `options` name. `model` must outlive it.
+std::unique_ptr<Draft> load_draft(Backend& backend, const Weights& model,
                                   const LoadOptions& options);
 
 }  // namespace tokspur

@@ -2,62 +2,70 @@
 
 namespace tokspur {
 
-Pass Pass::part(size_t offset, size_t bytes) const {
-  Pass pass = *this;
-  pass.state = state.part(offset, bytes);
-  for (StateCheckpoint& save : pass.saves) save.to = save.to.part(offset, bytes);
-  return pass;
-}
-
 LayerStack::LayerStack(Backend& backend, std::span<const Layer> layers)
-    : backend_(backend), layers_(layers), projected_scratch_(backend), verified_scratch_(backend) {
+    : backend_(backend), layers_(layers), projected_scratch_(backend), kept_scratch_(backend) {
+  size_t state_offset = 0;
   for (const Layer& layer : layers) {
-    if (const DeltaNet* mixer = std::get_if<DeltaNet>(&layer.mixer)) recurrent_.push_back(mixer);
+    const DeltaNet* mixer = std::get_if<DeltaNet>(&layer.mixer);
+    recurrent_.push_back({mixer, recurrent_count_, state_offset});
+    if (mixer == nullptr) continue;
+    ++recurrent_count_;
+    recurrent_width_ = mixer->shape.projected_width();
+    state_offset += mixer->shape.state_bytes();
   }
 }
 
-bool LayerStack::run(Rows x, const Pass& pass, const Visitor& visit) {
-  const bool keeps = pass.update == StateUpdate::keep && !recurrent_.empty();
-  if (keeps) {
-    verified_ = verified_scratch_.rows(recurrent_.size() * x.count,
-                                       recurrent_.front()->shape.projected_width());
-  }
-  size_t recurrent = 0;
+bool LayerStack::run(Rows x, const Pass& pass, const Visitor& visit, Rows kept) {
   for (size_t i = 0; i < layers_.size(); ++i) {
     if (visit && !visit(i, x)) return false;
-    const Layer& layer = layers_[i];
-    const Attention* attention = std::get_if<Attention>(&layer.mixer);
-    const Rows projected = attention == nullptr && keeps
-                               ? verified_.part(recurrent * x.count, x.count)
-                               : projected_scratch_.rows(x.count, layer.input.matrix->rows());
-
-    backend_.project(layer.input, x, projected, pass.phase);
-    if (attention != nullptr) {
-      backend_.attend(*attention, projected, pass.window, x, pass.phase);
-    } else {
-      const size_t bytes = recurrent_[recurrent]->shape.state_bytes();
-      recur(*recurrent_[recurrent], projected, x, pass.part(recurrent * bytes, bytes));
-      ++recurrent;
-    }
-    backend_.feed_forward(layer.feed_forward, x, pass.phase);
+    run_layer(i, x, pass, kept);
   }
   return !visit || visit(layers_.size(), x);
 }
 
-void LayerStack::recur(const DeltaNet& layer, Rows projected, Rows x, const Pass& pass) {
-  if (pass.saves.empty()) {
-    backend_.delta_net(layer, projected, pass.state, pass.update, x, pass.phase);
+// Each norm is the prologue of the matmul after it, and each residual the epilogue of the one
+// before it.
+void LayerStack::run_layer(size_t index, Rows x, const Pass& pass, Rows kept) {
+  const Layer& layer = layers_[index];
+  const Recurrent& recurrent = recurrent_[index];
+  const Rows projected = recurrent.mixer != nullptr && kept.count > 0
+                             ? kept_rows(kept, recurrent)
+                             : projected_scratch_.rows(x.count, layer.input.matrix->rows());
+
+  backend_.project(layer.input, x, projected, pass.phase);
+  if (const Attention* attention = std::get_if<Attention>(&layer.mixer)) {
+    const Activations mixed = backend_.attention(*attention, projected, pass);
+    backend_.matmul(*attention->output, mixed, Epilogue::add_to(x), pass.phase);
   } else {
-    backend_.delta_net_with_checkpoints(layer, projected, pass.state, pass.saves, x, pass.phase);
+    const Activations mixed =
+        backend_.delta_net(*recurrent.mixer, projected, pass, recurrent.state_offset);
+    backend_.matmul(*recurrent.mixer->output, mixed, Epilogue::add_to(x), pass.phase);
   }
+  add_feed_forward(backend_, layer.feed_forward, x, pass.phase);
 }
 
-void LayerStack::commit(uint32_t accepted, Slice state) {
-  for (size_t i = 0; i < recurrent_.size(); ++i) {
-    const size_t bytes = recurrent_[i]->shape.state_bytes();
-    backend_.commit(*recurrent_[i],
-                    verified_.part(i * verified_.count / recurrent_.size(), accepted),
-                    state.part(i * bytes, bytes));
+void add_feed_forward(Operators& operators, const FeedForward& layer, Rows x, Phase phase) {
+  if (layer.experts) return operators.moe(layer, x, x, phase);
+  const Activations inner =
+      operators.gated_matmul(*layer.gate_up, Normed{layer.norm, x}, *layer.down, phase);
+  operators.matmul(*layer.down, inner, Epilogue::add_to(x), phase);
+}
+
+Rows LayerStack::reserve_kept(uint32_t rows) {
+  if (recurrent_count_ == 0) return {};
+  return kept_scratch_.rows(recurrent_count_ * rows, recurrent_width_);
+}
+
+Rows LayerStack::kept_rows(Rows kept, const Recurrent& layer) const {
+  const uint32_t rows = kept.count / recurrent_count_;
+  return kept.part(layer.index * rows, rows);
+}
+
+void LayerStack::commit(Rows kept, uint32_t first_row, uint32_t accepted, Slice state) {
+  for (const Recurrent& layer : recurrent_) {
+    if (layer.mixer == nullptr) continue;
+    backend_.commit(*layer.mixer, kept_rows(kept, layer).part(first_row, accepted),
+                    state.part(layer.state_offset, layer.mixer->shape.state_bytes()));
   }
 }
 

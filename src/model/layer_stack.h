@@ -1,5 +1,5 @@
-// The one forward pass, which serves prefill, decode and verification for every family, and for
-// the drafts that are made of the same layers.
+// The layers, which serve prefill, decode and verification for every family, and for the drafts
+// that are made of the same layers.
 #pragma once
 
 #include <functional>
@@ -12,17 +12,8 @@
 
 namespace tokspur {
 
-// Where some rows stand in a sequence, and what is to become of its state.
-struct Pass {
-  Phase phase = Phase::decode;
-  KvWindow window;
-  Slice state;  // empty if there is none
-  StateUpdate update = StateUpdate::advance;
-  std::vector<StateCheckpoint> saves;
-
-  // The same pass, over a part of each state.
-  Pass part(size_t offset, size_t bytes) const;
-};
+// x += the layer's output for N(x).
+void add_feed_forward(Operators& operators, const FeedForward& layer, Rows x, Phase phase);
 
 class LayerStack {
  public:
@@ -33,22 +24,34 @@ class LayerStack {
   // The layers must outlive the stack.
   LayerStack(Backend& backend, std::span<const Layer> layers);
 
-  // Passes x through the layers, in place. Returns false if it was stopped.
-  bool run(Rows x, const Pass& pass, const Visitor& visit = nullptr);
-  // Moves the state past the first rows of the latest pass, which kept it.
-  void commit(uint32_t accepted, Slice state);
-  // Frees the rows that commit() would need.
-  void release_verification() { verified_scratch_.release(); }
+  // Passes x through the layers, in place. Returns false if it was stopped. If `kept` is given, it
+  // gets the recurrent layers' projected rows.
+  bool run(Rows x, const Pass& pass, const Visitor& visit = nullptr, Rows kept = {});
+
+  // Room to keep those of a pass of `rows` rows, as [recurrent layer][row].
+  Rows reserve_kept(uint32_t rows);
+  void release_kept() { kept_scratch_.release(); }
+  // Moves a state past `accepted` rows of that pass, from `first_row` on.
+  void commit(Rows kept, uint32_t first_row, uint32_t accepted, Slice state);
 
  private:
-  void recur(const DeltaNet& layer, Rows projected, Rows x, const Pass& pass);
+  // A recurrent layer's place among the others, and in a state.
+  struct Recurrent {
+    const DeltaNet* mixer = nullptr;
+    uint32_t index = 0;
+    size_t state_offset = 0;
+  };
+
+  void run_layer(size_t index, Rows x, const Pass& pass, Rows kept);
+  Rows kept_rows(Rows kept, const Recurrent& layer) const;
 
   Backend& backend_;
   std::span<const Layer> layers_;
-  std::vector<const DeltaNet*> recurrent_;  // of one shape
+  std::vector<Recurrent> recurrent_;  // for each layer; attention has no `mixer` here
+  uint32_t recurrent_count_ = 0;
+  uint32_t recurrent_width_ = 0;  // of a projected row, the same in all
   Scratch projected_scratch_;
-  Scratch verified_scratch_;
-  Rows verified_;  // [recurrent layer][row] projected rows that await commit()
+  Scratch kept_scratch_;
 };
 
 }  // namespace tokspur

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "backend/scratch.h"
+#include "model/batch.h"
 #include "model/config.h"
 #include "model/draft.h"
 #include "model/layer_stack.h"
@@ -18,12 +18,6 @@
 #include "model/weights.h"
 
 namespace tokspur {
-
-struct PrefillOptions {
-  // Row counts, ascending, from 1 to the chunk's, after which to save the sequence.
-  std::span<const uint32_t> checkpoint_after;
-  std::function<bool()> cancelled;  // asked before each layer
-};
 
 // What a model asks of the machine. A multiply and an add are two operations. Of the experts, only
 // those that one token uses count.
@@ -43,9 +37,7 @@ struct TopLogits {
   std::vector<float> logits;
 };
 
-// Used from the back end's thread. A pass takes one token or more, and throws RequestError for an
-// id outside the vocabulary. If a pass throws, the sequence is as it was, except that a failure in
-// the middle of decode() or commit() empties a recurrent model's.
+// Used from the back end's thread.
 class Model {
  public:
   Model(Backend& backend, const ModelFiles& files, const LoadOptions& options = {});
@@ -60,37 +52,38 @@ class Model {
   // fills its other pages and its state with stored bytes.
   Sequence blank_sequence(const Sequence& prefix, uint32_t length);
 
-  // Appends one chunk of known text; Backend::prefill_rows() is a good size. Gives a saved sequence
-  // for each of options.checkpoint_after or, if cancelled, nothing, with `sequence` as it was.
-  std::optional<std::vector<Sequence>> prefill(Sequence& sequence, std::span<const Token> tokens,
-                                               const PrefillOptions& options = {});
+  // Takes the pages and the copy of the state that the sequence needs for a decode segment of
+  // `rows` rows and its commit. After a MemoryError the sequence holds the same tokens as before.
+  // Copying the sequence undoes it. Prefill does not need it, since it fails without harm.
+  void reserve(Sequence& sequence, uint32_t rows);
 
-  // Appends up to kMaxDecodeRows tokens.
-  void decode(Sequence& sequence, std::span<const Token> tokens);
-
-  // Gives the logits that decode() would, but appends nothing until commit(), which takes the first
-  // `accepted` tokens and must come before any other pass.
-  void verify(Sequence& sequence, std::span<const Token> tokens);
-  void commit(Sequence& sequence, uint32_t accepted);
-
-  // Fills `out`, [rows][vocabulary], for rows of the latest pass from `first_row` on. Row i
-  // predicts the token after tokens[i]. Waits for the back end.
-  void logits(uint32_t first_row, std::span<float> out);
-  // The same for up to kMaxDecodeRows rows, left in the back end's memory until the next call or
-  // pass. It does not wait.
-  Rows logit_rows(uint32_t first_row, uint32_t count);
-  // Backend::top_k() for all that logit_rows() last gave, which spares a GPU their download. Waits
-  // for the back end.
-  TopLogits highest(Rows logits, uint32_t count);
-  // Frees what wide rounds have taken. Rows that await commit() are dropped.
+  // Passes all segments through the layers, reading each weight matrix once. No row's bytes depend
+  // on the other segments. Throws RequestError for an id outside the vocabulary, and MemoryError
+  // for what was not reserved or for scratch memory. The sequences are then as they were, except
+  // that a failure among the layers of a decode batch empties the recurrent ones that advance.
+  ForwardResult forward(const Batch& batch);
+  // Appends the first `accepted` tokens of a segment that kept its state. Segments are committed in
+  // any order, each once at most, before the next pass. A device failure empties a recurrent one.
+  void commit(ForwardResult& result, size_t segment, uint32_t accepted);
+  // Frees what wide batches have taken. Rows that await commit() are dropped.
   void release_verification();
 
-  // The draft's guess at up to `count` tokens that follow `next`, which is the token after the
-  // sequence. Every pass keeps the draft in step. This appends nothing, may be called again after a
-  // MemoryError, and must not come between verify() and commit(). Waits for the back end, once.
+  // Fills `out`, [rows][vocabulary], for the result's rows from `first_row` on, across segments. A
+  // row predicts the token after its own. Waits for the back end.
+  void logits(const ForwardResult& result, uint32_t first_row, std::span<float> out);
+  // The same for up to kMaxDecodeRows rows, left in the back end's memory until the next call. It
+  // reads the head's weights once, and does not wait.
+  Rows logit_rows(const ForwardResult& result, uint32_t first_row, uint32_t count);
+  // Backend::top_k() for any run of the rows that logit_rows() last gave, which spares a GPU their
+  // download. Waits for the back end.
+  TopLogits highest(Rows logits, uint32_t count);
+
+  // Up to `count` draft tokens that follow `next`, which is the token after the sequence. Every
+  // pass keeps the draft in step. This appends nothing, may be called again after a MemoryError,
+  // and must not be called for a sequence that awaits commit(). Waits for the back end, once.
   std::vector<Token> propose(Sequence& sequence, Token next, uint32_t count);
   const DraftFacts& draft() const { return draft_facts_; }
-  // [guess][the draft's vocabulary] for the latest proposal, in the back end's memory.
+  // [draft token][the draft's vocabulary] for the latest proposal, in the back end's memory.
   Rows proposal_logits() const { return draft_->logits(); }
   // Equal for two drafts of this model only if each can go on from the other's bytes.
   std::optional<Hash> draft_fingerprint() const;
@@ -99,32 +92,26 @@ class Model {
   void catch_up_draft(Sequence& sequence);
 
  private:
-  Pass pass_over(const Sequence& sequence, std::span<const Slice> pages, Phase phase) const;
-  bool forward(std::span<const Token> tokens, const Pass& pass,
-               const std::function<bool()>& cancelled = nullptr);
-  void begin_pass(std::span<const Token> tokens);
-  std::vector<Slice> own_pages(Sequence& sequence, size_t rows);
-  void own_state(Sequence& sequence);
+  void check(const Batch& batch) const;
+  ForwardResult prefill(const Batch& batch);
+  ForwardResult decode(const Batch& batch);
+  ForwardResult begin_pass(const Batch& batch);
+  void run(const Batch& batch, ForwardResult& result);
+  static Pass pass_for(PartOwner owner, const Batch& batch, const ForwardResult& result);
+  void append(Sequence& sequence, std::span<const Token> tokens);
   void catch_up_draft_if_due(Sequence& sequence);
-  Pass draft_pass(const Pass& pass) const;
-  void advance(Sequence& sequence, std::span<const Token> tokens,
-               const std::function<void()>& step);
-  std::shared_ptr<const Buffer> zero_state();
 
   Backend& backend_;
   ModelConfig config_;
   Weights weights_;
   LayerStack stack_;
-  Sequence::Bytes own_bytes_;  // of this model's layers
-  Sequence::Bytes all_bytes_;  // with the draft's
+  SequenceAllocator sequences_;
   std::unique_ptr<Draft> draft_;
   DraftFacts draft_facts_;
 
   Scratch hidden_scratch_;
   Scratch logit_scratch_;
-  Rows hidden_;                          // of the latest pass
-  std::vector<Token> verified_;          // that await commit()
-  std::optional<uint32_t> verified_at_;  // their sequence's length
+  uint64_t pass_ = 0;  // the number of the one whose rows can be committed
 };
 
 }  // namespace tokspur

@@ -16,31 +16,39 @@ MtpHead::MtpHead(Backend& backend, Weights weights, const Norm& final_norm)
       earlier_(backend),
       wide_(backend) {}
 
-// Turns the embeddings in x into the layer's input. The first goes with the hidden row `first`, and
-// the others with those of `later`.
-void MtpHead::pair(Rows x, Rows first, Rows later, Phase phase) {
-  const Rows pairs = wide_.rows(x.count, 2 * x.width);
+// Turns the embeddings in x into the layer's input. The other half of each pair is in place.
+void MtpHead::join(Rows x, Rows pairs, Phase phase) {
   backend_.normalize(token_norm_, x, pairs, 0);
-  backend_.normalize(hidden_norm_, first, pairs.part(0, 1), x.width);
-  if (x.count > 1) backend_.normalize(hidden_norm_, later, pairs.part(1, later.count), x.width);
   backend_.project(join_, pairs, x, phase);
 }
 
 // With one layer, keys and values do not depend on attention, so the rest of it is left out.
 void MtpHead::follow(std::span<const Token> tokens, Rows hidden, const Pass& pass) {
   const Rows x = x_.rows(hidden.count, hidden.width);
-  const Rows later = earlier_.rows(x.count, x.width).part(0, x.count - 1);
+  const Rows pairs = wide_.rows(x.count, 2 * x.width);
+  const Rows earlier = earlier_.rows(x.count, x.width);
   backend_.embed(*weights_.embedding, tokens, x);
-  if (x.count > 1) backend_.normalize(final_norm_, hidden.part(0, later.count), later, 0);
-  pair(x, row_of(pass.state), later, pass.phase);
+  for (const PassSegment& segment : pass.segments) {
+    // Its first token goes with the state, and each other one with the hidden row before it.
+    backend_.normalize(hidden_norm_, row_of(segment.state), segment.of(pairs).part(0, 1), x.width);
+    if (segment.rows == 1) continue;
+    const Rows later = earlier.part(0, segment.rows - 1);
+    backend_.normalize(final_norm_, segment.of(hidden).part(0, later.count), later, 0);
+    backend_.normalize(hidden_norm_, later, segment.of(pairs).part(1, later.count), x.width);
+  }
+  join(x, pairs, pass.phase);
 
   const Layer& layer = weights_.layers.front();
   const Rows projected = wide_.rows(x.count, layer.input.matrix->rows());
   backend_.project(layer.input, x, projected, pass.phase);
-  backend_.store_keys(std::get<Attention>(layer.mixer), projected, pass.window);
+  backend_.write_kv(std::get<Attention>(layer.mixer), projected, pass);
 
-  for (const StateCheckpoint& save : pass.saves) commit(hidden.part(0, save.rows), save.to);
-  if (pass.update == StateUpdate::advance) commit(hidden, pass.state);
+  for (const PassSegment& segment : pass.segments) {
+    for (const StateCheckpoint& checkpoint : segment.checkpoints) {
+      commit(segment.of(hidden).part(0, checkpoint.rows), checkpoint.to);
+    }
+    if (segment.update == StateUpdate::advance) commit(segment.of(hidden), segment.state);
+  }
 }
 
 void MtpHead::commit(Rows hidden, Slice state) {
@@ -48,7 +56,7 @@ void MtpHead::commit(Rows hidden, Slice state) {
 }
 
 std::vector<Token> MtpHead::propose(std::span<const Token> tokens, uint32_t count,
-                                    const Pass& pass) {
+                                    PassSegment segment) {
   const Rows x = x_.rows(1, join_.matrix->rows());
   const Rows own = earlier_.rows(1, x.width);
   return chain(count, [&](uint32_t step, Slice previous) {
@@ -58,11 +66,12 @@ std::vector<Token> MtpHead::propose(std::span<const Token> tokens, uint32_t coun
       backend_.normalize(weights_.head.norm, x, own, 0);
       backend_.embed_device_tokens(*weights_.embedding, previous, x);
     }
-    pair(x, step == 0 ? row_of(pass.state) : own, {}, Phase::decode);
-    KvWindow window = pass.window;
-    window.position += step;
-    window.start = std::min(std::max(window.start, 1U), window.position);
-    stack_.run(x, {.window = window});
+    const Rows pairs = wide_.rows(1, 2 * x.width);
+    backend_.normalize(hidden_norm_, step == 0 ? row_of(segment.state) : own, pairs, x.width);
+    join(x, pairs, Phase::decode);
+    segment.start = std::min(std::max(segment.start, 1U), segment.position);
+    stack_.run(x, {Phase::decode, {segment}});
+    ++segment.position;
     return x;
   });
 }

@@ -15,16 +15,16 @@ class MtpHead final : public Draft {
   // `final_norm` is the model's.
   MtpHead(Backend& backend, Weights weights, const Norm& final_norm);
 
-  // The longest run for which a yield is published.
+  // The longest run for which an acceptance rate is published.
   DraftFacts facts() const override { return {"mtp", 7}; }
   void follow(std::span<const Token> tokens, Rows hidden, const Pass& pass) override;
   void commit(Rows hidden, Slice state) override;
   std::vector<Token> propose(std::span<const Token> tokens, uint32_t count,
-                             const Pass& pass) override;
+                             PassSegment segment) override;
 
  private:
   Rows row_of(Slice state) const { return {state.as<float>(), 1, join_.matrix->rows()}; }
-  void pair(Rows x, Rows first, Rows later, Phase phase);
+  void join(Rows x, Rows pairs, Phase phase);
 
   const Norm& final_norm_;
   Norm token_norm_;

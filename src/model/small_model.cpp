@@ -9,7 +9,7 @@ SmallModel::SmallModel(Backend& backend, Weights weights)
     : Draft(backend, std::move(weights)),
       stack_(backend, weights_.layers),
       x_(backend),
-      guessing_state_(backend) {}
+      drafting_state_(backend) {}
 
 // Models of one vocabulary may pad it to different sizes. A prompt of ids can hold such padding.
 Rows SmallModel::embedded(std::span<const Token> tokens) {
@@ -27,20 +27,18 @@ void SmallModel::follow(std::span<const Token> tokens, Rows /*hidden*/, const Pa
 
 // The first step also reads the tokens that have gathered, and saves the state after them.
 std::vector<Token> SmallModel::propose(std::span<const Token> tokens, uint32_t count,
-                                       const Pass& pass) {
-  Pass guessing = pass;
-  if (pass.state.bytes > 0) {
-    guessing.state = guessing_state_.reserve(pass.state.bytes);
-    backend_.copy(guessing.state, pass.state);
-    if (tokens.size() > 1)
-      guessing.saves = {{static_cast<uint32_t>(tokens.size() - 1), pass.state}};
+                                       PassSegment segment) {
+  if (const Slice state = segment.state; state.bytes > 0) {
+    segment.state = drafting_state_.reserve(state.bytes);
+    backend_.copy(segment.state, state);
+    if (segment.rows > 1) segment.checkpoints = {{segment.rows - 1, state}};
   }
   Rows x = embedded(tokens);
   return chain(count, [&](uint32_t step, Slice previous) {
     if (step > 0) backend_.embed_device_tokens(*weights_.embedding, previous, x);
-    stack_.run(x, guessing);
-    guessing.window.position += x.count;
-    guessing.saves.clear();
+    stack_.run(x, {Phase::decode, {segment}});
+    segment.position += std::exchange(segment.rows, 1);
+    segment.checkpoints.clear();
     return x = x.part(x.count - 1, 1);
   });
 }

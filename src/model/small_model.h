@@ -13,14 +13,14 @@ class SmallModel final : public Draft {
   bool reads_alone() const override { return true; }
   void follow(std::span<const Token> tokens, Rows hidden, const Pass& pass) override;
   std::vector<Token> propose(std::span<const Token> tokens, uint32_t count,
-                             const Pass& pass) override;
+                             PassSegment segment) override;
 
  private:
   Rows embedded(std::span<const Token> tokens);
 
   LayerStack stack_;
   Scratch x_;
-  Scratch guessing_state_;
+  Scratch drafting_state_;
 };
 
 }  // namespace tokspur

@@ -65,14 +65,12 @@ struct LoadedWeights {
 
 class WeightLoader {
  public:
-  WeightLoader(Backend& backend, const WeightSource& files, const LoadOptions& options,
-               size_t page_offset)
+  WeightLoader(Backend& backend, const WeightSource& files, const LoadOptions& options)
       : backend_(backend),
         files_(files),
         config_(files.config),
         options_(options),
         total_bytes_(files.weights.bytes()),
-        page_offset_(page_offset),
         hash_(hash_of_settings(config_, options)),
         inv_freq_(load_vector(config_.layers.front().attention.rope.inv_freq)) {}
 
@@ -223,7 +221,7 @@ class WeightLoader {
   const LoadOptions& options_;
   uint64_t total_bytes_;
   uint64_t done_bytes_ = 0;
-  size_t page_offset_;
+  size_t page_offset_ = 0;
   Hash hash_;
   std::shared_ptr<const Buffer> inv_freq_;
   Weights weights_;
@@ -247,9 +245,8 @@ WeightSource source_of(const ModelFiles& files) {
   return {files.store(), files.config(), files.weights()};
 }
 
-Weights load_weights(Backend& backend, const WeightSource& files, const LoadOptions& options,
-                     size_t page_offset) {
-  return WeightLoader(backend, files, options, page_offset).load();
+Weights load_weights(Backend& backend, const WeightSource& files, const LoadOptions& options) {
+  return WeightLoader(backend, files, options).load();
 }
 
 LoadEstimate estimate_load(const ModelFiles& files, const LoadOptions& options) {

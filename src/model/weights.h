@@ -57,9 +57,7 @@ struct WeightSource {
 WeightSource source_of(const ModelFiles& files);
 
 // The files are not needed afterwards, and their pages leave resident memory as the load goes.
-// The layers' keys and values start at `page_offset` in each page.
-Weights load_weights(Backend& backend, const WeightSource& files, const LoadOptions& options,
-                     size_t page_offset = 0);
+Weights load_weights(Backend& backend, const WeightSource& files, const LoadOptions& options);
 
 // What load_weights() will take, short of the back end's padding.
 struct LoadEstimate {

@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "support/gguf_writer.h"
+#include "support/passes.h"
 #include "support/temporary_folder.h"
 
 namespace tokspur {
@@ -65,7 +66,7 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
 
   std::vector<float> logits_of(PrefixCache& context, uint32_t row) {
     std::vector<float> logits(kRandomVocabulary);
-    context.with_room([&] { model.logits(row, logits); });
+    context.with_room([&] { model.logits(context.latest_pass(), row, logits); });
     return logits;
   }
 
@@ -83,13 +84,13 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
     const uint64_t ceiling = ledger.ceiling();
     ledger.set_ceiling(UINT64_MAX);
     Sequence sequence;
+    ForwardResult result;
     for (std::span rest(prompt); !rest.empty();) {
       const size_t rows = (rest.size() - 1) % 100 + 1;
-      model.prefill(sequence, rest.first(rows));
+      result = prefill(model, sequence, rest.first(rows));
       rest = rest.subspan(rows);
     }
-    std::vector<float> logits(kRandomVocabulary);
-    model.logits(std::min<size_t>(prompt.size(), 100) - 1, logits);
+    std::vector<float> logits = last_logits(model, result);
     ledger.set_ceiling(ceiling);
     return logits;
   }

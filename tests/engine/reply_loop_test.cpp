@@ -70,7 +70,8 @@ class ReplyLoopTest : public testing::TestWithParam<const char*> {
     const auto read = [&](std::span<const Token> tokens) {
       const size_t reused = context.begin_request(tokens, Priority::main).reused;
       const Checkpoint mark = {tokens.size() - 1, CheckpointKind::reply};
-      model.logits(*context.read(tokens, {&mark, 1}, [] { return false; }), logits);
+      model.logits(context.latest_pass(), *context.read(tokens, {&mark, 1}, [] { return false; }),
+                   logits);
       return reused;
     };
     read(prompt);

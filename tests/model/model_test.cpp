@@ -12,6 +12,7 @@
 #include "backend/reference/reference_backend.h"
 #include "support/damage.h"
 #include "support/gguf_writer.h"
+#include "support/passes.h"
 
 namespace tokspur {
 namespace {
@@ -174,7 +175,8 @@ TEST_F(ModelTest, ADamagedHeaderRunsOrIsRefused) {
   expect_read_or_refused(folder_, "m.gguf", writer_.file(), writer_.header().size(), 2000,
                          [&](const std::filesystem::path& path) {
                            Sequence sequence;
-                           Model(*backend_, ModelFiles(path)).decode(sequence, std::vector{0});
+                           Model model(*backend_, ModelFiles{path});
+                           decode(model, sequence, std::vector{0});
                          });
 }
 
@@ -214,7 +216,7 @@ TEST_F(ModelTest, AFileMayBeReplacedOrRemovedWhileItLoadsAndCutShortAfterwards) 
 
   std::filesystem::resize_file(folder_.path() / "kept", 0);
   Sequence sequence;
-  EXPECT_NO_THROW(first.decode(sequence, std::vector{1}));
+  EXPECT_NO_THROW(decode(first, sequence, std::vector{1}));
   EXPECT_TRUE(refuses([&] { Model(*backend_, files); }, "m.gguf", "was lost"));
 }
 
@@ -320,11 +322,11 @@ TEST_F(ModelTest, TheFingerprintCoversEveryExpertAndTheirRouting) {
 TEST_F(ModelTest, AForkCopiesOnlyTheStateAndAPartlyFilledPage) {
   Model model(*backend_, ModelFiles(write()));
   Sequence first;
-  model.prefill(first, std::vector<Token>(2 * kPageTokens + 1, 3));
+  prefill(model, first, std::vector<Token>(2 * kPageTokens + 1, 3));
   const uint64_t page = model.costs().kv_bytes_per_token * kPageTokens;
   Sequence second = first;
   EXPECT_EQ(ledger_.used(Use::kv_pages), 3 * page);
-  for (Sequence* sequence : {&second, &first, &second}) model.decode(*sequence, std::vector{1});
+  for (Sequence* sequence : {&second, &first, &second}) decode(model, *sequence, std::vector{1});
   EXPECT_EQ(ledger_.used(Use::kv_pages), 4 * page);
   EXPECT_EQ(ledger_.used(Use::recurrent_state), 2 * model.costs().recurrent_state_bytes);
   first = second = {};
@@ -334,27 +336,22 @@ TEST_F(ModelTest, AForkCopiesOnlyTheStateAndAPartlyFilledPage) {
 TEST_F(ModelTest, ARefusedPassLeavesTheSequenceAndTheLedgerAsTheyWere) {
   Model model(*backend_, ModelFiles(write()));
   Sequence sequence;
-  model.prefill(sequence, std::vector{1, 2, 3});
-  EXPECT_THROW(model.decode(sequence, std::vector{-1}), RequestError);
-  EXPECT_THROW(model.prefill(sequence, std::vector<Token>{kRandomVocabulary}), RequestError);
+  prefill(model, sequence, std::vector{1, 2, 3});
+  EXPECT_THROW(decode(model, sequence, std::vector{-1}), RequestError);
+  EXPECT_THROW(prefill(model, sequence, std::vector<Token>{kRandomVocabulary}), RequestError);
 
   // Each ceiling stops the pass at a later allocation: pages, the state, then scratch.
   const uint64_t pages = ledger_.used(Use::kv_pages);
   const uint64_t used = ledger_.used();
   for (uint64_t room = 0; room < 600000; room += 20000) {
     ledger_.set_ceiling(used + room);
-    EXPECT_THROW(model.prefill(sequence, std::vector<Token>(200, 4)), MemoryError);
+    EXPECT_THROW(prefill(model, sequence, std::vector<Token>(200, 4)), MemoryError);
     ASSERT_EQ(ledger_.used(Use::kv_pages), pages);
   }
   ledger_.set_ceiling(UINT64_MAX);
-  std::vector<float> got(kRandomVocabulary);
-  std::vector<float> want(kRandomVocabulary);
-  model.decode(sequence, std::vector{4});
-  model.logits(0, got);
+  const std::vector<float> got = last_logits(model, decode(model, sequence, std::vector{4}));
   sequence = {};
-  model.prefill(sequence, std::vector{1, 2, 3, 4});
-  model.logits(3, want);
-  EXPECT_EQ(got, want);
+  EXPECT_EQ(got, last_logits(model, prefill(model, sequence, std::vector{1, 2, 3, 4})));
 }
 
 }  // namespace

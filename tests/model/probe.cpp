@@ -20,6 +20,7 @@
 #include "base/error.h"
 #include "model/draft_files.h"
 #include "model/model.h"
+#include "support/passes.h"
 
 namespace tokspur {
 namespace {
@@ -48,14 +49,11 @@ void write_logits(Model& model, std::span<const Token> tokens, size_t prefilled)
   for (size_t at = 0; at < tokens.size(); at = sequence.length()) {
     if (at < prefilled) {
       const size_t rows = std::min<size_t>(prefilled - at, model.backend().prefill_rows());
-      model.prefill(sequence, tokens.subspan(at, rows));
+      write_floats(all_logits(model, prefill(model, sequence, tokens.subspan(at, rows))));
     } else {
-      const size_t rows = at % 2 == 0 ? 1 : 7;  // single steps and short runs, in turn
-      model.decode(sequence, tokens.subspan(at, std::min(rows, tokens.size() - at)));
+      const size_t rows = std::min<size_t>(at % 2 == 0 ? 1 : 7, tokens.size() - at);  // in turn
+      write_floats(all_logits(model, decode(model, sequence, tokens.subspan(at, rows))));
     }
-    std::vector<float> logits((sequence.length() - at) * model.config().vocabulary);
-    model.logits(0, logits);
-    write_floats(logits);
   }
 }
 
@@ -72,19 +70,18 @@ void write_proposals(Model& model, std::span<const Token> text) {
     write_floats(logits);
   };
   const std::vector<uint32_t> checkpoint_after = {3};
-  sequence = model.prefill(sequence, next(20), {checkpoint_after}).value().front();
+  sequence = prefill(model, sequence, next(20), checkpoint_after).checkpoints.front();
   propose();
-  model.prefill(sequence, next(52));
+  prefill(model, sequence, next(52));
   propose();
-  model.decode(sequence, next(1));
+  decode(model, sequence, next(1));
   std::vector<Token> half_right(next(3).begin(), next(3).end());
   half_right.resize(6, 0);
-  model.verify(sequence, half_right);
-  model.commit(sequence, 3);
+  verify(model, sequence, half_right, 3);
   propose();
-  model.decode(sequence, next(7));
-  model.prefill(sequence, next(2));
-  model.decode(sequence, next(2));
+  decode(model, sequence, next(7));
+  prefill(model, sequence, next(2));
+  decode(model, sequence, next(2));
   propose();
 }
 

@@ -4,6 +4,7 @@
 #include "model/model.h"
 #include "support/gguf_writer.h"
 #include "support/model_suite.h"
+#include "support/passes.h"
 #include "support/random_drafts.h"
 #include "support/same_bytes.h"
 
@@ -11,7 +12,7 @@ namespace tokspur {
 namespace {
 
 constexpr uint32_t kDraftedWidth = 64;
-constexpr uint32_t kDraftedLength = kPageTokens - 2;  // so that guesses run into a new page
+constexpr uint32_t kDraftedLength = kPageTokens - 2;  // so that draft tokens run into a new page
 
 struct Drafted {
   Drafted(Backend& backend, DraftKind kind, const std::string& architecture)
@@ -27,10 +28,10 @@ struct Drafted {
   }
   Sequence prefilled(uint32_t end) {
     Sequence sequence;
-    model.prefill(sequence, up_to(sequence, end));
+    prefill(model, sequence, up_to(sequence, end));
     return sequence;
   }
-  std::vector<float> guess(Sequence& sequence, uint32_t count = 3) {
+  std::vector<float> draft_logits(Sequence& sequence, uint32_t count = 3) {
     EXPECT_EQ(model.propose(sequence, text[sequence.length()], count).size(), count);
     return downloaded(model.backend(), model.proposal_logits().slice());
   }
@@ -53,19 +54,19 @@ void for_each_draft(const BackendUnderTest& subject,
 
 }  // namespace
 
-// A later guess follows from the one before, which rounding may have changed, so one is compared.
-// The limit is of the worst logit, against their root mean square.
+// A later draft token follows from the one before, which rounding may have changed, so one is
+// compared. The limit is of the worst logit, against their root mean square.
 TEST_P(ModelSuite, DraftsAgreeWithTheReference) {
   const std::unique_ptr<Backend> reference = make_reference_backend(ledger_);
   for_each_draft(GetParam(), [&](DraftKind kind, const std::string& architecture) {
-    const auto guess_on = [&](Backend& backend) {
+    const auto logits_on = [&](Backend& backend) {
       Drafted drafted(backend, kind, architecture);
       Sequence sequence = drafted.prefilled(5);
-      drafted.model.decode(sequence, drafted.up_to(sequence, 7));
-      return drafted.guess(sequence, kind == DraftKind::block ? 7 : 1);
+      decode(drafted.model, sequence, drafted.up_to(sequence, 7));
+      return drafted.draft_logits(sequence, kind == DraftKind::block ? 7 : 1);
     };
     EXPECT_LT(
-        largest_deviation(guess_on(*backend_), guess_on(*reference), {}, kRandomVocabulary).share,
+        largest_deviation(logits_on(*backend_), logits_on(*reference), {}, kRandomVocabulary).share,
         0.25);
   });
 }
@@ -78,32 +79,32 @@ TEST_P(ModelSuite, ADraftKeepsInStepByAnyRoute) {
     const std::vector<uint32_t> checkpoint_after = {start};
     Sequence longer;
     const Sequence saved =
-        model.prefill(longer, drafted.up_to({}, start + 2), {checkpoint_after}).value().front();
+        prefill(model, longer, drafted.up_to({}, start + 2), checkpoint_after).checkpoints.front();
 
     Sequence stepped = saved;
     while (stepped.length() < kDraftedLength) {
-      model.decode(stepped, drafted.up_to(stepped, stepped.length() + 1));
+      decode(model, stepped, drafted.up_to(stepped, stepped.length() + 1));
     }
     const Sequence fork = stepped;
-    const std::vector<float> want = drafted.guess(stepped);
+    const std::vector<float> want = drafted.draft_logits(stepped);
 
-    Sequence rounds = saved;
-    for (uint32_t accepted = 0; rounds.length() < kDraftedLength; accepted += 2) {
-      const uint32_t end = std::min(kDraftedLength, rounds.length() + accepted);
-      const auto right = drafted.up_to(rounds, end);
+    Sequence verified = saved;
+    for (uint32_t accepted = 0; verified.length() < kDraftedLength; accepted += 2) {
+      const uint32_t end = std::min(kDraftedLength, verified.length() + accepted);
+      const auto right = drafted.up_to(verified, end);
       std::vector<Token> run(right.begin(), right.end());
       run.insert(run.end(), {0, 0});
-      model.propose(rounds, 1, 2);
-      model.verify(rounds, run);
-      model.commit(rounds, right.size());
+      model.propose(verified, 1, 2);
+      verify(model, verified, run, right.size());
     }
     Sequence settled = fork;
     model.catch_up_draft(settled);
     Sequence again = fork;
-    std::vector<Sequence*> routes = {&stepped, &rounds, &settled, &again};
+    std::vector<Sequence*> routes = {&stepped, &verified, &settled, &again};
     if (GetParam().phases_agree) routes.push_back(&(longer = drafted.prefilled(kDraftedLength)));
     for (size_t i = 0; i < routes.size(); ++i) {
-      EXPECT_TRUE(same_bytes(drafted.guess(*routes[i]), want, kRandomVocabulary)) << "route " << i;
+      EXPECT_TRUE(same_bytes(drafted.draft_logits(*routes[i]), want, kRandomVocabulary))
+          << "route " << i;
     }
   });
 }
@@ -114,13 +115,11 @@ TEST_P(ModelSuite, ADraftChangesNothingOfTheModels) {
     Model plain(*backend_, drafted.files);
     const auto logits_of = [&](Model& model) {
       Sequence sequence;
-      model.prefill(sequence, drafted.up_to(sequence, 4));
+      prefill(model, sequence, drafted.up_to(sequence, 4));
       model.propose(sequence, 1, 7);
-      model.decode(sequence, drafted.up_to(sequence, 6));
+      const ForwardResult result = decode(model, sequence, drafted.up_to(sequence, 6));
       model.propose(sequence, 1, 2);
-      std::vector<float> logits(size_t{2} * kRandomVocabulary);
-      model.logits(0, logits);
-      return logits;
+      return all_logits(model, result);
     };
     EXPECT_TRUE(same_bytes(logits_of(drafted.model), logits_of(plain), kRandomVocabulary));
     EXPECT_EQ(drafted.model.fingerprint(), plain.fingerprint());
@@ -140,11 +139,12 @@ TEST_P(ModelSuite, ADraftGoesOnFromATruncatedSequence) {
     for (const uint32_t length : {kPageTokens - 9, kPageTokens - 1, kPageTokens + 1}) {
       Sequence cut = drafted.prefilled(kPageTokens - 4);
       Sequence straight = drafted.prefilled(std::min(length, kPageTokens - 4));
-      drafted.model.decode(cut, drafted.up_to(cut, kPageTokens + 4));
+      decode(drafted.model, cut, drafted.up_to(cut, kPageTokens + 4));
       cut.truncate(length);
       if (straight.length() < length)
-        drafted.model.decode(straight, drafted.up_to(straight, length));
-      EXPECT_TRUE(same_bytes(drafted.guess(cut), drafted.guess(straight), kRandomVocabulary));
+        decode(drafted.model, straight, drafted.up_to(straight, length));
+      EXPECT_TRUE(
+          same_bytes(drafted.draft_logits(cut), drafted.draft_logits(straight), kRandomVocabulary));
     }
   }
 }

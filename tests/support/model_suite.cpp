@@ -7,6 +7,7 @@
 #include "backend/reference/reference_backend.h"
 #include "model/model.h"
 #include "support/gguf_writer.h"
+#include "support/passes.h"
 #include "support/same_bytes.h"
 #include "support/temporary_folder.h"
 
@@ -34,12 +35,6 @@ struct Reader {
     return std::span(text).subspan(sequence.length(), count);
   }
 
-  std::vector<float> logits(size_t rows) {
-    std::vector<float> out(rows * kRandomVocabulary);
-    model.logits(0, out);
-    return out;
-  }
-
   // Reads the text on to `end`, in calls of the given sizes, repeated as needed.
   std::vector<float> read(Sequence& sequence, Phase phase, const std::vector<uint32_t>& calls,
                           uint32_t end) {
@@ -47,12 +42,8 @@ struct Reader {
     for (size_t i = 0; sequence.length() < end; ++i) {
       const auto tokens =
           next(sequence, std::min(calls[i % calls.size()], end - sequence.length()));
-      if (phase == Phase::prefill) {
-        model.prefill(sequence, tokens);
-      } else {
-        model.decode(sequence, tokens);
-      }
-      const std::vector<float> part = logits(tokens.size());
+      const std::vector<float> part =
+          all_logits(model, model.forward({phase, {{&sequence, tokens}}}));
       all.insert(all.end(), part.begin(), part.end());
     }
     return all;
@@ -66,7 +57,7 @@ struct Reader {
   }
   Sequence prefilled(uint32_t end) {
     Sequence sequence;
-    model.prefill(sequence, next(sequence, end));
+    prefill(model, sequence, next(sequence, end));
     return sequence;
   }
 
@@ -105,11 +96,8 @@ TEST_P(ModelSuite, YarnAndALayerWithoutRopeAgreeWithTheReference) {
     writer.set("smollm3.rope.scaling.yarn_attn_factor", attention_factor);
     Model model(backend, ModelFiles(folder.write("model.gguf", writer.file())));
     Sequence sequence;
-    model.prefill(sequence, std::vector<Token>{3, 14, 15, 92, 65, 35, 89, 79});
-    model.decode(sequence, std::vector<Token>{32, 38});
-    std::vector<float> logits(size_t{2} * kRandomVocabulary);
-    model.logits(0, logits);
-    return logits;
+    prefill(model, sequence, std::vector<Token>{3, 14, 15, 92, 65, 35, 89, 79});
+    return all_logits(model, decode(model, sequence, std::vector<Token>{32, 38}));
   };
   const std::unique_ptr<Backend> reference = make_reference_backend(ledger_);
   const std::vector<float> got = logits_on(*backend_, 0.6F);
@@ -173,9 +161,9 @@ TEST_P(ModelSuite, VerifyThenCommitEqualsDecoding) {
       const auto right = reader.next(sequence, accepted);
       std::vector<Token> draft(right.begin(), right.end());
       draft.resize(rows, 0);
-      reader.model.verify(sequence, draft);
-      std::vector<float> got = reader.logits(accepted);
-      reader.model.commit(sequence, accepted);
+      std::vector<float> got =
+          all_logits(reader.model, verify(reader.model, sequence, draft, accepted));
+      got.resize(size_t{accepted} * kRandomVocabulary);
       const std::vector<float> rest = reader.decode_rest(std::move(sequence));
       got.insert(got.end(), rest.begin(), rest.end());
       EXPECT_TRUE(same_rows(got, want)) << accepted << " accepted";
@@ -192,9 +180,8 @@ TEST_P(ModelSuite, ForksDoNotDisturbEachOther) {
     Sequence third = start;
     reader.read(first, Phase::decode, {1}, kFork + 2);
     const std::vector<Token> other(5, 7);
-    reader.model.prefill(second, other);
-    reader.model.verify(third, other);
-    reader.model.commit(third, 2);
+    prefill(reader.model, second, other);
+    verify(reader.model, third, other, 2);
     EXPECT_TRUE(same_rows(reader.decode_rest(first), want, 2));
     EXPECT_TRUE(same_rows(reader.decode_rest(start), want));
   });
@@ -206,13 +193,11 @@ TEST_P(ModelSuite, SequencesSavedInsideAChunkResumeExactly) {
     Sequence sequence = reader.prefilled(kFork);
     const std::vector<uint32_t> checkpoint_after = {1, 2, 3, 4, 4, 7};
     const std::vector<Sequence> saved =
-        reader.model
-            .prefill(sequence, reader.next(sequence, 7), {.checkpoint_after = checkpoint_after})
-            .value();
+        prefill(reader.model, sequence, reader.next(sequence, 7), checkpoint_after).checkpoints;
     ASSERT_EQ(saved.size(), checkpoint_after.size());
     for (size_t i = 0; i < saved.size(); ++i) {
       Sequence other = saved[i];
-      reader.model.decode(other, std::vector<Token>(2, 7));
+      decode(reader.model, other, std::vector<Token>(2, 7));
       EXPECT_TRUE(same_rows(reader.prefill_rest(saved[i]), want, kFork + checkpoint_after[i]));
     }
     EXPECT_TRUE(same_rows(reader.prefill_rest(sequence), want, kFork + 7));
@@ -225,8 +210,10 @@ TEST_P(ModelSuite, ACancelledPrefillLeavesTheSequenceAsItWas) {
     Sequence sequence = reader.prefilled(kFork);
     for (size_t layers = 0; layers < reader.model.config().layers.size(); ++layers) {
       size_t asked = 0;
-      const PrefillOptions options = {.cancelled = [&] { return asked++ == layers; }};
-      EXPECT_FALSE(reader.model.prefill(sequence, std::vector<Token>(5, 7), options));
+      const std::vector<Token> tokens(5, 7);
+      const auto cancelled = [&] { return asked++ == layers; };
+      EXPECT_TRUE(
+          reader.model.forward({Phase::prefill, {{&sequence, tokens}}, {}, cancelled}).cancelled);
       EXPECT_EQ(asked, layers + 1);
     }
     EXPECT_TRUE(same_rows(reader.prefill_rest(std::move(sequence)), want, kFork));
@@ -240,7 +227,7 @@ TEST_P(ModelSuite, AnAttentionOnlySequenceCanBeTruncated) {
   for (const uint32_t length : {kPageTokens - 1, kPageTokens, kPageTokens + 1}) {
     Sequence sequence = whole;
     sequence.truncate(length);
-    reader.model.decode(sequence, std::vector<Token>(3, 7));
+    decode(reader.model, sequence, std::vector<Token>(3, 7));
     sequence.truncate(length);
     EXPECT_TRUE(same_rows(reader.prefill_rest(std::move(sequence)), want, length));
   }

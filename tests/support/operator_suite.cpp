@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/check/batch_checks.h"
 #include "backend/check/draft_checks.h"
 #include "backend/check/moe_checks.h"
 #include "backend/check/operator_checks.h"
@@ -232,6 +233,12 @@ TEST_P(OperatorSuite, StaleRowsInPagesHaveNoEffect) {
                     phase_name(phase) + (" over rows of " + std::to_string(value)));
       }
     }
+  }
+}
+
+TEST_P(OperatorSuite, MixersIgnoreTheOtherSegments) {
+  for (uint64_t seed = 2; seed < (is_full(GetParam()) ? 6 : 4); ++seed) {
+    EXPECT_NO_THROW(check_batch(*backend_, seed, GetParam().size)) << "seed " << seed;
   }
 }
 

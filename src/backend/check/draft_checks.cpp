@@ -42,6 +42,25 @@ class ConcatCheck final : public OperatorCheck {
   Scratch joined_;
 };
 
+class AddNormCheck final : public OperatorCheck {
+ public:
+  static constexpr uint32_t kWidth = 96;
+
+  AddNormCheck(Backend& backend, uint32_t rows) : OperatorCheck(backend) {
+    Random random(1);
+    norm_ = random_norm(backend, random, kWidth);
+    set_input(random.normals(size_t{rows} * kWidth, 3), kWidth);
+    set_output(random.normals(size_t{rows} * kWidth, 1), kWidth);
+  }
+
+ private:
+  void call(uint32_t /*first*/, uint32_t /*count*/, Phase /*phase*/) override {
+    backend_.add_norm(norm_, input_, output_);
+  }
+
+  Norm norm_;
+};
+
 // In by one side, through a stand-in for the sublayer, and out by the other.
 class TapsCheck final : public OperatorCheck {
  public:
@@ -113,6 +132,7 @@ std::vector<DraftCase> draft_cases(const Tolerances& tolerances) {
   return {
       {check_case<ConcatCheck>("rows joined", false), kFloatTolerance},
       {check_case<ConcatCheck>("a product without a norm", true), tolerances.project},
+      {check_case<AddNormCheck>("a norm that is added"), kFloatTolerance},
       {check_case<TapsCheck>("two taps"), kFloatTolerance},
       {check_case<TopKCheck>("the best of 300", 300U, 1U), kFloatTolerance},
       {check_case<TopKCheck>("the best 16 of 2050", 2050U, 16U), kFloatTolerance},

@@ -144,7 +144,7 @@ class MoeCheck final : public OperatorCheck {
   }
 
   void call(uint32_t first, uint32_t count, Phase phase) override {
-    backend_.feed_forward(layer_, output_.part(first, count), phase);
+    backend_.moe(layer_, output_.part(first, count), output_.part(first, count), phase);
   }
 
   FeedForward layer_;

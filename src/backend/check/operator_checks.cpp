@@ -98,7 +98,10 @@ class FeedForwardCheck final : public OperatorCheck {
 
  private:
   void call(uint32_t first, uint32_t count, Phase phase) override {
-    backend_.feed_forward(layer_, output_.part(first, count), phase);
+    const Rows x = output_.part(first, count);
+    backend_.matmul(*layer_.down,
+                    backend_.gated_matmul(*layer_.gate_up, {layer_.norm, x}, *layer_.down, phase),
+                    Epilogue::add_to(x), phase);
   }
 
   FeedForward layer_;
@@ -168,21 +171,22 @@ AttentionCheck::AttentionCheck(Backend& backend, const AttentionCase& spec, uint
     backend.upload(page.part(kNeighbourBytes + own_bytes, kNeighbourBytes), guard.data());
     if (first < position_) {
       const size_t count = std::min(kPageTokens, position_ - first);
-      store(random.normals(count * width, kDeviation), {pages_, first});
+      store(random.normals(count * width, kDeviation), first);
     }
   }
 }
 
-void AttentionCheck::store(const std::vector<float>& projected, const KvWindow& window) {
+void AttentionCheck::store(const std::vector<float>& projected, uint32_t position) {
   const auto count = static_cast<uint32_t>(projected.size() / input_.width);
   const std::unique_ptr<Buffer> input = uploaded(backend_, projected, Use::scratch);
-  backend_.store_keys(layer_, {input->all().as<float>(), count, input_.width}, window);
+  backend_.write_kv(layer_, {input->all().as<float>(), count, input_.width},
+                    {.segments = {{.rows = count, .pages = pages_, .position = position}}});
 }
 
 void AttentionCheck::reset_state() {
   const size_t rest = pages_.size() * kPageTokens - position_;
   if (stale_value_ != 0) {
-    store(std::vector<float>(rest * input_.width, stale_value_), {pages_, position_});
+    store(std::vector<float>(rest * input_.width, stale_value_), position_);
   }
 }
 
@@ -198,10 +202,11 @@ std::vector<float> AttentionCheck::final_state() {
 }
 
 void AttentionCheck::call(uint32_t first, uint32_t count, Phase phase) {
-  const KvWindow window = {{pages_.data(), divide_up(position_ + first + count, kPageTokens)},
-                           position_ + first,
-                           start_};
-  backend_.attend(layer_, input_.part(first, count), window, output_.part(first, count), phase);
+  Pass pass = {phase,
+               {{.rows = count, .pages = pages_, .position = position_ + first, .start = start_}}};
+  pass.segments[0].pages.resize(divide_up(position_ + first + count, kPageTokens));
+  backend_.matmul(*layer_.output, backend_.attention(layer_, input_.part(first, count), pass),
+                  Epilogue::add_to(output_.part(first, count)), phase);
 }
 
 DeltaNetCheck::DeltaNetCheck(Backend& backend, const DeltaNetShape& shape, TensorKind output,
@@ -225,15 +230,19 @@ void DeltaNetCheck::reset_state() {
 }
 
 void DeltaNetCheck::call(uint32_t first, uint32_t count, Phase phase) {
-  backend_.delta_net(layer_, input_.part(first, count), state_->all(), StateUpdate::advance,
-                     output_.part(first, count), phase);
+  step(first, count, phase, StateUpdate::advance);
+}
+
+void DeltaNetCheck::step(uint32_t first, uint32_t count, Phase phase, StateUpdate update) {
+  const Pass pass = {phase, {{.rows = count, .state = state_->all(), .update = update}}};
+  backend_.matmul(*layer_.output, backend_.delta_net(layer_, input_.part(first, count), pass, 0),
+                  Epilogue::add_to(output_.part(first, count)), phase);
 }
 
 Outcome DeltaNetCheck::verify(uint32_t before, uint32_t rows, uint32_t accepted) {
   restart();
   if (before > 0) call(0, before, Phase::decode);
-  backend_.delta_net(layer_, input_.part(before, rows), state_->all(), StateUpdate::keep,
-                     output_.part(before, rows), Phase::decode);
+  step(before, rows, Phase::decode, StateUpdate::keep);
   if (accepted > 0) backend_.commit(layer_, input_.part(before, accepted), state_->all());
   return {downloaded(backend_, output_.part(0, before + rows).slice()), final_state()};
 }

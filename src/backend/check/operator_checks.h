@@ -71,7 +71,7 @@ struct AttentionCase {
   bool head_norms = false;
   uint32_t position = 0;  // of the first row
   TensorKind output;
-  uint32_t start = 0;  // as in KvWindow, and the rest as in Attention
+  uint32_t start = 0;  // as in PassSegment, and the rest as in Attention
   uint32_t sliding_window = INT32_MAX;
   bool non_causal = false;
   float rope_scale = 1;
@@ -89,7 +89,7 @@ class AttentionCheck final : public OperatorCheck {
   void reset_state() override;
   std::vector<float> final_state() override;
   void call(uint32_t first, uint32_t count, Phase phase) override;
-  void store(const std::vector<float>& projected, const KvWindow& window);
+  void store(const std::vector<float>& projected, uint32_t position);
 
   Attention layer_;
   uint32_t position_;
@@ -111,6 +111,7 @@ class DeltaNetCheck final : public OperatorCheck {
   void reset_state() override;
   std::vector<float> final_state() override { return downloaded(backend_, state_->all()); }
   void call(uint32_t first, uint32_t count, Phase phase) override;
+  void step(uint32_t first, uint32_t count, Phase phase, StateUpdate update);
 
   DeltaNet layer_;
   std::unique_ptr<Buffer> state_;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 
+#include "backend/check/batch_checks.h"
 #include "backend/check/draft_checks.h"
 #include "backend/check/moe_checks.h"
 #include "backend/check/operator_checks.h"
@@ -72,6 +73,13 @@ CheckResult check_commit(Backend& backend) {
                       });
 }
 
+CheckResult check_batches(Backend& backend) {
+  return check_each<uint64_t>(
+      {"batches of sequences"}, {1},
+      [](const uint64_t& seed) { return formatted("seed {}", seed); },
+      [&](const uint64_t& seed, CheckResult&) { check_batch(backend, seed, SuiteSize::small); });
+}
+
 // The cases differ in tolerance, so errors are given as a share of it.
 CheckResult check_drafting(Backend& backend, const Tolerances& tolerances) {
   return check_each<DraftCase>(
@@ -132,6 +140,7 @@ std::vector<CheckResult> self_check(Backend& backend, const Tolerances& toleranc
       check_operator(backend, "attention", attention_cases(kSize), tolerances.attend),
       check_operator(backend, "Gated DeltaNet", delta_net_cases(kSize), tolerances.delta_net),
       check_commit(backend),
+      check_batches(backend),
       check_drafting(backend, tolerances),
       check_row_counts(backend)};
 }

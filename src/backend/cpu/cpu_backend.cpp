@@ -22,10 +22,10 @@ std::span<const PackedPart> parts_of(const Matrix& matrix) {
 // To how many bits the input of quantised weights is rounded.
 enum class InputBits : uint8_t { eight, sixteen };
 
-// Room for the input of a product with `matrix`.
-Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t tokens,
-                          InputBits bits = InputBits::eight) {
-  Activations in{.tokens = tokens, .cells = matrix.columns() / kCellColumns};
+// The input of a matmul with `matrix`, in the memory that room(bytes) gives.
+template <class Room>
+InputCells lay_out_input(const Matrix& matrix, uint32_t tokens, InputBits bits, const Room& room) {
+  InputCells in{.tokens = tokens, .cells = matrix.columns() / kCellColumns};
   const size_t cells = size_t{tokens} * in.cells;
   size_t float_bytes = 0;
   size_t coded_bytes = 0;
@@ -36,11 +36,23 @@ Activations reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t token
       float_bytes = cells * sizeof(FloatCell);
     }
   }
-  const Slice memory = scratch.reserve(float_bytes + coded_bytes);
+  const Slice memory = room(float_bytes + coded_bytes);
   if (float_bytes > 0) in.floats = memory.as<FloatCell>();
   if (coded_bytes > 0) in.coded = memory.part(float_bytes, coded_bytes).as<CodedCell>();
   if (coded_bytes > 0 && bits == InputBits::sixteen) in.remainders = in.coded + cells;
   return in;
+}
+
+InputCells reserve_input(Scratch& scratch, const Matrix& matrix, uint32_t tokens,
+                         InputBits bits = InputBits::eight) {
+  return lay_out_input(matrix, tokens, bits, [&](size_t bytes) { return scratch.reserve(bytes); });
+}
+
+InputCells cells_of(const Activations& in, const Matrix& reader) {
+  return lay_out_input(reader, in.tokens, InputBits::eight, [&](size_t bytes) {
+    TOKSPUR_ASSERT(bytes == in.memory.bytes && in.columns == reader.columns());
+    return in.memory;
+  });
 }
 
 class CpuBackend final : public HostBackend {
@@ -86,75 +98,35 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void project(const Projection& projection, Rows x, Rows out, Phase /*phase*/) override {
-    const float* bias = projection.bias == nullptr ? nullptr : projection.bias->all().as<float>();
-    multiply(*projection.matrix, normalized(projection.norm, x, *projection.matrix),
-             {.out = out.address, .stride = out.width, .addend = bias});
-  }
-
-  void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
+  void matmul(const Matrix& matrix, const MatmulInput& in, const Epilogue& to,
               Phase /*phase*/) override {
-    if (x.count == 0) return;
-    const AttentionShape& shape = layer.shape;
-    const uint32_t end = window.position + x.count;
-    TOKSPUR_ASSERT(shape.head_dim <= kMaxHeadDim && end <= window.pages.size() * kPageTokens);
-    AttentionCall call{layer, projected, window, reserve_input(mixed_, *layer.output, x.count)};
-
-    // Segments are taken as many at a time as keeps their results in the cache.
-    constexpr size_t kPartialBytes = 2 << 20;
-    const uint32_t heads = x.count * shape.query_heads;
-    const size_t slot_bytes = sizeof(float) * heads * kQueryStride;
-    const auto slots = static_cast<uint32_t>(divide_up(kPartialBytes, slot_bytes));
-    call.queries = heads_.reserve(slot_bytes).as<float>();
-    call.partials = partials_.reserve((1 + slots) * slot_bytes).as<float>();
-
-    pool_.run(x.count, [&](uint32_t token) { kernels_.prepare_token(call, token); });
-    const uint32_t segments = divide_up(end, kSegmentTokens);
-    for (uint32_t first = call.first_segment(); first < segments; first += slots) {
-      attend_segments(call, {first, std::min(slots, segments - first)});
-    }
-    add_product(*layer.output, call.out, x);
+    Destination destination{.out = to.out.address, .stride = to.out.width};
+    if (to.bias != nullptr) destination.addend = to.bias->all().as<float>();
+    if (to.adds) destination = {to.out.address, to.out.width, to.out.address, to.out.width};
+    const Normed* normed = std::get_if<Normed>(&in);
+    multiply(matrix,
+             normed != nullptr ? normalized(*normed, matrix)
+                               : cells_of(std::get<Activations>(in), matrix),
+             destination);
   }
 
-  void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
-    AttentionCall call{layer, projected, window};
-    call.queries = heads_.rows(projected.count * layer.shape.query_heads, kQueryStride).address;
-    pool_.run(projected.count, [&](uint32_t token) { kernels_.prepare_token(call, token); });
-  }
-
-  void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
-                 Phase /*phase*/) override {
-    const Activations mixed = reserve_input(mixed_, *layer.output, x.count);
-    recur({layer, projected, state, update}, &mixed);
-    add_product(*layer.output, mixed, x);
-  }
-
-  void commit(const DeltaNet& layer, Rows projected, Slice state) override {
-    recur({layer, projected, state, StateUpdate::advance}, nullptr);
-  }
-
-  void feed_forward(const FeedForward& layer, Rows x, Phase /*phase*/) override {
-    if (layer.experts) return mix_experts(layer, *layer.experts, x);
-    add_product(*layer.down, gated(layer, x), x);
-  }
-
- private:
-  // The input of a dense layer's last product.
-  Activations gated(const FeedForward& layer, Rows x) {
-    const Activations in = normalized(layer.norm, x, *layer.gate_up);
-    const Activations mixed = reserve_input(mixed_, *layer.down, x.count);
-    const std::span<const PackedPart> parts = parts_of(*layer.gate_up);
-    pool_.run(in.tiles() * mixed.cells, [&](uint32_t task) {
-      kernels_.multiply_gated(parts[0], parts[1], task % mixed.cells, in, task / mixed.cells,
-                              mixed);
+  Activations gated_matmul(const Matrix& gate_up, const Normed& in, const Matrix& next,
+                           Phase /*phase*/) override {
+    const InputCells cells = normalized(in, gate_up);
+    const Activations result = reserve_mixed(next, in.x.count);
+    const InputCells out = cells_of(result, next);
+    const std::span<const PackedPart> parts = parts_of(gate_up);
+    pool_.run(cells.tiles() * out.cells, [&](uint32_t task) {
+      kernels_.multiply_gated(parts[0], parts[1], task % out.cells, cells, task / out.cells, out);
     });
-    return mixed;
+    return result;
   }
 
-  void mix_experts(const FeedForward& layer, const Experts& experts, Rows x) {
+  void moe(const FeedForward& layer, Rows x, Rows sum, Phase phase) override {
+    const Experts& experts = *layer.experts;
     // A small error in a logit can change a token's experts, and the router is a small matrix.
     const Rows logits = heads_.rows(x.count, experts.router->rows());
-    multiply(*experts.router, normalized(layer.norm, x, *experts.router, InputBits::sixteen),
+    multiply(*experts.router, normalized({layer.norm, x}, *experts.router, InputBits::sixteen),
              {logits.address, logits.width});
     routing_.route(experts, logits, kTileTokens, pool_);
 
@@ -162,11 +134,53 @@ class CpuBackend final : public HostBackend {
     const Rows outputs = partials_.rows(routed + x.count, x.width);
     run_batches(layer.norm, experts, x, outputs.part(0, routed));
     if (layer.gate_up != nullptr) {
-      multiply(*layer.down, gated(layer, x), {outputs.row(routed), outputs.width});
+      matmul(*layer.down, gated_matmul(*layer.gate_up, {layer.norm, x}, *layer.down, phase),
+             Epilogue::store(outputs.part(routed, x.count)), phase);
     }
     pool_.run(x.count, [&](uint32_t token) {
-      kernels_.add_choices(routing_.choices(token), outputs, x.row(token));
+      kernels_.add_choices(routing_.choices(token), outputs, sum.row(token));
     });
+  }
+
+  Activations attention(const Attention& layer, Rows projected, const Pass& pass) override {
+    TOKSPUR_ASSERT(layer.shape.head_dim <= kMaxHeadDim);
+    const Activations result = reserve_mixed(*layer.output, projected.count);
+    for (const PassSegment& segment : pass.segments) {
+      attend({layer, segment.of(projected), segment, cells_of(result, *layer.output)});
+    }
+    return result;
+  }
+
+  void write_kv(const Attention& layer, Rows projected, const Pass& pass) override {
+    for (const PassSegment& segment : pass.segments) {
+      AttentionCall call{layer, segment.of(projected), segment};
+      prepare_tokens(call);
+    }
+  }
+
+  Activations delta_net(const DeltaNet& layer, Rows projected, const Pass& pass,
+                        size_t state_offset) override {
+    const Activations result = reserve_mixed(*layer.output, projected.count);
+    const InputCells out = cells_of(result, *layer.output);
+    for (const PassSegment& segment : pass.segments) {
+      between_checkpoints(
+          layer, segment, state_offset, [&](uint32_t first, uint32_t rows, Slice state) {
+            recur({layer, projected.part(first, rows), state, segment.update, first}, &out);
+          });
+    }
+    return result;
+  }
+
+  void commit(const DeltaNet& layer, Rows projected, Slice state) override {
+    recur({layer, projected, state, StateUpdate::advance}, nullptr);
+  }
+
+ private:
+  Activations reserve_mixed(const Matrix& reader, uint32_t tokens) {
+    Activations result{.tokens = tokens, .columns = reader.columns()};
+    lay_out_input(reader, tokens, InputBits::eight,
+                  [&](size_t bytes) { return result.memory = mixed_.reserve(bytes); });
+    return result;
   }
 
   // Each batch is one tile of a dense layer, on its expert's rows of the stacked matrices.
@@ -174,8 +188,8 @@ class CpuBackend final : public HostBackend {
     const std::span<const PackedPart> gate_up = parts_of(*experts.gate_up);
     const std::span<const PackedPart> down = parts_of(*experts.down);
     TOKSPUR_ASSERT(gate_up.size() == 2 && down.size() == 1);
-    const Activations in = reserve_input(normalized_, *experts.gate_up, outputs.count);
-    const Activations mixed = reserve_input(mixed_, *experts.down, outputs.count);
+    const InputCells in = reserve_input(normalized_, *experts.gate_up, outputs.count);
+    const InputCells mixed = reserve_input(mixed_, *experts.down, outputs.count);
     const std::span<const ExpertBatch> batches = routing_.batches();
     const auto for_batches = [&](uint32_t tasks_each, const auto& body) {
       pool_.run(batches.size() * tasks_each,
@@ -200,22 +214,23 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  Activations normalized(const Norm& norm, Rows x, const Matrix& reader,
-                         InputBits bits = InputBits::eight) {
-    const Activations in = reserve_input(normalized_, reader, x.count, bits);
+  InputCells normalized(const Normed& normed, const Matrix& reader,
+                        InputBits bits = InputBits::eight) {
+    const Rows x = normed.x;
+    const InputCells in = reserve_input(normalized_, reader, x.count, bits);
     // Neighbouring tokens share cache lines, and so go to one thread.
     constexpr uint32_t kTaskTokens = 4;
     pool_.run(divide_up(x.count, kTaskTokens), [&](uint32_t task) {
       const uint32_t end = std::min(x.count, (task + 1) * kTaskTokens);
       for (uint32_t token = task * kTaskTokens; token < end; ++token) {
-        kernels_.normalize(norm, x.row(token), in, token);
+        kernels_.normalize(normed.norm, x.row(token), in, token);
       }
     });
     return in;
   }
 
   // A thread keeps one tile of activations in its cache while the strips stream past.
-  void multiply(const Matrix& matrix, const Activations& in, const Destination& to) {
+  void multiply(const Matrix& matrix, const InputCells& in, const Destination& to) {
     const std::span<const PackedPart> parts = parts_of(matrix);
     uint32_t strips = 0;
     for (const PackedPart& part : parts) strips += part.strips();
@@ -232,28 +247,46 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void add_product(const Matrix& matrix, const Activations& in, Rows x) {
-    multiply(matrix, in, {x.address, x.width, x.address, x.width});
+  // Rotates the queries, and stores the keys and values.
+  void prepare_tokens(AttentionCall& call) {
+    const uint32_t tokens = call.projected.count;
+    TOKSPUR_ASSERT(call.segment.position + tokens <= call.segment.pages.size() * kPageTokens);
+    call.queries = heads_.rows(tokens * call.layer.shape.query_heads, kQueryStride).address;
+    pool_.run(tokens, [&](uint32_t token) { kernels_.prepare_token(call, token); });
   }
 
-  void attend_segments(const AttentionCall& call, Range segments) {
+  // Splits are taken as many at a time as keeps their results in the cache.
+  void attend(AttentionCall call) {
+    constexpr size_t kPartialBytes = 2 << 20;
+    const uint32_t heads = call.projected.count * call.layer.shape.query_heads;
+    const size_t slot_bytes = sizeof(float) * heads * kQueryStride;
+    const auto slots = static_cast<uint32_t>(divide_up(kPartialBytes, slot_bytes));
+    call.partials = partials_.reserve((1 + slots) * slot_bytes).as<float>();
+    prepare_tokens(call);
+    const uint32_t splits = divide_up(call.segment.position + call.projected.count, kSplitTokens);
+    for (uint32_t first = call.first_split(); first < splits; first += slots) {
+      attend_splits(call, {first, std::min(slots, splits - first)});
+    }
+  }
+
+  void attend_splits(const AttentionCall& call, Range splits) {
     const uint32_t kv_heads = call.layer.shape.kv_heads;
     const uint32_t queries = call.query_count();
     const uint32_t tiles = divide_up(queries, kernels_.query_tile);
     const uint32_t tile_queries = divide_up(queries, tiles);
-    pool_.run(kv_heads * segments.count * tiles, [&](uint32_t task) {
+    pool_.run(kv_heads * splits.count * tiles, [&](uint32_t task) {
       const uint32_t first = task % tiles * tile_queries;
-      const uint32_t segment = task / tiles % segments.count;
-      kernels_.attend_segment(call, task / tiles / segments.count,
-                              {first, std::min(tile_queries, queries - first)},
-                              segments.first + segment, 1 + segment);
+      const uint32_t split = task / tiles % splits.count;
+      kernels_.attend_split(call, task / tiles / splits.count,
+                            {first, std::min(tile_queries, queries - first)}, splits.first + split,
+                            1 + split);
     });
     pool_.run(kv_heads * queries, [&](uint32_t task) {
-      kernels_.merge_segments(call, task / queries, task % queries, segments);
+      kernels_.merge_splits(call, task / queries, task % queries, splits);
     });
   }
 
-  void recur(DeltaNetCall call, const Activations* out) {
+  void recur(DeltaNetCall call, const InputCells* out) {
     const DeltaNetShape& shape = call.layer.shape;
     call.convolved = heads_.rows(call.projected.count, shape.channels()).address;
     pool_.run(shape.channels() / DeltaNetShape::kHeadDim,
@@ -264,7 +297,7 @@ class CpuBackend final : public HostBackend {
   WorkerPool pool_;
   const Kernels& kernels_;
   InstructionSet instruction_set_;
-  Scratch normalized_{*this};  // the input of a layer's first product
+  Scratch normalized_{*this};  // the input of a layer's first matmul
   Scratch mixed_{*this};       // and of its second
   Scratch heads_{*this};       // rotated queries, the convolution's output or a router's logits
   Scratch partials_{*this};    // of attention, or the experts' outputs

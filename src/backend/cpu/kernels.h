@@ -47,7 +47,7 @@ struct CodedCell {
 using FloatCell = std::array<float, kCellColumns>;
 
 // The input of a product, as [tile][cell][token], in the forms that the matrix's parts read.
-struct Activations {
+struct InputCells {
   uint32_t tokens = 0;
   uint32_t cells = 0;
   CodedCell* coded = nullptr;
@@ -55,7 +55,7 @@ struct Activations {
   CodedCell* remainders = nullptr;  // what `coded` misses, for a product that needs 16 bits
 
   // The room of `count` tokens, as an input of its own.
-  Activations part(uint32_t first, uint32_t count) const {
+  InputCells part(uint32_t first, uint32_t count) const {
     const size_t start = size_t{first} * cells;
     return {count, cells, coded == nullptr ? nullptr : coded + start,
             floats == nullptr ? nullptr : floats + start};
@@ -79,12 +79,12 @@ struct Destination {
   size_t addend_stride = 0;
 };
 
-// Attention is computed apart for each *segment* of positions, and the results are merged in order.
-inline constexpr uint32_t kSegmentTokens = 4 * kPageTokens;
+// Attention is computed apart for each *split* of positions, and the results are merged in order.
+inline constexpr uint32_t kSplitTokens = 4 * kPageTokens;
 inline constexpr uint32_t kMaxHeadDim = 256;
 // The floats from one query's row to the next, of queries, scores or results. As a constant it
 // takes no registers, and as it is no power of two the rows fall in different cache sets.
-inline constexpr size_t kQueryStride = std::max(kMaxHeadDim, kSegmentTokens) + 16;
+inline constexpr size_t kQueryStride = std::max(kMaxHeadDim, kSplitTokens) + 16;
 
 // What the keys, or the values, of one head take of a page.
 inline size_t kv_block_bytes(const AttentionShape& shape) {
@@ -95,20 +95,18 @@ inline size_t kv_block_bytes(const AttentionShape& shape) {
 // A KV head's *queries* are numbered token * group() + the query head's place in the group.
 struct AttentionCall {
   const Attention& layer;
-  Rows projected;
-  KvWindow window;
-  Activations out;
+  Rows projected;  // the segment's
+  const PassSegment& segment;
+  InputCells out;            // of the whole pass
   float* queries = nullptr;  // [kv head][query]
   // [slot][kv head][query]: unnormalised values, the largest score and the sum of
-  // weights. Slot 0 has all segments merged so far, and the other slots one segment each.
+  // weights. Slot 0 has all splits merged so far, and the other slots one split each.
   float* partials = nullptr;
 
   uint32_t group() const { return layer.shape.query_heads / layer.shape.kv_heads; }
   uint32_t query_count() const { return projected.count * group(); }
-  uint32_t first_segment() const { return window.first_seen(layer, 0) / kSegmentTokens; }
-  uint32_t last_seen(uint32_t token) const {
-    return window.last_seen(layer, token, projected.count);
-  }
+  uint32_t first_split() const { return segment.first_seen(layer, 0) / kSplitTokens; }
+  uint32_t last_seen(uint32_t token) const { return segment.last_seen(layer, token); }
   float* query(uint32_t kv_head, uint32_t index) const {
     return queries + (size_t{kv_head} * query_count() + index) * kQueryStride;
   }
@@ -128,6 +126,7 @@ struct DeltaNetCall {
   Rows projected;
   Slice state;
   StateUpdate update = StateUpdate::advance;
+  uint32_t first_row = 0;      // of `projected`, among the rows of the output
   float* convolved = nullptr;  // [head of q, k or v][token][kHeadDim]
 
   float* head(uint32_t index, uint32_t token) const {
@@ -137,28 +136,27 @@ struct DeltaNetCall {
 
 struct Kernels {
   uint32_t lanes;
-  uint32_t query_tile;  // the most queries that attend_segment() takes
+  uint32_t query_tile;  // the most queries that attend_split() takes
 
   // Products.
   void (*read_row)(const PackedPart& part, uint32_t row, float* out);
-  void (*normalize)(const Norm& norm, const float* x, const Activations& out, uint32_t token);
-  void (*multiply)(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+  void (*normalize)(const Norm& norm, const float* x, const InputCells& out, uint32_t token);
+  void (*multiply)(const PackedPart& part, uint32_t strip, const InputCells& in, uint32_t tile,
                    const Destination& to);
   void (*multiply_gated)(const PackedPart& gate, const PackedPart& up, uint32_t strip,
-                         const Activations& in, uint32_t tile, const Activations& out);
+                         const InputCells& in, uint32_t tile, const InputCells& out);
   // x += the sum, in order, of each choice's weight times the row of `outputs` at its slot.
   void (*add_choices)(std::span<const Choice> choices, Rows outputs, float* x);
 
-  // Attention, in this order. Segment segments.first + i goes through slot 1 + i.
+  // Attention, in this order. Split splits.first + i goes through slot 1 + i.
   void (*prepare_token)(const AttentionCall& call, uint32_t token);
-  void (*attend_segment)(const AttentionCall& call, uint32_t kv_head, Range queries,
-                         uint32_t segment, uint32_t slot);
-  void (*merge_segments)(const AttentionCall& call, uint32_t kv_head, uint32_t query,
-                         Range segments);
+  void (*attend_split)(const AttentionCall& call, uint32_t kv_head, Range queries, uint32_t split,
+                       uint32_t slot);
+  void (*merge_splits)(const AttentionCall& call, uint32_t kv_head, uint32_t query, Range splits);
 
   // Gated DeltaNet, in this order. With no `out`, only the state is computed.
   void (*convolve)(const DeltaNetCall& call, uint32_t head);
-  void (*recur)(const DeltaNetCall& call, uint32_t value_head, const Activations* out);
+  void (*recur)(const DeltaNetCall& call, uint32_t value_head, const InputCells* out);
 
   // For measuring the machine. They return the bytes read and the operations done.
   size_t (*probe_memory)(Slice memory);

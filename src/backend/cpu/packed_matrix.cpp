@@ -176,7 +176,7 @@ PackedPart plan_part(const Tensor& tensor, uint32_t lanes) {
 
 }  // namespace
 
-std::unique_ptr<Matrix> PackedMatrix::pack(Backend& backend, std::span<const Tensor> tensors,
+std::unique_ptr<Matrix> PackedMatrix::pack(DeviceMemory& memory, std::span<const Tensor> tensors,
                                            uint32_t rows, uint32_t lanes) {
   TOKSPUR_ASSERT(!tensors.empty());
   std::vector<PackedPart> parts;
@@ -198,7 +198,7 @@ std::unique_ptr<Matrix> PackedMatrix::pack(Backend& backend, std::span<const Ten
     starts.push_back(round_up(bytes, 64));
     bytes = starts.back() + kStripRows / lanes * part.stream_bytes;
   }
-  std::unique_ptr<Buffer> buffer = backend.allocate(bytes, Use::weights);
+  std::unique_ptr<Buffer> buffer = memory.allocate(bytes, Use::weights);
   for (size_t i = 0; i < parts.size(); ++i) {
     parts[i].panels = buffer->all().address + starts[i];
     tensors = pack_part(tensors, parts[i], lanes);

@@ -96,7 +96,7 @@ class PackedMatrix final : public Matrix {
  public:
   // `rows` is what the matrix reports; any further rows start a new part. Throws Error for a layout
   // that has no kernel.
-  static std::unique_ptr<Matrix> pack(Backend& backend, std::span<const Tensor> tensors,
+  static std::unique_ptr<Matrix> pack(DeviceMemory& memory, std::span<const Tensor> tensors,
                                       uint32_t rows, uint32_t lanes);
 
   PackedMatrix(uint32_t rows, std::vector<PackedPart> parts, std::unique_ptr<Buffer> buffer);

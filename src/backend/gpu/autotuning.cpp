@@ -22,8 +22,8 @@ MatmulShape shape_of(const MatrixPart& part, const DeviceFacts& gpu) {
 // as they do in a model.
 class MatmulTimer {
  public:
-  MatmulTimer(Backend& backend, Device& device, const MatrixPart& part)
-      : device_(device), matmuls_(backend, device), results_(backend) {
+  MatmulTimer(DeviceMemory& memory, Device& device, const MatrixPart& part)
+      : device_(device), matmuls_(memory, device), results_(memory) {
     // More rows than these add only time, and memory for the results.
     const uint32_t tiles = std::min(part.tiles, 4096U);
     const Slice weights = part.buffer->all().part(0, part.buffer->all().bytes / part.tiles * tiles);
@@ -31,8 +31,8 @@ class MatmulTimer {
     while (copies_.size() < count) {
       std::vector<MatrixPart> copy;
       copy.push_back({part.coding, part.arguments, tiles * kTileRows, tiles,
-                      backend.allocate(weights.bytes, Use::scratch)});
-      backend.copy(copy[0].buffer->all(), weights);
+                      memory.allocate(weights.bytes, Use::scratch)});
+      memory.copy(copy[0].buffer->all(), weights);
       copies_.push_back(std::make_unique<PackedMatrix>(
           tiles * kTileRows, part.arguments.steps * kTileColumns, std::move(copy)));
     }
@@ -51,14 +51,14 @@ class MatmulTimer {
 
  private:
   double time(Variant variant, TokenRange range, int repeats) {
-    const GpuActivations input = matmuls_.mixed(range.most, copies_[0]->columns());
+    const Activations input = matmuls_.mixed(range.most, copies_[0]->columns());
     const Rows out = results_.rows(range.most, copies_[0]->rows());
     device_.finish();
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < repeats; ++i) {
       PackedMatrix& matrix = *copies_[next_copy_++ % copies_.size()];
       matrix.parts()[0].plan.variants.fill(variant);
-      matmuls_.store(matrix, input, out, range.phase);
+      matmuls_.matmul(matrix, input, Epilogue::store(out), range.phase);
     }
     device_.finish();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -80,7 +80,7 @@ std::unique_ptr<Matrix> Autotuning::planned(std::unique_ptr<PackedMatrix> matrix
     const MatmulShape shape = shape_of(part, device_.facts());
     std::optional<MatmulTimer> timer;
     part.plan = autotuner_(shape, [&](Variant variant, TokenRange range) {
-      if (!timer) timer.emplace(backend_, device_, part);
+      if (!timer) timer.emplace(memory_, device_, part);
       return timer->seconds(variant, range);
     });
     if (part.plan.is_packed()) packed_shapes_.insert(shape.name);

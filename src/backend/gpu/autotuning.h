@@ -13,15 +13,15 @@ namespace tokspur {
 class Autotuning {
  public:
   // With no planner, every product is the usual one.
-  Autotuning(Backend& backend, Device& device, Autotuner autotuner)
-      : backend_(backend), device_(device), autotuner_(std::move(autotuner)) {}
+  Autotuning(DeviceMemory& memory, Device& device, Autotuner autotuner)
+      : memory_(memory), device_(device), autotuner_(std::move(autotuner)) {}
 
   std::unique_ptr<Matrix> planned(std::unique_ptr<PackedMatrix> matrix);
   // The end of Backend::numerics(): the shapes whose plans change the rounding, if any.
   std::string numerics() const;
 
  private:
-  Backend& backend_;
+  DeviceMemory& memory_;
   Device& device_;
   Autotuner autotuner_;
   std::set<std::string> packed_shapes_;

@@ -8,7 +8,7 @@ namespace tokspur {
 
 static_assert(kTapChannels == TwoTaps::kGroup);
 
-void choose_on(Device& device, Scratch& lists, Rows logits, Slice tokens, Rows scores) {
+void top_k_on(Device& device, Scratch& lists, Rows logits, Slice tokens, Rows scores) {
   TOKSPUR_ASSERT(scores.width <= kMaxTopLogits && tokens.bytes == scores.slice().bytes);
   const auto stretches_of = [](uint32_t width) { return divide_up(width, kTopKStretch); };
   // Scores and tokens, in two copies that take turns.

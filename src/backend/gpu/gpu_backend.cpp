@@ -1,7 +1,7 @@
 #include "backend/gpu/gpu_backend.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -13,6 +13,7 @@
 #include "backend/gpu/matmuls.h"
 #include "backend/gpu/moe.h"
 #include "backend/gpu/packed_matrix.h"
+#include "backend/gpu/page_tables.h"
 #include "backend/scratch.h"
 #include "base/error.h"
 #include "base/format.h"
@@ -60,24 +61,34 @@ std::string attention_kernel(std::string_view phase, const AttentionShape& shape
                    shape.head_dim);
 }
 
-AttentionArgs attention_arguments(const Attention& layer, Rows projected, const KvWindow& window) {
+template <class Args>
+uint32_t row_count(const Segments<Args>& segments) {
+  const Args& last = segments.of[segments.count - 1];
+  return last.first_row + last.tokens - segments.of[0].first_row;
+}
+
+AttentionArgs attention_arguments(const Attention& layer, const PassSegment& segment,
+                                  uint32_t first_page) {
   const AttentionShape& shape = layer.shape;
   return {
-      .tokens = projected.count,
-      .position = window.position,
-      .start = window.start,
+      .first_row = segment.first_row,
+      .first_page = first_page,
+      .tokens = segment.rows,
+      .position = segment.position,
+      .start = segment.start,
       .sliding_window = layer.sliding_window,
-      .block_last = window.last_seen(layer, 0, projected.count),
+      .block_last = segment.last_seen(layer, 0),
       .query_heads = shape.query_heads,
       .kv_heads = shape.kv_heads,
       .head_dim = shape.head_dim,
       .rotary_dim = shape.rotary_dim,
       .adjacent_pairs = shape.pairs == RopePairs::adjacent,
       .gated = shape.gated,
-      .width = projected.width,
+      .width = shape.projected_width(),
       .page_offset = static_cast<uint32_t>(layer.page_offset / 16),
       .run_chunks = run_bytes(shape) / 16,
       .byte_codes = shape.kv_type == KvType::bytes,
+      .out_steps = steps_of({.columns = shape.query_heads * shape.head_dim}),
       .norm_queries = layer.query_norm.weight != nullptr,
       .norm_keys = layer.key_norm.weight != nullptr,
       .query_epsilon = layer.query_norm.epsilon,
@@ -86,16 +97,49 @@ AttentionArgs attention_arguments(const Attention& layer, Rows projected, const 
       .score_scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(shape.head_dim))};
 }
 
-DeltaNetArgs delta_net_arguments(const DeltaNet& layer, Rows projected, StateUpdate update) {
-  return {.tokens = projected.count,
+std::vector<Segments<AttentionArgs>> attention_dispatches(const Attention& layer,
+                                                          const Pass& pass) {
+  std::vector<Segments<AttentionArgs>> dispatches;
+  uint32_t first_page = 0;
+  for (const PassSegment& segment : pass.segments) {
+    if (dispatches.empty() || dispatches.back().count == kDispatchSegments)
+      dispatches.emplace_back();
+    dispatches.back().of[dispatches.back().count++] =
+        attention_arguments(layer, segment, first_page);
+    first_page += segment.pages.size();
+  }
+  return dispatches;
+}
+
+// Of one KV head's (token, query head) pairs.
+uint32_t attention_tiles(const AttentionArgs& a) {
+  return divide_up(a.tokens * (a.query_heads / a.kv_heads), kAttentionRows);
+}
+
+DeltaNetArgs delta_net_arguments(const DeltaNet& layer, uint32_t first_row, uint32_t rows,
+                                 StateUpdate update) {
+  return {.first_row = first_row,
+          .tokens = rows,
           .key_heads = layer.shape.key_heads,
           .value_heads = layer.shape.value_heads,
           .tiled_heads = layer.shape.order == HeadOrder::tiled,
           .channels = layer.shape.channels(),
-          .width = projected.width,
+          .width = layer.shape.projected_width(),
           .advance = update == StateUpdate::advance,
+          .out_steps = steps_of({.columns = layer.shape.value_heads * kDeltaDim}),
           .epsilon = layer.output_norm.epsilon};
 }
+
+// What one dispatch of the recurrence steps.
+struct Recurrences {
+  Segments<DeltaNetArgs> segments{};
+  std::array<const void*, kDispatchSegments> states{};
+
+  void add(const DeltaNetArgs& arguments, Slice state) {
+    states[segments.count] = state.address;
+    segments.of[segments.count++] = arguments;
+  }
+};
 
 class GpuBackend final : public Backend {
  public:
@@ -151,117 +195,159 @@ class GpuBackend final : public Backend {
                  {address_of(part.buffer), tokens.address, x.address});
   }
 
-  void project(const Projection& projection, Rows x, Rows out, Phase phase) override {
-    matmuls_.project(projection, x, out, phase);
-  }
-
-  void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
+  void matmul(const Matrix& matrix, const MatmulInput& in, const Epilogue& to,
               Phase phase) override {
-    const AttentionShape& shape = layer.shape;
-    const uint32_t tokens = projected.count;
-    const uint32_t columns = shape.query_heads * shape.head_dim;
-    const GpuActivations mixed = matmuls_.mixed(tokens, columns);
-    AttentionArgs arguments = attention_arguments(layer, projected, window);
-    arguments.out_steps = mixed.steps;
-    const void* pages = page_table(window.pages);
-    const void* queries = rope_and_write_kv(layer, projected, arguments, pages);
+    const Normed* normed = std::get_if<Normed>(&in);
+    matmuls_.matmul(matrix,
+                    normed != nullptr ? matmuls_.normalize(*normed) : std::get<Activations>(in), to,
+                    phase);
+  }
 
-    const uint32_t tiles = divide_up(tokens * (shape.query_heads / shape.kv_heads), kAttentionRows);
-    if (phase == Phase::prefill) {
-      const uint32_t groups = divide_up(tiles, kAttentionPrefillSimds);
-      const uint32_t at_once = attention_groups_at_once(shape, window.position + tokens);
-      for (; arguments.first_group < groups; arguments.first_group += at_once) {
-        device_->run(attention_kernel("prefill", shape),
-                     {32 * kAttentionPrefillSimds, shape.kv_heads,
-                      std::min(at_once, groups - arguments.first_group), true},
-                     arguments,
-                     {queries, pages, projected.address, nullptr, nullptr, mixed.memory.address});
+  Activations gated_matmul(const Matrix& gate_up, const Normed& in, const Matrix& /*next*/,
+                           Phase phase) override {
+    return matmuls_.gate_up(gate_up, matmuls_.normalize(in), phase);
+  }
+
+  void moe(const FeedForward& layer, Rows x, Rows sum, Phase phase) override {
+    moe_.add(layer, x, sum, phase);
+  }
+
+  Activations attention(const Attention& layer, Rows projected, const Pass& pass) override {
+    TOKSPUR_ASSERT(pass.phase == Phase::decode || pass.segments.size() == 1);
+    const Activations mixed =
+        matmuls_.mixed(projected.count, layer.shape.query_heads * layer.shape.head_dim);
+    const void* pages = page_tables_.of(pass);
+    for (const Segments<AttentionArgs>& segments : attention_dispatches(layer, pass)) {
+      const AttentionBuffers buffers = {rope_and_write_kv(layer, projected, segments, pages), pages,
+                                        projected, mixed};
+      if (pass.phase == Phase::prefill) {
+        prefill_attention(layer.shape, segments.of[0], buffers);
+      } else {
+        decode_attention(layer.shape, segments, buffers);
       }
-    } else {
-      const Rows sums = head_sums_.rows(tokens, columns * kAttentionSplits);
-      const Rows weights = head_factors_.rows(tokens, 2 * shape.query_heads * kAttentionSplits);
-      const std::initializer_list<const void*> buffers = {
-          queries, pages, projected.address, sums.address, weights.address, mixed.memory.address};
-      const uint32_t splits =
-          std::min<uint32_t>(divide_up(window.position + tokens, kRunTokens), kAttentionSplits);
-      // Some eight layers' attention would share a command buffer.
-      const bool deep =
-          8 * (4.0 * tokens * columns * window.position) > device_->facts().dispatch_flops;
-      device_->run(
-          attention_kernel("decode", shape),
-          {32 * shape.head_dim / kAttentionDecodeDims, shape.kv_heads * tiles, splits, deep},
-          arguments, buffers);
-      device_->run("reduce_splits", {32 * kHeadSimds, columns / kAttentionDecodeDims, tokens},
-                   arguments, buffers);
     }
-    matmuls_.add(*layer.output, mixed, x, phase);
+    return mixed;
   }
 
-  void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
-    rope_and_write_kv(layer, projected, attention_arguments(layer, projected, window),
-                      page_table(window.pages));
+  void write_kv(const Attention& layer, Rows projected, const Pass& pass) override {
+    const void* pages = page_tables_.of(pass);
+    for (const Segments<AttentionArgs>& segments : attention_dispatches(layer, pass)) {
+      rope_and_write_kv(layer, projected, segments, pages);
+    }
   }
 
-  void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
-                 Phase phase) override {
-    const Rows outputs = head_outputs(layer, x.count);
-    recur(layer, projected, state, update, outputs);
-    add_gated_outputs(layer, projected, outputs, x, phase);
-  }
-
-  // Only the recurrence stops at the saves: the output product is slow on few rows.
-  void delta_net_with_checkpoints(const DeltaNet& layer, Rows projected, Slice state,
-                                  std::span<const StateCheckpoint> saves, Rows x,
-                                  Phase phase) override {
-    const Rows outputs = head_outputs(layer, x.count);
-    between_checkpoints(state, saves, x.count, [&](uint32_t first, uint32_t rows) {
-      recur(layer, projected.part(first, rows), state, StateUpdate::advance,
-            outputs.part(first, rows));
-    });
-    add_gated_outputs(layer, projected, outputs, x, phase);
+  Activations delta_net(const DeltaNet& layer, Rows projected, const Pass& pass,
+                        size_t state_offset) override {
+    const Rows outputs = head_outputs(layer, projected.count);
+    const Activations mixed = matmuls_.mixed(outputs.count, outputs.width);
+    Recurrences waiting;
+    for (const PassSegment& segment : pass.segments) {
+      // A checkpoint is copied as soon as its stretch has been given, so that one cannot wait.
+      const bool urgent = !segment.checkpoints.empty() || &segment == &pass.segments.back();
+      between_checkpoints(
+          layer, segment, state_offset, [&](uint32_t first, uint32_t rows, Slice state) {
+            waiting.add(delta_net_arguments(layer, first, rows, segment.update), state);
+            if (urgent || waiting.segments.count == kDispatchSegments) {
+              recur(layer, projected, std::exchange(waiting, {}), outputs);
+            }
+          });
+    }
+    device_->run("gate_heads", head_grid(layer.shape.value_heads, projected.count),
+                 delta_net_arguments(layer, 0, projected.count, StateUpdate::keep),
+                 {projected.address, outputs.address, address_of(layer.output_norm.weight),
+                  mixed.memory.address});
+    return mixed;
   }
 
   void commit(const DeltaNet& layer, Rows projected, Slice state) override {
-    if (projected.count == 0) return;
-    recur(layer, projected, state, StateUpdate::advance, head_outputs(layer, projected.count));
+    Recurrences one;
+    one.add(delta_net_arguments(layer, 0, projected.count, StateUpdate::advance), state);
+    recur(layer, projected, one, head_outputs(layer, projected.count));
   }
 
-  void feed_forward(const FeedForward& layer, Rows x, Phase phase) override {
-    if (layer.experts) return moe_.add(layer, x, phase);
-    const GpuActivations input = matmuls_.normalize(layer.norm, x);
-    matmuls_.add(*layer.down, matmuls_.gate_up(*layer.gate_up, input, phase), x, phase);
+  void add_norm(const Norm& norm, Rows x, Rows sum) override {
+    matmuls_.normalize({norm, x}, Epilogue::add_to(sum), 0);
   }
-
   void normalize(const Norm& norm, Rows x, Rows out, uint32_t column) override {
-    matmuls_.normalize(norm, x, out, column);
+    matmuls_.normalize({norm, x}, Epilogue::store(out), column);
   }
   void mix_taps(const TwoTaps& taps, Rows in, Rows out) override {
     mix_taps_on(*device_, taps, in, out);
   }
   void top_k(Rows logits, Slice tokens, Rows scores) override {
-    choose_on(*device_, head_sums_, logits, tokens, scores);
+    top_k_on(*device_, head_sums_, logits, tokens, scores);
   }
 
  private:
+  struct AttentionBuffers {
+    const void* queries;
+    const void* pages;
+    Rows projected;
+    Activations mixed;
+  };
+
   template <class Waiting>
   void wait(const Waiting& waiting) try {
     waiting();
   } catch (const DeviceError&) {
-    listed_pages_.clear();  // their upload may be among the work that was lost
+    page_tables_.forget();
     throw;
   }
 
   // Fills the pages, and returns the queries.
-  const void* rope_and_write_kv(const Attention& layer, Rows projected, const AttentionArgs& a,
-                                const void* pages) {
-    TOKSPUR_ASSERT(listed_pages_.size() * kPageTokens >= size_t{a.position} + a.tokens);
+  const void* rope_and_write_kv(const Attention& layer, Rows projected,
+                                const Segments<AttentionArgs>& segments, const void* pages) {
+    const AttentionShape& shape = layer.shape;
     const void* queries =
-        heads_.reserve(sizeof(uint16_t) * a.tokens * a.query_heads * a.head_dim).address;
+        heads_.reserve(sizeof(uint16_t) * projected.count * shape.query_heads * shape.head_dim)
+            .address;
     device_->run(
-        "rope_and_write_kv", head_grid(a.query_heads + 2 * a.kv_heads, a.tokens), a,
+        "rope_and_write_kv", head_grid(shape.query_heads + 2 * shape.kv_heads, row_count(segments)),
+        segments,
         {projected.address, address_of(layer.query_norm.weight), address_of(layer.key_norm.weight),
          layer.inv_freq->all().address, pages, queries});
     return queries;
+  }
+
+  void prefill_attention(const AttentionShape& shape, AttentionArgs a, const AttentionBuffers& in) {
+    const uint32_t groups = divide_up(attention_tiles(a), kAttentionPrefillSimds);
+    const uint32_t at_once = attention_groups_at_once(shape, a.position + a.tokens);
+    for (; a.first_group < groups; a.first_group += at_once) {
+      device_->run(
+          attention_kernel("prefill", shape),
+          {32 * kAttentionPrefillSimds, shape.kv_heads, std::min(at_once, groups - a.first_group),
+           true},
+          a,
+          {in.queries, in.pages, in.projected.address, nullptr, nullptr, in.mixed.memory.address});
+    }
+  }
+
+  void decode_attention(const AttentionShape& shape, const Segments<AttentionArgs>& segments,
+                        const AttentionBuffers& in) {
+    const uint32_t columns = in.mixed.columns;
+    const Rows sums = head_sums_.rows(in.mixed.tokens, columns * kAttentionSplits);
+    const Rows weights = head_factors_.rows(sums.count, 2 * shape.query_heads * kAttentionSplits);
+    const std::initializer_list<const void*> buffers = {
+        in.queries,   in.pages,        in.projected.address,
+        sums.address, weights.address, in.mixed.memory.address};
+    uint32_t tiles = 0;
+    uint32_t runs = 0;
+    double flops = 0;
+    for (const AttentionArgs& a : std::span(segments.of, segments.count)) {
+      tiles = std::max(tiles, attention_tiles(a));
+      runs = std::max<uint32_t>(runs, divide_up(a.position + a.tokens, kRunTokens));
+      flops += 4.0 * a.tokens * columns * a.position;
+    }
+    // Some eight layers' attention would share a command buffer.
+    const bool deep = 8 * flops > device_->facts().dispatch_flops;
+    device_->run(
+        attention_kernel("decode", shape),
+        {32 * shape.head_dim / kAttentionDecodeDims, segments.count * shape.kv_heads * tiles,
+         std::min<uint32_t>(runs, kAttentionSplits), deep},
+        segments, buffers);
+    device_->run("reduce_splits",
+                 {32 * kHeadSimds, columns / kAttentionDecodeDims, row_count(segments)}, segments,
+                 buffers);
   }
 
   // The threadgroups down that one dispatch of prefill attention may have.
@@ -273,52 +359,28 @@ class GpuBackend final : public Backend {
                     divide_up(gpu.cores, shape.kv_heads));
   }
 
-  // The pages' addresses on the device. All layers, and most steps, ask for the same list.
-  const void* page_table(std::span<const Slice> pages) {
-    const auto same = [](const Slice& page, const std::byte* listed) {
-      return page.address == listed;
-    };
-    if (std::equal(pages.begin(), pages.end(), listed_pages_.begin(), listed_pages_.end(), same)) {
-      return page_table_address_;
-    }
-    listed_pages_.clear();
-    const Slice table = page_table_.reserve(sizeof(std::byte*) * std::bit_ceil(pages.size()));
-    for (const Slice& page : pages) listed_pages_.push_back(page.address);
-    upload(table.part(0, sizeof(std::byte*) * pages.size()),
-           static_cast<const void*>(listed_pages_.data()));
-    return page_table_address_ = table.address;
-  }
-
   Rows head_outputs(const DeltaNet& layer, uint32_t tokens) {
     return head_sums_.rows(tokens, layer.shape.value_heads * kDeltaDim);
   }
 
-  void add_gated_outputs(const DeltaNet& layer, Rows projected, Rows outputs, Rows x, Phase phase) {
-    const GpuActivations mixed = matmuls_.mixed(outputs.count, outputs.width);
-    DeltaNetArgs arguments = delta_net_arguments(layer, projected, StateUpdate::keep);
-    arguments.out_steps = mixed.steps;
-    device_->run("gate_heads", head_grid(layer.shape.value_heads, projected.count), arguments,
-                 {projected.address, outputs.address, address_of(layer.output_norm.weight),
-                  mixed.memory.address});
-    matmuls_.add(*layer.output, mixed, x, phase);
-  }
-
   // The convolution and the recurrence.
-  void recur(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows outputs) {
-    const DeltaNetArgs arguments = delta_net_arguments(layer, projected, update);
+  void recur(const DeltaNet& layer, Rows projected, const Recurrences& work, Rows outputs) {
     const DeltaNetShape& shape = layer.shape;
+    const auto& [segments, states] = work;
+    const bool long_running = std::any_of(segments.of, segments.of + segments.count,
+                                          [](const DeltaNetArgs& a) { return a.tokens > 8; });
     const Rows convolved = heads_.rows(projected.count, shape.channels());
     const Rows gates = head_factors_.rows(projected.count, 4 * shape.value_heads);
-    device_->run("convolve", head_grid(shape.channels() / kDeltaDim, projected.count), arguments,
-                 {projected.address, state.address + shape.matrix_bytes(),
+    device_->run("convolve", head_grid(shape.channels() / kDeltaDim, row_count(segments)), segments,
+                 {states[0], states[1], states[2], states[3], projected.address,
                   address_of(layer.convolution), address_of(layer.decay_rate),
                   address_of(layer.decay_bias), convolved.address, gates.address});
-    device_->run(
-        "recur",
-        {kRecurrenceThreads, uint32_t{kDeltaDim} / kRecurrenceRows, shape.value_heads,
-         projected.count > 8},
-        arguments,
-        {projected.address, convolved.address, gates.address, state.address, outputs.address});
+    device_->run("recur",
+                 {kRecurrenceThreads, segments.count * kDeltaDim / kRecurrenceRows,
+                  shape.value_heads, long_running},
+                 segments,
+                 {states[0], states[1], states[2], states[3], projected.address, convolved.address,
+                  gates.address, outputs.address});
   }
 
   std::shared_ptr<Device> device_;
@@ -332,9 +394,7 @@ class GpuBackend final : public Backend {
   Scratch heads_{*this};
   Scratch head_sums_{*this};
   Scratch head_factors_{*this};
-  Scratch page_table_{*this};
-  std::vector<const std::byte*> listed_pages_;
-  const void* page_table_address_ = nullptr;
+  PageTables page_tables_{*this};
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 namespace tokspur {
 
-// Without a planner, products take their usual variants.
+// Without an autotuner, matmuls take their usual variants.
 std::unique_ptr<Backend> make_gpu_backend(std::unique_ptr<Device> device, Ledger& ledger,
                                           Autotuner autotuner = {});
 // On a device that outlives it.

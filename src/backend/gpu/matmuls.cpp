@@ -21,31 +21,29 @@ MatmulLaunch routed_launch(uint32_t tiles, uint32_t steps, const Route& route, P
 
 }  // namespace
 
-GpuActivations ActivationScratch::reserve(uint32_t tokens, uint32_t columns) {
+uint32_t steps_of(const Activations& activations) {
+  return divide_up(activations.columns, kTileColumns);
+}
+
+Activations ActivationScratch::reserve(uint32_t tokens, uint32_t columns) {
   const uint32_t steps = divide_up(columns, kTileColumns);
   const size_t bytes =
       sizeof(uint16_t) * round_up(tokens, kActivationTokens) * steps * kTileColumns;
-  return {by_width_.try_emplace(columns, backend_).first->second.reserve(bytes), tokens, steps};
+  return {by_width_.try_emplace(columns, memory_).first->second.reserve(bytes), tokens, columns};
 }
 
 struct Matmuls::Destination {
   MatmulOutcome outcome;
   Rows out;  // its address may point into a row, where a part's results start
   const float* bias = nullptr;
-  GpuActivations hidden;
+  Activations hidden;
 };
 
-void Matmuls::project(const Projection& projection, Rows x, Rows out, Phase phase) {
-  const float* bias = projection.bias ? projection.bias->all().as<float>() : nullptr;
-  multiply_parts(*projection.matrix, normalize(projection.norm, x),
-                 {bias != nullptr ? kStoreBiased : kStore, out, bias}, phase);
-}
-
-GpuActivations Matmuls::gate_up(const Matrix& matrix, const GpuActivations& input, Phase phase,
-                                const Route& route) {
+Activations Matmuls::gate_up(const Matrix& matrix, const Activations& input, Phase phase,
+                             const Route& route) {
   const uint32_t tokens = route.blocks != nullptr ? route.places : input.tokens;
   const uint32_t width = matrix.rows() / route.experts;
-  const GpuActivations hidden = mixed(tokens, width);
+  const Activations hidden = mixed(tokens, width);
   if (packed(matrix).parts().size() == 1) {
     multiply(matrix, 0, input, {.outcome = kGateAndUp, .hidden = hidden}, phase, route);
   } else {
@@ -57,37 +55,44 @@ GpuActivations Matmuls::gate_up(const Matrix& matrix, const GpuActivations& inpu
   return hidden;
 }
 
-void Matmuls::store(const Matrix& matrix, const GpuActivations& input, Rows out, Phase phase,
-                    const Route& route) {
-  multiply_parts(matrix, input, {kStore, out}, phase, route);
+void Matmuls::matmul(const Matrix& matrix, const Activations& input, const Epilogue& epilogue,
+                     Phase phase, const Route& route) {
+  Destination to{epilogue.adds ? kAdd : kStore, epilogue.out};
+  if (epilogue.bias != nullptr) to = {kStoreBiased, to.out, epilogue.bias->all().as<float>()};
+  TOKSPUR_ASSERT(to.out.width * route.experts == matrix.rows() && to.out.count == input.tokens);
+  const std::span<const MatrixPart> parts = packed(matrix).parts();
+  for (size_t i = 0; i < parts.size(); ++i) {
+    multiply(matrix, i, input, to, phase, route);
+    to.out.address += parts[i].rows;
+    if (to.bias != nullptr) to.bias += parts[i].rows;
+  }
 }
 
-void Matmuls::add(const Matrix& matrix, const GpuActivations& input, Rows x, Phase phase) {
-  multiply_parts(matrix, input, {kAdd, x}, phase);
-}
-
-GpuActivations Matmuls::normalize(const Norm& norm, Rows x) {
-  const GpuActivations activations = normalized_.reserve(x.count, x.width);
-  run_norm(norm, x, activations, 0);
+Activations Matmuls::normalize(const Normed& in) {
+  const Activations activations = normalized_.reserve(in.x.count, in.x.width);
+  run_norm(in, activations.memory.address, {.steps = steps_of(activations)});
   return activations;
 }
 
-void Matmuls::normalize(const Norm& norm, Rows x, Rows out, uint32_t column) {
-  TOKSPUR_ASSERT(out.count == x.count && column + x.width <= out.width);
-  run_norm(norm, x, {out.slice().part(sizeof(float) * column, 0)}, out.width);
+void Matmuls::normalize(const Normed& in, const Epilogue& to, uint32_t column) {
+  TOKSPUR_ASSERT(to.out.count == in.x.count && column + in.x.width <= to.out.width);
+  run_norm(in, to.out.address + column, {.out_stride = to.out.width, .adds = to.adds});
 }
 
-void Matmuls::run_norm(const Norm& norm, Rows x, const GpuActivations& to, uint32_t out_stride) {
-  const bool plain = norm.weight == nullptr;
-  device_.run(plain || out_stride != 0 ? "normalize_any" : "normalize_rows",
-              {kNormThreads, x.count}, NormArgs{x.width, to.steps, norm.epsilon, plain, out_stride},
-              {x.address, plain ? nullptr : norm.weight->all().address, to.memory.address});
+void Matmuls::run_norm(const Normed& in, const void* to, NormArgs arguments) {
+  const bool plain = in.norm.weight == nullptr;
+  arguments.columns = in.x.width;
+  arguments.epsilon = in.norm.epsilon;
+  arguments.plain = plain;
+  device_.run(plain || arguments.out_stride != 0 ? "normalize_any" : "normalize_rows",
+              {kNormThreads, in.x.count}, arguments,
+              {in.x.address, plain ? nullptr : in.norm.weight->all().address, to});
 }
 
-void Matmuls::multiply(const Matrix& matrix, size_t part_index, const GpuActivations& input,
+void Matmuls::multiply(const Matrix& matrix, size_t part_index, const Activations& input,
                        const Destination& to, Phase phase, const Route& route) {
   const MatrixPart& part = packed(matrix).parts()[part_index];
-  TOKSPUR_ASSERT(part.arguments.steps == input.steps);
+  TOKSPUR_ASSERT(part.arguments.steps == steps_of(input));
   const Routing routing = route.reads_places ? kBlockPlaces : kBlockInputs;
   const MatmulArgs arguments{
       .weights = part.arguments,
@@ -97,11 +102,11 @@ void Matmuls::multiply(const Matrix& matrix, size_t part_index, const GpuActivat
       .outcome = to.outcome,
       .out_stride = to.out.width,
       .aligned = reinterpret_cast<uintptr_t>(to.out.address) % 16 == 0 && to.out.width % 4 == 0,
-      .hidden_steps = to.hidden.steps,
+      .hidden_steps = steps_of(to.hidden),
       .routing = route.blocks != nullptr ? routing : kUnrouted,
       .experts = route.experts};
   MatmulLaunch launch = route.blocks != nullptr
-                            ? routed_launch(arguments.tiles, input.steps, route, phase)
+                            ? routed_launch(arguments.tiles, steps_of(input), route, phase)
                             : launch_for(route.as_if_routed ? KernelConfig() : part.plan, phase,
                                          input.tokens, part.tiles, device_.facts().cores);
   const void* shared = route.shared != nullptr
@@ -110,17 +115,6 @@ void Matmuls::multiply(const Matrix& matrix, size_t part_index, const GpuActivat
   device_.run(launch.kernel_prefix.append(part.coding.format->name), launch.grid, arguments,
               {part.buffer->all().address, input.memory.address, to.bias, to.out.address,
                to.hidden.memory.address, route.blocks, shared});
-}
-
-void Matmuls::multiply_parts(const Matrix& matrix, const GpuActivations& input, Destination to,
-                             Phase phase, const Route& route) {
-  TOKSPUR_ASSERT(to.out.width * route.experts == matrix.rows() && to.out.count == input.tokens);
-  const std::span<const MatrixPart> parts = packed(matrix).parts();
-  for (size_t i = 0; i < parts.size(); ++i) {
-    multiply(matrix, i, input, to, phase, route);
-    to.out.address += parts[i].rows;
-    if (to.bias != nullptr) to.bias += parts[i].rows;
-  }
 }
 
 }  // namespace tokspur

@@ -1,4 +1,4 @@
-// Dispatch of the matrix products, and the operands that feed them.
+// Dispatch of the matmuls, and the activations that feed them.
 #pragma once
 
 #include <map>
@@ -10,22 +10,18 @@
 
 namespace tokspur {
 
-// bfloat activations in the layout of kernels/activations.h.
-struct GpuActivations {
-  Slice memory;
-  uint32_t tokens = 0;
-  uint32_t steps = 0;  // tiles across
-};
+// Activations are bfloat, in the layout of kernels/activations.h, and have this many tiles across.
+uint32_t steps_of(const Activations& activations);
 
 // Each width has its own memory, so that its padding columns stay zero.
 class ActivationScratch {
  public:
-  explicit ActivationScratch(Backend& backend) : backend_(backend) {}
+  explicit ActivationScratch(DeviceMemory& memory) : memory_(memory) {}
 
-  GpuActivations reserve(uint32_t tokens, uint32_t columns);
+  Activations reserve(uint32_t tokens, uint32_t columns);
 
  private:
-  Backend& backend_;
+  DeviceMemory& memory_;
   std::map<uint32_t, Scratch> by_width_;
 };
 
@@ -38,41 +34,33 @@ struct Route {
   uint32_t places = 0;             // rows of results
   bool reads_places = false;       // rather than the blocks' inputs
   const Matrix* shared = nullptr;  // the expert after the last, if blocks name it
-  bool as_if_routed = false;       // without blocks: give the bytes that a routed product would
+  bool as_if_routed = false;       // without blocks: give the bytes that a routed matmul would
 };
 
 class Matmuls {
  public:
-  Matmuls(Backend& backend, Device& device)
-      : device_(device), normalized_(backend), mixed_(backend), gates_(backend) {}
+  Matmuls(DeviceMemory& memory, Device& device)
+      : device_(device), normalized_(memory), mixed_(memory), gates_(memory) {}
 
   // For a mixer to write its result to. It lasts until the next call of this or of gate_up().
-  GpuActivations mixed(uint32_t tokens, uint32_t columns) {
-    return mixed_.reserve(tokens, columns);
-  }
-  // N(x). It lasts until the next call of this or of project().
-  GpuActivations normalize(const Norm& norm, Rows x);
+  Activations mixed(uint32_t tokens, uint32_t columns) { return mixed_.reserve(tokens, columns); }
+  // N(x). It lasts until the next call of this.
+  Activations normalize(const Normed& in);
 
-  void project(const Projection& projection, Rows x, Rows out, Phase phase);
   // silu(gate * input) * (up * input).
-  GpuActivations gate_up(const Matrix& matrix, const GpuActivations& input, Phase phase,
-                         const Route& route = {});
-  // out = matrix * input.
-  void store(const Matrix& matrix, const GpuActivations& input, Rows out, Phase phase,
-             const Route& route = {});
-  // As Backend's.
-  void normalize(const Norm& norm, Rows x, Rows out, uint32_t column);
-  // x += matrix * input.
-  void add(const Matrix& matrix, const GpuActivations& input, Rows x, Phase phase);
+  Activations gate_up(const Matrix& matrix, const Activations& input, Phase phase,
+                      const Route& route = {});
+  void matmul(const Matrix& matrix, const Activations& input, const Epilogue& epilogue, Phase phase,
+              const Route& route = {});
+  // N(x) as floats, from `column` on in each row.
+  void normalize(const Normed& in, const Epilogue& to, uint32_t column);
 
  private:
   struct Destination;
 
-  void run_norm(const Norm& norm, Rows x, const GpuActivations& to, uint32_t out_stride);
-  void multiply(const Matrix& matrix, size_t part_index, const GpuActivations& input,
+  void run_norm(const Normed& in, const void* to, NormArgs arguments);
+  void multiply(const Matrix& matrix, size_t part_index, const Activations& input,
                 const Destination& to, Phase phase, const Route& route);
-  void multiply_parts(const Matrix& matrix, const GpuActivations& input, Destination to,
-                      Phase phase, const Route& route = {});
 
   Device& device_;
   ActivationScratch normalized_;

@@ -30,7 +30,7 @@ bool worth_grouping(const Experts& experts, uint32_t tokens, Phase phase) {
 
 }  // namespace
 
-void GpuMoe::add(const FeedForward& layer, Rows x, Phase phase) {
+void GpuMoe::add(const FeedForward& layer, Rows x, Rows sum, Phase phase) {
   const Experts& experts = *layer.experts;
   const bool has_shared = layer.down != nullptr;
   const bool grouped = worth_grouping(experts, x.count, phase);
@@ -50,14 +50,14 @@ void GpuMoe::add(const FeedForward& layer, Rows x, Phase phase) {
   const uint32_t slots = x.count * arguments.slots;
   const uint32_t block_count = grouped ? routed / arguments.block_tokens + experts.count : slots;
 
-  const GpuActivations input = matmuls_.normalize(layer.norm, x);
+  const Activations input = matmuls_.normalize({layer.norm, x});
   const Rows logits = logits_.rows(x.count, experts.router->rows());
-  matmuls_.store(*experts.router, input, logits, phase);
-  const void* shares = shares_.reserve(sizeof(float) * slots).address;
+  matmuls_.matmul(*experts.router, input, Epilogue::store(logits), phase);
+  const void* weights = weights_.reserve(sizeof(float) * slots).address;
   const void* places = places_.reserve(sizeof(uint32_t) * slots).address;
   const void* blocks = blocks_.reserve(sizeof(Block) * block_count).address;
   const std::initializer_list<const void*> routing = {
-      logits.address, choices_.reserve(sizeof(uint32_t) * slots).address, shares, places, blocks};
+      logits.address, choices_.reserve(sizeof(uint32_t) * slots).address, weights, places, blocks};
   device_.run("top_k_experts", {32 * kChoiceSimds, divide_up(x.count, kChoiceSimds)}, arguments,
               routing);
 
@@ -66,7 +66,7 @@ void GpuMoe::add(const FeedForward& layer, Rows x, Phase phase) {
               .block_count = grouped || shared_joins ? block_count : routed,
               .experts = experts.count,
               .places = arguments.shared_place + std::max(x.count, arguments.block_tokens)};
-  GpuActivations gathered = input;
+  Activations gathered = input;
   if (grouped) {
     gathered = gathered_.reserve(route.places, x.width);
     device_.run("group_by_expert", {kGroupingThreads, experts.count}, arguments, routing);
@@ -74,18 +74,18 @@ void GpuMoe::add(const FeedForward& layer, Rows x, Phase phase) {
                 {places, input.memory.address, gathered.memory.address});
   }
   if (shared_joins) route.shared = layer.gate_up.get();
-  const GpuActivations hidden = matmuls_.gate_up(*experts.gate_up, gathered, phase, route);
+  const Activations hidden = matmuls_.gate_up(*experts.gate_up, gathered, phase, route);
   const Rows results = results_.rows(route.places, x.width);
   if (shared_joins) route.shared = layer.down.get();
   route.reads_places = true;
-  matmuls_.store(*experts.down, hidden, results, phase, route);
+  matmuls_.matmul(*experts.down, hidden, Epilogue::store(results), phase, route);
   if (has_shared && !shared_joins) {
     const Route apart{.as_if_routed = true};
-    matmuls_.store(*layer.down, matmuls_.gate_up(*layer.gate_up, input, phase, apart),
-                   results.part(arguments.shared_place, x.count), phase, apart);
+    matmuls_.matmul(*layer.down, matmuls_.gate_up(*layer.gate_up, input, phase, apart),
+                    Epilogue::store(results.part(arguments.shared_place, x.count)), phase, apart);
   }
   device_.run("mix_experts", {kMixThreads, divide_up(x.width / 4, kMixThreads), x.count}, arguments,
-              {places, shares, results.address, x.address});
+              {places, weights, results.address, sum.address});
 }
 
 }  // namespace tokspur

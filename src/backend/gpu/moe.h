@@ -7,23 +7,23 @@ namespace tokspur {
 
 class GpuMoe {
  public:
-  GpuMoe(Backend& backend, Device& device, Matmuls& products)
-      : backend_(backend), device_(device), matmuls_(products) {}
+  GpuMoe(DeviceMemory& memory, Device& device, Matmuls& matmuls)
+      : memory_(memory), device_(device), matmuls_(matmuls) {}
 
-  // Adds the output of a layer with experts to x.
-  void add(const FeedForward& layer, Rows x, Phase phase);
+  // As Operators::moe().
+  void add(const FeedForward& layer, Rows x, Rows sum, Phase phase);
 
  private:
-  Backend& backend_;
+  DeviceMemory& memory_;
   Device& device_;
   Matmuls& matmuls_;
-  Scratch logits_{backend_};
-  Scratch choices_{backend_};
-  Scratch shares_{backend_};
-  Scratch places_{backend_};
-  Scratch blocks_{backend_};
-  Scratch results_{backend_};
-  ActivationScratch gathered_{backend_};
+  Scratch logits_{memory_};
+  Scratch choices_{memory_};
+  Scratch weights_{memory_};
+  Scratch places_{memory_};
+  Scratch blocks_{memory_};
+  Scratch results_{memory_};
+  ActivationScratch gathered_{memory_};
 };
 
 }  // namespace tokspur

@@ -181,14 +181,14 @@ void pack_tile_row(const WeightCoding& coding, std::span<const SourceRow> rows,
   }
 }
 
-MatrixPart pack_part(Backend& backend, std::span<const SourceRow> rows, uint32_t result_rows) {
+MatrixPart pack_part(DeviceMemory& memory, std::span<const SourceRow> rows, uint32_t result_rows) {
   const Tensor& first = *rows.front().tensor;
   TOKSPUR_ASSERT(first.columns % kUnitColumns == 0);
   const WeightCoding coding = coding_of(first);
   MatrixPart part{coding, weight_arguments(coding, first.columns), result_rows,
                   divide_up(static_cast<uint32_t>(rows.size()), kTileRows)};
   const size_t row_bytes = size_t{part.arguments.steps} * coding.tile_bytes();
-  part.buffer = backend.allocate(part.tiles * row_bytes, Use::weights);
+  part.buffer = memory.allocate(part.tiles * row_bytes, Use::weights);
 
   const size_t batch = std::clamp<size_t>(kStagingBytes / row_bytes, 1, part.tiles);
   const std::unique_ptr<std::byte[]> staging(new std::byte[batch * row_bytes]);
@@ -199,18 +199,18 @@ MatrixPart pack_part(Backend& backend, std::span<const SourceRow> rows, uint32_t
       pack_tile_row(coding, rest.first(std::min<size_t>(rest.size(), kTileRows)),
                     {&staging[i * row_bytes], row_bytes});
     });
-    backend.upload(part.buffer->all().part(done * row_bytes, count * row_bytes), staging.get());
+    memory.upload(part.buffer->all().part(done * row_bytes, count * row_bytes), staging.get());
   }
   return part;
 }
 
-std::vector<MatrixPart> pack_stack(Backend& backend, std::span<const Tensor> tensors) {
+std::vector<MatrixPart> pack_stack(DeviceMemory& memory, std::span<const Tensor> tensors) {
   std::vector<MatrixPart> parts;
   std::vector<SourceRow> rows;
   for (size_t i = 0; i < tensors.size(); ++i) {
     for (uint32_t row = 0; row < tensors[i].rows; ++row) rows.push_back({&tensors[i], row});
     if (i + 1 == tensors.size() || coding_of(tensors[i]) != coding_of(tensors[i + 1])) {
-      parts.push_back(pack_part(backend, rows, static_cast<uint32_t>(rows.size())));
+      parts.push_back(pack_part(memory, rows, static_cast<uint32_t>(rows.size())));
       rows.clear();
     }
   }
@@ -228,15 +228,14 @@ size_t total_bytes(const std::vector<MatrixPart>& parts) {
 PackedMatrix::PackedMatrix(uint32_t rows, uint32_t columns, std::vector<MatrixPart> parts)
     : Matrix(rows, columns, total_bytes(parts)), parts_(std::move(parts)) {}
 
-std::unique_ptr<PackedMatrix> PackedMatrix::stack(Backend& backend,
+std::unique_ptr<PackedMatrix> PackedMatrix::stack(DeviceMemory& memory,
                                                   std::span<const Tensor> tensors) {
   uint32_t rows = 0;
   for (const Tensor& tensor : tensors) rows += tensor.rows;
-  return std::make_unique<PackedMatrix>(rows, tensors.front().columns,
-                                        pack_stack(backend, tensors));
+  return std::make_unique<PackedMatrix>(rows, tensors.front().columns, pack_stack(memory, tensors));
 }
 
-std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(Backend& backend,
+std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(DeviceMemory& memory,
                                                     std::span<const Tensor> tensors) {
   const uint32_t count = tensors.size() / 2;
   const uint32_t width = tensors.front().rows;
@@ -249,9 +248,9 @@ std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(Backend& backend,
       const uint32_t row = i / kTileRows * 8 + i % 8;
       rows.push_back({&tensors[i / 8 % 2 * count + row / width], row % width});
     }
-    parts.push_back(pack_part(backend, rows, count * width));
+    parts.push_back(pack_part(memory, rows, count * width));
   } else {
-    parts = pack_stack(backend, tensors);
+    parts = pack_stack(memory, tensors);
   }
   return std::make_unique<PackedMatrix>(count * width, tensors.front().columns, std::move(parts));
 }

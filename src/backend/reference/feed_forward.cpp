@@ -19,16 +19,6 @@ void add_scaled(Vector& sum, double weight, const Vector& term) {
   for (size_t i = 0; i < sum.size(); ++i) sum[i] += weight * term[i];
 }
 
-std::vector<Vector> dense_outputs(const FeedForward& layer, const std::vector<Vector>& inputs) {
-  const size_t width = layer.gate_up->rows();
-  std::vector<Vector> inner = StackedMatrix::from(*layer.gate_up).times(inputs);
-  for (Vector& row : inner) {
-    for (size_t i = 0; i < width; ++i) row[i] = silu(row[i]) * row[width + i];
-    row.resize(width);
-  }
-  return StackedMatrix::from(*layer.down).times(inner);
-}
-
 std::vector<Vector> expert_outputs(const Experts& experts, uint32_t expert,
                                    const std::vector<Vector>& inputs) {
   const uint32_t width = experts.width();
@@ -63,9 +53,17 @@ std::vector<Load> routed(const Experts& experts, const std::vector<Vector>& logi
 
 }  // namespace
 
-std::vector<Vector> feed_forward_outputs(const FeedForward& layer,
-                                         const std::vector<Vector>& inputs) {
-  if (!layer.experts) return dense_outputs(layer, inputs);
+std::vector<Vector> swiglu(const Matrix& gate_up, const std::vector<Vector>& inputs) {
+  const size_t width = gate_up.rows();
+  std::vector<Vector> inner = StackedMatrix::from(gate_up).times(inputs);
+  for (Vector& row : inner) {
+    for (size_t i = 0; i < width; ++i) row[i] = silu(row[i]) * row[width + i];
+    row.resize(width);
+  }
+  return inner;
+}
+
+std::vector<Vector> moe_outputs(const FeedForward& layer, const std::vector<Vector>& inputs) {
   const Experts& experts = *layer.experts;
   const std::vector<Vector> logits = StackedMatrix::from(*experts.router).times(inputs);
   std::vector<Load> loads = routed(experts, logits);
@@ -84,7 +82,8 @@ std::vector<Vector> feed_forward_outputs(const FeedForward& layer,
     }
   }
   if (layer.gate_up != nullptr) {
-    const std::vector<Vector> shared = dense_outputs(layer, inputs);
+    const std::vector<Vector> shared =
+        StackedMatrix::from(*layer.down).times(swiglu(*layer.gate_up, inputs));
     for (size_t row = 0; row < sums.size(); ++row) {
       add_scaled(sums[row], sigmoid(logits[row][experts.count]), shared[row]);
     }

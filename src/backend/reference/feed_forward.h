@@ -5,8 +5,9 @@
 
 namespace tokspur::reference {
 
-// The layer's output for each of its normalised inputs.
-std::vector<Vector> feed_forward_outputs(const FeedForward& layer,
-                                         const std::vector<Vector>& inputs);
+// silu(gate * input) * (up * input), for each input.
+std::vector<Vector> swiglu(const Matrix& gate_up, const std::vector<Vector>& inputs);
+// The weighted sum of the layer's experts, for each of its normalised inputs.
+std::vector<Vector> moe_outputs(const FeedForward& layer, const std::vector<Vector>& inputs);
 
 }  // namespace tokspur::reference

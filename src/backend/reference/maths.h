@@ -41,8 +41,6 @@ class StackedMatrix final : public Matrix {
   // The same over some rows, on one thread.
   std::vector<Vector> rows_times(uint32_t first, uint32_t count,
                                  const std::vector<Vector>& inputs) const;
-  // x[i] += this * inputs[i].
-  void add_product(const std::vector<Vector>& inputs, Rows x) const { add_rows(times(inputs), x); }
 
  private:
   std::unique_ptr<Buffer> storage_;

@@ -28,10 +28,10 @@ Vector rotated_head(const Attention& layer, const Norm& norm, const float* value
 }
 
 // The keys of all heads at one position. Their values follow.
-float* keys_at(const Attention& layer, const KvWindow& window, size_t position) {
-  TOKSPUR_ASSERT(position / kPageTokens < window.pages.size());
+float* keys_at(const Attention& layer, const PassSegment& segment, size_t position) {
+  TOKSPUR_ASSERT(position / kPageTokens < segment.pages.size());
   const size_t bytes = attention_page_bytes(layer.shape) / kPageTokens;
-  const Slice page = window.pages[position / kPageTokens];
+  const Slice page = segment.pages[position / kPageTokens];
   return page.part(layer.page_offset + position % kPageTokens * bytes, bytes).as<float>();
 }
 
@@ -79,12 +79,12 @@ size_t attention_page_bytes(const AttentionShape& shape) {
   return sizeof(float) * kPageTokens * 2 * shape.kv_heads * shape.head_dim;
 }
 
-void store_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row) {
+void store_row(const Attention& layer, Rows projected, const PassSegment& segment, uint32_t row) {
   const AttentionShape& shape = layer.shape;
-  const uint32_t position = window.position + row;
+  const uint32_t position = segment.position + row;
   const size_t dim = shape.head_dim;
   const size_t width = shape.kv_heads * dim;
-  float* stored = keys_at(layer, window, position);
+  float* stored = keys_at(layer, segment, position);
   for (size_t at = 0; at < width; at += dim) {
     const float* key = projected.row(row) + shape.keys_at() + at;
     const float* value = projected.row(row) + shape.values_at() + at;
@@ -93,25 +93,26 @@ void store_row(const Attention& layer, Rows projected, const KvWindow& window, u
   }
 }
 
-Vector attend_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row) {
+Vector attend_row(const Attention& layer, Rows projected, const PassSegment& segment,
+                  uint32_t row) {
   const AttentionShape& shape = layer.shape;
   const size_t dim = shape.head_dim;
-  const size_t first = window.first_seen(layer, row);
+  const size_t first = segment.first_seen(layer, row);
   Vector out(shape.query_heads * dim);
-  Vector scores(window.last_seen(layer, row, projected.count) + 1 - first);
+  Vector scores(segment.last_seen(layer, row) + 1 - first);
   for (size_t head = 0; head < shape.query_heads; ++head) {
     const float* raw = projected.row(row) + head * shape.query_stride();
-    const Vector query = rotated_head(layer, layer.query_norm, raw, window.position + row);
+    const Vector query = rotated_head(layer, layer.query_norm, raw, segment.position + row);
     const size_t kv_at = head / (shape.query_heads / shape.kv_heads) * dim;
     for (size_t at = 0; at < scores.size(); ++at) {
-      const float* key = keys_at(layer, window, first + at) + kv_at;
+      const float* key = keys_at(layer, segment, first + at) + kv_at;
       scores[at] = std::inner_product(query.begin(), query.end(), key, 0.0) /
                    std::sqrt(static_cast<double>(dim));
     }
     softmax(scores);
     double* mixed = &out[head * dim];
     for (size_t at = 0; at < scores.size(); ++at) {
-      const float* value = keys_at(layer, window, first + at) + shape.kv_heads * dim + kv_at;
+      const float* value = keys_at(layer, segment, first + at) + shape.kv_heads * dim + kv_at;
       for (size_t i = 0; i < dim; ++i) mixed[i] += scores[at] * value[i];
     }
     for (size_t i = 0; shape.gated && i < dim; ++i) mixed[i] *= sigmoid(raw[dim + i]);

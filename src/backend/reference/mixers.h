@@ -9,8 +9,8 @@ namespace tokspur::reference {
 size_t attention_page_bytes(const AttentionShape& shape);
 
 // Stores the key and value of one projected row, and attends from one, once all are stored.
-void store_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row);
-Vector attend_row(const Attention& layer, Rows projected, const KvWindow& window, uint32_t row);
+void store_row(const Attention& layer, Rows projected, const PassSegment& segment, uint32_t row);
+Vector attend_row(const Attention& layer, Rows projected, const PassSegment& segment, uint32_t row);
 
 // Moves `state` past one projected row. It holds [value head][value][key], then the convolution's
 // inputs as [age, oldest first][channel].

@@ -12,10 +12,21 @@
 namespace tokspur::reference {
 namespace {
 
-std::vector<Vector> normalized_rows(const Norm& norm, Rows x) {
-  std::vector<Vector> rows(x.count);
-  for (uint32_t i = 0; i < x.count; ++i) {
-    rows[i] = normalized(norm, Vector(x.row(i), x.row(i) + x.width));
+std::vector<Vector> rows_of(const Normed& in) {
+  std::vector<Vector> rows(in.x.count);
+  for (uint32_t i = 0; i < in.x.count; ++i) {
+    rows[i] = normalized(in.norm, Vector(in.x.row(i), in.x.row(i) + in.x.width));
+  }
+  return rows;
+}
+
+// Activations are double [token][column].
+std::vector<Vector> rows_of(const Activations& in) {
+  std::vector<Vector> rows(in.tokens);
+  const double* next = in.memory.as<double>();
+  for (Vector& row : rows) {
+    row.assign(next, next + in.columns);
+    next += in.columns;
   }
   return rows;
 }
@@ -47,62 +58,88 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void project(const Projection& projection, Rows x, Rows out, Phase /*phase*/) override {
-    const StackedMatrix& matrix = StackedMatrix::from(*projection.matrix);
-    TOKSPUR_ASSERT(x.width == matrix.columns());
-    TOKSPUR_ASSERT(out.count == x.count && out.width == matrix.rows());
-    const std::vector<Vector> products = matrix.times(normalized_rows(projection.norm, x));
-    for (uint32_t i = 0; i < out.count; ++i) {
-      for (uint32_t j = 0; j < out.width; ++j) {
-        const double bias = projection.bias == nullptr ? 0 : floats_of(*projection.bias)[j];
-        out.row(i)[j] = static_cast<float>(products[i][j] + bias);
+  void matmul(const Matrix& matrix, const MatmulInput& in, const Epilogue& to,
+              Phase /*phase*/) override {
+    const auto inputs = std::visit([](const auto& form) { return rows_of(form); }, in);
+    TOKSPUR_ASSERT(inputs.size() == to.out.count && inputs.front().size() == matrix.columns());
+    TOKSPUR_ASSERT(to.out.width == matrix.rows());
+    const std::vector<Vector> results = StackedMatrix::from(matrix).times(inputs);
+    if (to.adds) return add_rows(results, to.out);
+    for (uint32_t i = 0; i < to.out.count; ++i) {
+      for (uint32_t j = 0; j < to.out.width; ++j) {
+        const double bias = to.bias == nullptr ? 0 : floats_of(*to.bias)[j];
+        to.out.row(i)[j] = static_cast<float>(results[i][j] + bias);
       }
     }
   }
 
-  void attend(const Attention& layer, Rows projected, const KvWindow& window, Rows x,
-              Phase /*phase*/) override {
-    store_keys(layer, projected, window);
-    std::vector<Vector> mixed(projected.count);
-    for (uint32_t i = 0; i < projected.count; ++i) {
-      mixed[i] = attend_row(layer, projected, window, i);
-    }
-    StackedMatrix::from(*layer.output).add_product(mixed, x);
+  Activations gated_matmul(const Matrix& gate_up, const Normed& in, const Matrix& /*next*/,
+                           Phase /*phase*/) override {
+    return activations_of(swiglu(gate_up, rows_of(in)));
   }
 
-  void store_keys(const Attention& layer, Rows projected, const KvWindow& window) override {
+  void moe(const FeedForward& layer, Rows x, Rows sum, Phase /*phase*/) override {
+    add_rows(moe_outputs(layer, rows_of(Normed{layer.norm, x})), sum);
+  }
+
+  Activations attention(const Attention& layer, Rows projected, const Pass& pass) override {
+    write_kv(layer, projected, pass);
+    std::vector<Vector> mixed;
+    for (const PassSegment& segment : pass.segments) {
+      for (uint32_t i = 0; i < segment.rows; ++i) {
+        mixed.push_back(attend_row(layer, segment.of(projected), segment, i));
+      }
+    }
+    return activations_of(mixed);
+  }
+
+  void write_kv(const Attention& layer, Rows projected, const Pass& pass) override {
     TOKSPUR_ASSERT(projected.width == layer.shape.projected_width());
-    for (uint32_t i = 0; i < projected.count; ++i) store_row(layer, projected, window, i);
+    for (const PassSegment& segment : pass.segments) {
+      for (uint32_t i = 0; i < segment.rows; ++i)
+        store_row(layer, segment.of(projected), segment, i);
+    }
   }
 
-  void delta_net(const DeltaNet& layer, Rows projected, Slice state, StateUpdate update, Rows x,
-                 Phase /*phase*/) override {
-    std::vector<std::byte> discarded;
-    if (update == StateUpdate::keep) {
-      discarded.assign(state.address, state.address + state.bytes);
-      state.address = discarded.data();
+  Activations delta_net(const DeltaNet& layer, Rows projected, const Pass& pass,
+                        size_t state_offset) override {
+    TOKSPUR_ASSERT(projected.width == layer.shape.projected_width());
+    std::vector<Vector> mixed;
+    for (const PassSegment& segment : pass.segments) {
+      between_checkpoints(
+          layer, segment, state_offset, [&](uint32_t first, uint32_t rows, Slice state) {
+            std::vector<std::byte> discarded;
+            if (segment.update == StateUpdate::keep) {
+              discarded.assign(state.address, state.address + state.bytes);
+              state.address = discarded.data();
+            }
+            for (uint32_t i = first; i < first + rows; ++i) {
+              mixed.push_back(delta_net_step(layer, projected.row(i), state.as<float>()));
+            }
+          });
     }
-    StackedMatrix::from(*layer.output).add_product(step_over(layer, projected, state), x);
+    return activations_of(mixed);
   }
 
   void commit(const DeltaNet& layer, Rows projected, Slice state) override {
-    step_over(layer, projected, state);
-  }
-
-  void feed_forward(const FeedForward& layer, Rows x, Phase /*phase*/) override {
-    add_rows(feed_forward_outputs(layer, normalized_rows(layer.norm, x)), x);
+    TOKSPUR_ASSERT(state.bytes == layer.shape.state_bytes());
+    for (uint32_t i = 0; i < projected.count; ++i) {
+      delta_net_step(layer, projected.row(i), state.as<float>());
+    }
   }
 
  private:
-  static std::vector<Vector> step_over(const DeltaNet& layer, Rows projected, Slice state) {
-    TOKSPUR_ASSERT(projected.width == layer.shape.projected_width());
-    TOKSPUR_ASSERT(state.bytes == layer.shape.state_bytes());
-    std::vector<Vector> mixed(projected.count);
-    for (uint32_t i = 0; i < projected.count; ++i) {
-      mixed[i] = delta_net_step(layer, projected.row(i), state.as<float>());
-    }
-    return mixed;
+  // Like all this back end's working memory, they are on the heap and not in the ledger.
+  Activations activations_of(const std::vector<Vector>& rows) {
+    activations_.clear();
+    for (const Vector& row : rows) activations_.insert(activations_.end(), row.begin(), row.end());
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(activations_));
+    return {{bytes.data(), bytes.size()},
+            static_cast<uint32_t>(rows.size()),
+            static_cast<uint32_t>(rows.front().size())};
   }
+
+  Vector activations_;
 };
 
 }  // namespace

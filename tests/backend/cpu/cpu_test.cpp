@@ -125,7 +125,11 @@ TEST_P(CpuKernels, AFeedForwardOfFloatsIsExactToFloatRounding) {
                               backend.load_gate_up(std::array{gate.tensor, up.tensor}),
                               backend.load_matrix({&down.tensor, 1})};
       const std::unique_ptr<Buffer> rows = uploaded(backend, x);
-      backend.feed_forward(layer, {rows->all().as<float>(), 7, 64}, Phase::prefill);
+      const Rows all = {rows->all().as<float>(), 7, 64};
+      backend.matmul(
+          *layer.down,
+          backend.gated_matmul(*layer.gate_up, {layer.norm, all}, *layer.down, Phase::prefill),
+          Epilogue::add_to(all), Phase::prefill);
       return downloaded(backend, rows->all());
     };
     EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 1e-5) << weight;
@@ -145,7 +149,8 @@ TEST_P(CpuKernels, AQuantisedRouterReadsSixteenBitsOfItsInput) {
                            backend.load_gate_up(std::array{gates.tensor, gates.tensor}),
                            backend.load_matrix({&downs.tensor, 1})}};
     const std::unique_ptr<Buffer> rows = uploaded(backend, x);
-    backend.feed_forward(layer, {rows->all().as<float>(), 35, 64}, Phase::prefill);
+    const Rows all = {rows->all().as<float>(), 35, 64};
+    backend.moe(layer, all, all, Phase::prefill);
     return downloaded(backend, rows->all());
   };
   EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 3e-4);

@@ -34,5 +34,12 @@ const auto kSubjects = testing::Values(on("emulator", open_emulator, SuiteSize::
 INSTANTIATE_TEST_SUITE_P(Gpu, OperatorSuite, kSubjects, testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, ModelSuite, kSubjects, testing::PrintToStringParamName());
 
+TEST(SimdgroupTier, ABatchGivesEachSequenceWhatItGetsAlone) {
+  Ledger ledger;
+  expect_independent_segments(
+      *make_gpu_backend(emulator::make_device(emulator::simdgroup_library()), ledger),
+      SuiteSize::small, "qwen35moe");
+}
+
 }  // namespace
 }  // namespace tokspur

@@ -12,6 +12,7 @@
 #include "base/mapped_file.h"
 #include "cache/disk/notes_file.h"
 #include "support/gguf_writer.h"
+#include "support/passes.h"
 #include "support/same_bytes.h"
 #include "support/temporary_folder.h"
 
@@ -45,7 +46,7 @@ class DiskTest : public testing::TestWithParam<const char*> {
   }
 
   Sequence read(const Tokens& tokens, Sequence sequence = {}) {
-    model.prefill(sequence, std::span(tokens).subspan(sequence.length()));
+    prefill(model, sequence, std::span(tokens).subspan(sequence.length()));
     return sequence;
   }
 
@@ -72,11 +73,8 @@ class DiskTest : public testing::TestWithParam<const char*> {
     const std::optional<Sequence> found = tier.restore(tokens, held, never);
     if (!found) return 0;
     const Tokens prompt = extended(tokens, 3);
-    const auto logits_from = [&](const Sequence& start) {
-      read(prompt, start);
-      std::vector<float> logits(kRandomVocabulary);
-      model.logits(prompt.size() - start.length() - 1, logits);
-      return logits;
+    const auto logits_from = [&](Sequence start) {
+      return last_logits(model, prefill(model, start, std::span(prompt).subspan(start.length())));
     };
     EXPECT_TRUE(same_bytes(logits_from(*found), logits_from({}), kRandomVocabulary));
     return found->length();
@@ -312,7 +310,7 @@ TEST_P(DiskTest, AnotherModelsEntriesCountTowardsTheQuotaAndGoFirst) {
   for (int i = 0; i < 8; ++i) {
     theirs = extended({}, 130);
     Sequence sequence;
-    other.prefill(sequence, theirs);
+    prefill(other, sequence, theirs);
     others.store(theirs, sequence, Need::latest, never);
     EXPECT_LE(bytes_of_both(), quota);
   }

@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "cache/disk/disk_cache.h"
 #include "support/gguf_writer.h"
+#include "support/passes.h"
 #include "support/random_drafts.h"
 #include "support/same_bytes.h"
 
@@ -29,8 +30,8 @@ class StoredDraft : public testing::TestWithParam<std::pair<DraftKind, const cha
   // The last tokens are generated, so that a small model has yet to read them.
   Sequence read(Model& model) {
     Sequence sequence;
-    model.prefill(sequence, tokens(0, 120));
-    model.decode(sequence, tokens(120, kStoredLength));
+    prefill(model, sequence, tokens(0, 120));
+    decode(model, sequence, tokens(120, kStoredLength));
     return sequence;
   }
   void store(Model& model, const Sequence& sequence) {
@@ -49,10 +50,8 @@ class StoredDraft : public testing::TestWithParam<std::pair<DraftKind, const cha
     return downloaded(*backend, drafted.proposal_logits().slice());
   }
   std::vector<float> next_logits(Model& model, Sequence sequence) {
-    model.decode(sequence, tokens(sequence.length(), sequence.length() + 1));
-    std::vector<float> logits(kRandomVocabulary);
-    model.logits(0, logits);
-    return logits;
+    return last_logits(model,
+                       decode(model, sequence, tokens(sequence.length(), sequence.length() + 1)));
   }
   // The model's bytes are whole, and the draft still guesses.
   void expect_only_poorer_guesses(const Sequence& sequence) {
@@ -95,7 +94,7 @@ TEST_P(StoredDraft, WhatWasStoredWithoutADraftServesOne) {
   // What the draft reads from there on is stored, and its gaps are not.
   store(drafted, sequence);
   EXPECT_TRUE(restored(drafted).draft_parts(0).empty());
-  drafted.prefill(sequence, tokens(kStoredLength, 290));
+  prefill(drafted, sequence, tokens(kStoredLength, 290));
   store(drafted, sequence);
   const Sequence later = restored(drafted);
   ASSERT_EQ(later.draft_parts(3).size(), 1U);

@@ -17,6 +17,7 @@
 #include "cache/disk/entry_file.h"
 #include "model/model.h"
 #include "support/gguf_writer.h"
+#include "support/passes.h"
 #include "support/temporary_folder.h"
 
 namespace tokspur {
@@ -69,7 +70,8 @@ std::string page_hash(Backend& backend, KvType type) {
   const std::unique_ptr<Buffer> page =
       backend.allocate(backend.page_bytes(layer.shape), Use::kv_pages);
   const Slice whole = page->all();
-  backend.store_keys(layer, {projected->all().as<float>(), kPageTokens, width}, {{&whole, 1}});
+  backend.write_kv(layer, {projected->all().as<float>(), kPageTokens, width},
+                   {.segments = {{.rows = kPageTokens, .pages = {whole}}}});
   return Hash().then(bytes_in(backend, whole)).hex();
 }
 
@@ -147,7 +149,7 @@ TEST(StoredLayout, OfFormatOneHasTheLayersInOrder) {
     const std::unique_ptr<Backend> backend = make_cpu_backend(ledger, {.threads = 1});
     Model model(*backend, ModelFiles(folder.write("m.gguf", weights.file())));
     Sequence sequence;
-    model.prefill(sequence, std::vector<Token>{1, 2, 3});
+    prefill(model, sequence, std::vector<Token>{1, 2, 3});
     EXPECT_EQ(sequence.state_parts().size(), 1);
     return std::array{bytes_in(*backend, sequence.page(0)),
                       bytes_in(*backend, sequence.state_parts().front())};

@@ -77,7 +77,7 @@ TOKSPUR_INLINE void quantize(const CellValues& values, CodedCell& out) {
   out.sum = out.scale * static_cast<float>(lane_sum(sums));
 }
 
-TOKSPUR_INLINE void store_cell(const CellValues& values, const Activations& out, uint32_t token,
+TOKSPUR_INLINE void store_cell(const CellValues& values, const InputCells& out, uint32_t token,
                                uint32_t cell) {
   const size_t index = out.index(token, cell);
   if (out.coded != nullptr) quantize(values, out.coded[index]);
@@ -89,7 +89,7 @@ TOKSPUR_INLINE void store_cell(const CellValues& values, const Activations& out,
 }
 
 // Codes what the cell's own codes have missed of its values.
-inline void store_remainder(CellValues values, const Activations& out, size_t index) {
+inline void store_remainder(CellValues values, const InputCells& out, size_t index) {
   const CodedCell& coded = out.coded[index];
   UNROLL for (size_t v = 0; v < kCellVectors; ++v) {
     values[v] -= load_int8(&coded.codes[v * kLanes]) * coded.scale;
@@ -97,7 +97,7 @@ inline void store_remainder(CellValues values, const Activations& out, size_t in
   quantize(values, out.remainders[index]);
 }
 
-inline void normalize(const Norm& norm, const float* x, const Activations& out, uint32_t token) {
+inline void normalize(const Norm& norm, const float* x, const InputCells& out, uint32_t token) {
   const float* weight = norm.weight == nullptr ? nullptr : norm.weight->all().as<float>();
   const float factor = inverse_rms(x, size_t{out.cells} * kCellColumns, norm.epsilon);
   for (uint32_t cell = 0; cell < out.cells; ++cell) {

@@ -9,7 +9,7 @@
 namespace tokspur::cpu::TOKSPUR_ISA {
 
 inline constexpr size_t kBandVectors = kBand / kLanes;
-// As many as have their sums in registers. Only a segment's first tile reads it from memory, so the
+// As many as have their sums in registers. Only a split's first tile reads it from memory, so the
 // larger that is, the more of the arithmetic is done while it waits.
 inline constexpr uint32_t kMaxQueryTile = kBandVectors == 1 ? 16 : 6;
 
@@ -90,17 +90,17 @@ inline void weigh_scores(float* scores, size_t visible, size_t count, float* sum
   summary[1] = lane_sum(sums);
 }
 
-// How many positions of the segment lie before those that a query sees.
-inline size_t passed_tokens(const AttentionCall& call, uint32_t query, uint32_t segment) {
-  const uint32_t first = call.window.first_seen(call.layer, query / call.group());
-  return first - std::min(first, segment * kSegmentTokens);
+// How many positions of the split lie before those that a query sees.
+inline size_t passed_tokens(const AttentionCall& call, uint32_t query, uint32_t split) {
+  const uint32_t first = call.segment.first_seen(call.layer, query / call.group());
+  return first - std::min(first, split * kSplitTokens);
 }
 
 // How many lie up to the last that it sees.
-inline size_t visible_tokens(const AttentionCall& call, uint32_t query, uint32_t segment) {
+inline size_t visible_tokens(const AttentionCall& call, uint32_t query, uint32_t split) {
   const uint32_t end = call.last_seen(query / call.group()) + 1;
-  const uint32_t start = segment * kSegmentTokens;
-  return end <= start ? 0 : std::min(kSegmentTokens, end - start);
+  const uint32_t start = split * kSplitTokens;
+  return end <= start ? 0 : std::min(kSplitTokens, end - start);
 }
 
 // Multiplies the first `visible` scores by their tokens' scales, which beyond those may be NaN.
@@ -114,23 +114,23 @@ inline void scale_scores(float* scores, size_t visible, int8_t* const* blocks, s
 }
 
 template <class Element>
-void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, uint32_t segment,
+void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, uint32_t split,
                   uint32_t slot) {
   static constexpr auto kTiles = band_kernels<Element>(std::make_index_sequence<kMaxQueryTile>());
   const auto multiply_tile = kTiles[queries.count - 1];
   const size_t dim = call.layer.shape.head_dim;
-  const size_t tokens = visible_tokens(call, queries.first + queries.count - 1, segment);
+  const size_t tokens = visible_tokens(call, queries.first + queries.count - 1, split);
   if (tokens == 0) return;
-  const size_t first_page = size_t{segment} * kSegmentTokens / kPageTokens;
+  const size_t first_page = size_t{split} * kSplitTokens / kPageTokens;
   const size_t pages = divide_up(tokens, kPageTokens);
 
   // The pages' keys, then their values, then the keys that the thread is likely to read next.
-  std::array<Element*, 2 * kSegmentTokens / kPageTokens + 1> blocks{};
+  std::array<Element*, 2 * kSplitTokens / kPageTokens + 1> blocks{};
   for (size_t page = 0; page < pages; ++page) {
     blocks[page] = kv_block<Element>(call, first_page + page, kv_head, KvPart::keys);
     blocks[pages + page] = kv_block<Element>(call, first_page + page, kv_head, KvPart::values);
   }
-  const size_t next_page = std::min(first_page + pages, call.window.pages.size() - 1);
+  const size_t next_page = std::min(first_page + pages, call.segment.pages.size() - 1);
   blocks[2 * pages] = kv_block<Element>(call, next_page, kv_head, KvPart::keys);
   const size_t stream_values = kPageTokens * dim / kStreams;
 
@@ -144,9 +144,9 @@ void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, ui
   float* partials = call.partial(slot, kv_head, queries.first);
   for (uint32_t q = 0; q < queries.count; ++q) {
     float* row = &scores[q * kQueryStride];
-    const size_t visible = visible_tokens(call, queries.first + q, segment);
+    const size_t visible = visible_tokens(call, queries.first + q, split);
     if constexpr (kScaled<Element>) scale_scores(row, visible, &blocks[0], dim);
-    std::fill_n(row, std::min(visible, passed_tokens(call, queries.first + q, segment)),
+    std::fill_n(row, std::min(visible, passed_tokens(call, queries.first + q, split)),
                 -std::numeric_limits<float>::infinity());
     weigh_scores(row, visible, tokens, partials + q * kQueryStride + dim);
     if constexpr (kScaled<Element>) scale_scores(row, visible, &blocks[pages], dim);
@@ -162,10 +162,10 @@ void attend_pages(const AttentionCall& call, uint32_t kv_head, Range queries, ui
   }
 }
 
-inline void attend_segment(const AttentionCall& call, uint32_t kv_head, Range queries,
-                           uint32_t segment, uint32_t slot) {
+inline void attend_split(const AttentionCall& call, uint32_t kv_head, Range queries, uint32_t split,
+                         uint32_t slot) {
   const bool bytes = call.layer.shape.kv_type == KvType::bytes;
-  (bytes ? attend_pages<int8_t> : attend_pages<uint16_t>)(call, kv_head, queries, segment, slot);
+  (bytes ? attend_pages<int8_t> : attend_pages<uint16_t>)(call, kv_head, queries, split, slot);
 }
 
 inline void merge_partial(float* total, const float* partial, size_t dim) {
@@ -193,25 +193,25 @@ inline void write_attended(const AttentionCall& call, uint32_t token, uint32_t h
       values[v] = load(total + i) * factor;
       if (shape.gated) values[v] = gated(values[v], load(gate + i));
     }
-    store_cell(values, call.out, token, head * cells + cell);
+    store_cell(values, call.out, call.segment.first_row + token, head * cells + cell);
   }
 }
 
-// Writes the query's output once its last segment is in.
-inline void merge_segments(const AttentionCall& call, uint32_t kv_head, uint32_t query,
-                           Range segments) {
+// Writes the query's output once its last split is in.
+inline void merge_splits(const AttentionCall& call, uint32_t kv_head, uint32_t query,
+                         Range splits) {
   const size_t dim = call.layer.shape.head_dim;
   const uint32_t token = query / call.group();
-  const uint32_t last = call.last_seen(token) / kSegmentTokens;
+  const uint32_t last = call.last_seen(token) / kSplitTokens;
   float* total = call.partial(0, kv_head, query);
-  for (uint32_t i = 0; i < segments.count && segments.first + i <= last; ++i) {
+  for (uint32_t i = 0; i < splits.count && splits.first + i <= last; ++i) {
     const float* partial = call.partial(1 + i, kv_head, query);
-    if (segments.first + i == call.first_segment()) {
+    if (splits.first + i == call.first_split()) {
       std::copy_n(partial, dim + 2, total);
     } else {
       merge_partial(total, partial, dim);
     }
-    if (segments.first + i == last) {
+    if (splits.first + i == last) {
       write_attended(call, token, kv_head * call.group() + query % call.group(), total);
     }
   }

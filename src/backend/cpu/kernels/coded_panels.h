@@ -55,7 +55,7 @@ class CodedPanels {
   static_assert(kGroups == 1 || (kGroups == 2 && !kFormat.has_offsets));
 
  public:
-  static void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+  static void multiply(const PackedPart& part, uint32_t strip, const InputCells& in, uint32_t tile,
                        StripSums& sums) {
     const size_t tokens = in.tile_tokens(tile);
     const CodedCell* x = in.coded + in.tile_start(tile);

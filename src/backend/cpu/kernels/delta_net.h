@@ -145,7 +145,7 @@ void step_slab(std::span<const DeltaStep> steps, const float* from, float* to, f
 }
 
 inline void write_recurred(const DeltaNetCall& call, uint32_t value_head, uint32_t token,
-                           const float* outputs, const Activations& out) {
+                           const float* outputs, const InputCells& out) {
   constexpr uint32_t kCells = kDeltaDim / kCellColumns;
   const Norm& norm = call.layer.output_norm;
   const float factor = inverse_rms(outputs, kDeltaDim, norm.epsilon);
@@ -157,11 +157,11 @@ inline void write_recurred(const DeltaNetCall& call, uint32_t value_head, uint32
       const size_t i = size_t{cell} * kCellColumns + v * kLanes;
       values[v] = load(outputs + i) * factor * load(weight + i) * silu(load(z + i));
     }
-    store_cell(values, out, token, value_head * kCells + cell);
+    store_cell(values, out, call.first_row + token, value_head * kCells + cell);
   }
 }
 
-inline void recur(const DeltaNetCall& call, uint32_t value_head, const Activations* out) {
+inline void recur(const DeltaNetCall& call, uint32_t value_head, const InputCells* out) {
   const uint32_t head = 2 * call.layer.shape.key_heads + value_head;
   alignas(64) std::array<float, kDeltaDim * kDeltaDim> copy;
   float* from = call.state.as<float>() + value_head * copy.size();

@@ -14,7 +14,7 @@ class FloatPanels {
   static constexpr size_t kPieceBytes = kPieceColumns * kColumnBytes;
 
  public:
-  static void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+  static void multiply(const PackedPart& part, uint32_t strip, const InputCells& in, uint32_t tile,
                        StripSums& sums) {
     const size_t tokens = in.tile_tokens(tile);
     std::fill_n(sums.begin(), tokens, CellValues{});

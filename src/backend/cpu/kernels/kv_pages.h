@@ -20,7 +20,7 @@ inline constexpr bool kScaled = std::is_same_v<Element, int8_t>;
 template <class Element>
 Element* kv_block(const AttentionCall& call, size_t page, size_t kv_head, KvPart part) {
   const size_t index = 2 * kv_head + static_cast<size_t>(part);
-  return reinterpret_cast<Element*>(call.window.pages[page].address + call.layer.page_offset +
+  return reinterpret_cast<Element*>(call.segment.pages[page].address + call.layer.page_offset +
                                     index * kv_block_bytes(call.layer.shape));
 }
 
@@ -96,7 +96,7 @@ inline void prepare_token(const AttentionCall& call, uint32_t token) {
   const Attention& layer = call.layer;
   const AttentionShape& shape = layer.shape;
   const size_t dim = shape.head_dim;
-  const uint32_t position = call.window.position + token;
+  const uint32_t position = call.segment.position + token;
   const float* row = call.projected.row(token);
 
   Rotation rotation;

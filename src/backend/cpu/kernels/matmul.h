@@ -8,7 +8,7 @@
 namespace tokspur::cpu::TOKSPUR_ISA {
 
 struct FormatKernels {
-  void (*multiply)(const PackedPart&, uint32_t, const Activations&, uint32_t, StripSums&);
+  void (*multiply)(const PackedPart&, uint32_t, const InputCells&, uint32_t, StripSums&);
   void (*read_row)(const PackedPart&, uint32_t, float*);
 };
 
@@ -30,12 +30,12 @@ inline void read_row(const PackedPart& part, uint32_t row, float* out) {
   format_of(part).read_row(part, row, out);
 }
 
-inline void multiply_strip(const PackedPart& part, uint32_t strip, const Activations& in,
+inline void multiply_strip(const PackedPart& part, uint32_t strip, const InputCells& in,
                            uint32_t tile, StripSums& sums) {
   format_of(part).multiply(part, strip, in, tile, sums);
 }
 
-inline void multiply(const PackedPart& part, uint32_t strip, const Activations& in, uint32_t tile,
+inline void multiply(const PackedPart& part, uint32_t strip, const InputCells& in, uint32_t tile,
                      const Destination& to) {
   const size_t first = size_t{strip} * kStripRows;
   // The tokens' rows lie too far apart for the processor to foresee.
@@ -71,7 +71,7 @@ inline void multiply(const PackedPart& part, uint32_t strip, const Activations& 
 
 // A strip of this product is one cell of the next product's input.
 inline void multiply_gated(const PackedPart& gate, const PackedPart& up, uint32_t strip,
-                           const Activations& in, uint32_t tile, const Activations& out) {
+                           const InputCells& in, uint32_t tile, const InputCells& out) {
   StripSums gates;
   StripSums ups;
   multiply_strip(gate, strip, in, tile, gates);

@@ -36,7 +36,7 @@ struct SoftmaxRow {
   }
 
   // Takes the scores of eight tokens from `position` on, and returns their weights. Earlier sums
-  // must be multiplied by `fade`.
+  // must be multiplied by `rescale`.
   FN uint4 weigh(constant AttentionArgs& a, float4 first, float4 second, uint position,
                  thread float& rescale) thread {
     // One comparison serves both ends, since a position before the first wraps round.
@@ -118,7 +118,7 @@ FN uint last_run(constant AttentionArgs& a, uint row) {
   return last_seen(a, min(row / (a.query_heads / a.kv_heads), a.tokens - 1)) / kRunTokens;
 }
 
-// Gates two neighbouring dimensions of a head, and stores them for the output product.
+// Gates two neighbouring dimensions of a head, and stores them for the output matmul.
 FN void store_mixed(constant AttentionArgs& a, device const float* projected, device uint4* mixed,
                     uint token, uint head, uint dim, float2 v) {
   if (a.gated != 0) {
@@ -190,13 +190,14 @@ struct PrefillAttention {
   }
 };
 
-// A threadgroup takes 16 rows of one KV head (group_x) through the runs of one split (group_y).
-// Its simdgroups share out the head's dimensions. It leaves partial_sums[token][head][split][dim],
-// and the peak and total in partial_weights[token][head][split].
+// A threadgroup takes 16 rows of one segment's KV head (group_x) through the runs of one split
+// (group_y). Its simdgroups share out the head's dimensions. It leaves
+// partial_sums[token][head][split][dim], and the row max and total in
+// partial_weights[token][head][split].
 template <int DIM, class Run>
 struct DecodeAttention {
   enum { dims = kAttentionDecodeDims, simds = DIM / dims, threads = 32 * simds };
-  typedef AttentionArgs Args;
+  typedef Segments<AttentionArgs> Args;
   struct Shared {
     float4 scores[2][simds][4][32];  // two copies in turn, so that one barrier serves a run
   };
@@ -217,10 +218,16 @@ struct DecodeAttention {
     }
   }
 
-  static FN void run(constant Args& a ATTENTION_BUFFERS(PARAMETER), threadgroup Shared& s,
+  static FN void run(constant Args& all ATTENTION_BUFFERS(PARAMETER), threadgroup Shared& s,
                      Thread t) {
-    const uint kv_head = t.group_x % a.kv_heads,
-               first_row = t.group_x / a.kv_heads * kAttentionRows;
+    constant AttentionArgs& a = all.of[t.group_x % all.count];
+    const uint kv_head = t.group_x / all.count % a.kv_heads,
+               first_row = t.group_x / all.count / a.kv_heads * kAttentionRows;
+    // The grid has the size of the widest segment, and the splits of the deepest.
+    if (first_row * a.kv_heads >= a.tokens * a.query_heads) return;
+    if (t.group_y * kRunTokens >= a.position + a.tokens) return;
+    queries += a.first_row * a.query_heads * (DIM / 8);
+    pages += a.first_page;
     AttentionTile<dims> tile;
     tile.start(a, queries, kv_head, first_row, t.simd * dims, t.lane);
     const uint first = first_run(a, first_row), last = last_run(a, first_row + kAttentionRows - 1);
@@ -243,7 +250,8 @@ struct DecodeAttention {
       const SoftmaxRow row = side == 0 ? tile.top : tile.bottom;
       const float total = line_sum(row.total);
       if (!row.real) continue;
-      const uint at = (row.token * a.query_heads + row.head) * kAttentionSplits + t.group_y;
+      const uint at =
+          ((a.first_row + row.token) * a.query_heads + row.head) * kAttentionSplits + t.group_y;
       if (t.simd == 0 && fragment_quarter(t.lane) == 0)
         partial_weights[at] = float2(row.row_max, total);
       UNROLL for (int i = 0; i < dims / 16; ++i) {
@@ -257,22 +265,24 @@ struct DecodeAttention {
   }
 };
 
-// Joins the splits. A threadgroup takes 64 dimensions of one head (group_x) of the token group_y,
+// Reduces the splits. A threadgroup takes 64 dimensions of one head (group_x) of the token group_y,
 // and each simdgroup every simds-th split.
 struct ReduceSplits {
   enum { simds = kHeadSimds, threads = 32 * simds, each = kAttentionSplits / simds };
-  typedef AttentionArgs Args;
+  typedef Segments<AttentionArgs> Args;
   struct Shared {
     float2 sums[simds][32];
     float totals[simds];
   };
 
-  static FN void run(constant Args& a ATTENTION_BUFFERS(PARAMETER), threadgroup Shared& s,
+  static FN void run(constant Args& all ATTENTION_BUFFERS(PARAMETER), threadgroup Shared& s,
                      Thread t) {
-    const uint token = t.group_y, column = t.group_x * kAttentionDecodeDims + 2 * t.lane;
+    const uint row = all.of[0].first_row + t.group_y;
+    constant AttentionArgs& a = all.of[segment_at(all, row)];
+    const uint token = row - a.first_row, column = t.group_x * kAttentionDecodeDims + 2 * t.lane;
     const uint head = column / a.head_dim, dim = column % a.head_dim;
     const uint splits = min(last_seen(a, token) / kRunTokens + 1, uint(kAttentionSplits));
-    const uint first = (token * a.query_heads + head) * kAttentionSplits;
+    const uint first = (row * a.query_heads + head) * kAttentionSplits;
 
     float2 parts[each], weights[each];
     UNROLL for (int i = 0; i < each; ++i) {
@@ -280,7 +290,7 @@ struct ReduceSplits {
       parts[i] = partial_sums[(at * a.head_dim + dim) / 2];
       weights[i] = partial_weights[at];
     }
-    static_assert(kAttentionSplits == 64, "a lane looks at two peaks");
+    static_assert(kAttentionSplits == 64, "a lane looks at two row maxima");
     const float row_max = simd_max(max(partial_weights[first + min(t.lane, splits - 1)].x,
                                        partial_weights[first + min(t.lane + 32, splits - 1)].x));
     float2 sum = 0.0f;
@@ -298,6 +308,6 @@ struct ReduceSplits {
       sum += s.sums[i][t.lane];
       total += s.totals[i];
     }
-    store_mixed(a, projected, mixed, token, head, dim, sum / total);
+    store_mixed(a, projected, mixed, row, head, dim, sum / total);
   }
 };

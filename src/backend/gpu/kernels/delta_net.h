@@ -13,19 +13,19 @@ FN device const float* convolution_input(constant DeltaNetArgs& a, device const 
 }
 
 #define CONVOLVE_BUFFERS(X)     \
-  X(1, const float, projected)  \
-  X(2, const float, history)    \
-  X(3, const float4, taps)      \
-  X(4, const float, decay_rate) \
-  X(5, const float, decay_bias) \
-  X(6, float4, convolved)       \
-  X(7, float4, gates)
+  STATE_BUFFERS(X)              \
+  X(5, const float, projected)  \
+  X(6, const float4, taps)      \
+  X(7, const float, decay_rate) \
+  X(8, const float, decay_bias) \
+  X(9, float4, convolved)       \
+  X(10, float4, gates)
 
 // Writes convolved[token][channel], with unit queries and keys, and (decay, strength) to
 // gates[token][value head]. A simdgroup takes one head of q, k or v, of the token group_y.
 struct Convolve {
   enum { threads = 32 * kHeadSimds };
-  typedef DeltaNetArgs Args;
+  typedef Segments<DeltaNetArgs> Args;
   typedef NothingShared Shared;
 
   // log(1 + small) is scaled by small / ((1 + small) - 1), which undoes the rounding of the sum.
@@ -34,8 +34,14 @@ struct Convolve {
     return max(v, 0.0f) + (sum == 1.0f ? small : precise::log(sum) * small / (sum - 1.0f));
   }
 
-  static FN void run(constant Args& a CONVOLVE_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
-    const uint head = t.group_x * kHeadSimds + t.simd, token = t.group_y;
+  static FN void run(constant Args& all CONVOLVE_BUFFERS(PARAMETER), threadgroup Shared&,
+                     Thread t) {
+    const uint row = all.of[0].first_row + t.group_y, segment = segment_at(all, row);
+    constant DeltaNetArgs& a = all.of[segment];
+    device const float* history =
+        state_of(segment STATE_BUFFERS(ARGUMENT)) + a.value_heads * kDeltaDim * kDeltaDim;
+    projected += a.first_row * a.width;
+    const uint head = t.group_x * kHeadSimds + t.simd, token = row - a.first_row;
     const uint quad = head * kHeadQuads + t.lane, quads = a.channels / 4;
     if (quad >= quads) return;
     float4 v = 0.0f;
@@ -52,26 +58,27 @@ struct Convolve {
       device const float* ab = projected + (token + 1) * a.width - 2 * a.value_heads + value_head;
       const float decay =
           precise::exp(decay_rate[value_head] * softplus(ab[0] + decay_bias[value_head]));
-      gates[token * a.value_heads + value_head] =
+      gates[row * a.value_heads + value_head] =
           float4(decay, sigmoid(ab[a.value_heads]), 0.0f, 0.0f);
     }
-    convolved[token * quads + quad] = v;
+    convolved[row * quads + quad] = v;
   }
 };
 
 #define RECUR_BUFFERS(X)       \
-  X(1, const float, projected) \
-  X(2, const uint4, convolved) \
-  X(3, const uint4, gates)     \
-  X(4, float4, state)          \
-  X(5, float2, outputs)
+  STATE_BUFFERS(X)             \
+  X(5, const float, projected) \
+  X(6, const uint4, convolved) \
+  X(7, const uint4, gates)     \
+  X(8, float2, outputs)
 
 // Steps the state over all tokens, in registers, and writes outputs[token][value head][value].
-// Rows of a state matrix are independent: eight lanes share two of them. group_y is the value head.
+// Rows of a state matrix are independent: eight lanes share two of them. group_y is the value head,
+// and each segment has `groups` of group_x.
 struct Recur {
   enum { threads = kRecurrenceThreads, lanes = 8, quads = kHeadQuads / lanes };
-  enum { batch = 8, value_quads = kRecurrenceRows / 4 };
-  typedef DeltaNetArgs Args;
+  enum { batch = 8, value_quads = kRecurrenceRows / 4, groups = kDeltaDim / kRecurrenceRows };
+  typedef Segments<DeltaNetArgs> Args;
   struct Inputs {
     uint4 query_and_key[2 * kHeadQuads], values[value_quads], gate;
   };
@@ -80,7 +87,7 @@ struct Recur {
     Inputs staged[2][batch];
   };
 
-  static FN void stage_batch(threadgroup Inputs* to, constant Args& a,
+  static FN void stage_batch(threadgroup Inputs* to, constant DeltaNetArgs& a,
                              device const uint4* convolved, device const uint4* gates, uint first,
                              Thread t) {
     static_assert(threads == 2 * kHeadQuads && threads == 8 * batch, "who stages what");
@@ -111,7 +118,7 @@ struct Recur {
   }
 
   // The convolution has run, so its history can move on. Each thread owns at most one channel.
-  static FN void advance_history(constant Args& a, device const float* projected,
+  static FN void advance_history(constant DeltaNetArgs& a, device const float* projected,
                                  device float* history, uint channel) {
     if (channel >= a.channels) return;
     float latest[kHistory];
@@ -142,8 +149,17 @@ struct Recur {
     if (index % lanes == 0) *out = output;
   }
 
-  static FN void run(constant Args& a RECUR_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+  static FN void run(constant Args& all RECUR_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
     static_assert(kRecurrenceRows == 2 * threads / lanes, "eight lanes hold two rows");
+    const uint segment = t.group_x / groups;
+    t.group_x %= groups;
+    constant DeltaNetArgs& a = all.of[segment];
+    device float4* state = (device float4*)state_of(segment STATE_BUFFERS(ARGUMENT));
+    projected += a.first_row * a.width;
+    convolved += a.first_row * (a.channels / 4);
+    gates += a.first_row * a.value_heads;
+    outputs += a.first_row * a.value_heads * (kDeltaDim / 2);
+
     const uint row = t.group_y * kDeltaDim + t.group_x * kRecurrenceRows + t.index / lanes * 2;
     const uint rows = a.value_heads * kDeltaDim;
     stage_batch(s.staged[0], a, convolved, gates, 0, t);

@@ -81,12 +81,12 @@ FN uint key_row(uint slot) { return slot / 4 % 2 * 16 + fragment_column(slot / 8
 // values in the pages. A simdgroup takes one head, of the token group_y.
 struct RopeAndWriteKv {
   enum { threads = 32 * kHeadSimds, most_per_lane = 8 };
-  typedef AttentionArgs Args;
+  typedef Segments<AttentionArgs> Args;
   struct Shared {
     float head[kHeadSimds][32 * most_per_lane];
   };
 
-  static FN float rotated(constant Args& a, threadgroup const float* head,
+  static FN float rotated(constant AttentionArgs& a, threadgroup const float* head,
                           device const float* inv_freq, uint dim, uint position) {
     const uint count = a.rotary_dim / 2;
     const uint distance = a.adjacent_pairs != 0 ? 1 : count;
@@ -98,7 +98,7 @@ struct RopeAndWriteKv {
   }
 
   // A lane has the dimensions lane, lane + 32 and so on, and zeros beyond the head.
-  static FN void store_head(constant Args& a, device uint4* run,
+  static FN void store_head(constant AttentionArgs& a, device uint4* run,
                             thread const float (&v)[most_per_lane], bool is_value, uint slot,
                             uint lane) {
     float largest = 0.0f;
@@ -120,12 +120,14 @@ struct RopeAndWriteKv {
     }
   }
 
-  static FN void run(constant Args& a ROPE_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
-    const uint head = t.group_x * kHeadSimds + t.simd, token = t.group_y;
+  static FN void run(constant Args& all ROPE_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
+    const uint head = t.group_x * kHeadSimds + t.simd, row = all.of[0].first_row + t.group_y;
+    constant AttentionArgs& a = all.of[segment_at(all, row)];
+    const uint token = row - a.first_row;
     if (head >= a.query_heads + 2 * a.kv_heads) return;
     const bool is_query = head < a.query_heads, is_value = head >= a.query_heads + a.kv_heads;
     const uint gates_before = a.gated != 0 ? min(head, a.query_heads) : 0;
-    projected += token * a.width + (head + gates_before) * a.head_dim;
+    projected += row * a.width + (head + gates_before) * a.head_dim;
 
     const bool norm = is_query ? a.norm_queries != 0 : !is_value && a.norm_keys != 0;
     device const float* weight = is_query ? query_norm_weight : key_norm_weight;
@@ -150,11 +152,11 @@ struct RopeAndWriteKv {
       if (!is_value && dim < a.rotary_dim)
         v[i] = rotated(a, s.head[t.simd], inv_freq, dim, position);
       if (is_query && dim < a.head_dim)
-        queries[(token * a.query_heads + head) * a.head_dim + dim] = bfloat(v[i]);
+        queries[(row * a.query_heads + head) * a.head_dim + dim] = bfloat(v[i]);
     }
     if (is_query) return;
-    device uint4* run =
-        run_start(a, pages, (head - a.query_heads) % a.kv_heads, position / kRunTokens);
+    device uint4* run = run_start(a, pages + a.first_page, (head - a.query_heads) % a.kv_heads,
+                                  position / kRunTokens);
     const uint slot = position % kRunTokens;
     store_head(a, run, v, is_value, slot, t.lane);
 

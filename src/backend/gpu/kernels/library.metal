@@ -18,6 +18,7 @@
 #include "matmul_packed.h"
 #endif
 #include "experts.h"
+#include "segments.h"
 #include "kv_pages.h"
 #include "attention.h"
 #include "delta_net.h"

@@ -1,4 +1,4 @@
-// operand = gain * x / sqrt(mean(x^2) + epsilon). One threadgroup for each token.
+// activations = weight * x / sqrt(mean(x^2) + epsilon). One threadgroup for each token.
 #pragma once
 
 #define NORM_BUFFERS(X)      \
@@ -48,7 +48,9 @@ struct Normalize {
         const uint at = first + i * threads;
         if (at >= quads) continue;
         if (ANY && a.out_stride != 0) {
-          ((device float4*)activations)[t.group_x * (a.out_stride / 4) + at] = v[i];
+          device float4* out = (device float4*)activations + t.group_x * (a.out_stride / 4) + at;
+          if (a.adds != 0) v[i] += *out;
+          *out = v[i];
         } else {
           store_activation_quad(activations, a.steps, t.group_x, 4 * at, v[i]);
         }

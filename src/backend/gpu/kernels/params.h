@@ -132,6 +132,7 @@ struct NormArgs {
   // For normalize_any alone.
   uint32_t plain;       // whether x passes unchanged
   uint32_t out_stride;  // of float rows, which take the operand's place; or 0
+  uint32_t adds;        // whether it adds to those rows
 };
 enum { kNormThreads = 256 };
 
@@ -147,10 +148,21 @@ struct TapArgs {
 };
 enum { kTapThreads = 64, kTapChannels = 16 };
 
+// A mixer's kernel serves several segments at once, each with arguments of its own. Its buffers
+// have the rows of the whole pass.
+enum { kDispatchSegments = 4 };
+template <class Args>
+struct Segments {
+  uint32_t count;
+  Args of[kDispatchSegments];  // neighbours, in the order of their rows
+};
+
 struct AttentionArgs {
+  uint32_t first_row, first_page;  // the segment's, in the pass and in its page table
   uint32_t tokens;
   uint32_t position;  // of the first token
-  // A token sees `reach` positions up to its own, none before `start`, and all up to `block_last`.
+  // A token sees `sliding_window` positions up to its own, none before `start`, and all up to
+  // `block_last`.
   uint32_t start, sliding_window, block_last;
   uint32_t query_heads, kv_heads, head_dim;
   uint32_t rotary_dim, adjacent_pairs;
@@ -179,6 +191,7 @@ enum {
 };
 
 struct DeltaNetArgs {
+  uint32_t first_row;  // the segment's, in the pass
   uint32_t tokens;
   uint32_t key_heads, value_heads, tiled_heads;
   uint32_t channels;

@@ -34,8 +34,11 @@ class Metal : public testing::Test {
   // `rows` rows of attention at `position`, with every page the same one.
   void attend(uint32_t position, uint32_t rows, Phase phase) {
     const std::vector<Slice> pages((position + rows) / kPageTokens + 1, page_->all());
-    backend_->attend(layer_, {projected_->all().as<float>(), rows, kShape.projected_width()},
-                     {pages, position}, {x_->all().as<float>(), rows, kHidden}, phase);
+    const Activations mixed =
+        backend_->attention(layer_, {projected_->all().as<float>(), rows, kShape.projected_width()},
+                            {phase, {{.rows = rows, .pages = pages, .position = position}}});
+    backend_->matmul(*layer_.output, mixed,
+                     Epilogue::add_to({x_->all().as<float>(), rows, kHidden}), phase);
   }
 
   static constexpr AttentionShape kShape{8, 1, 64, 64};
