@@ -19,9 +19,6 @@ BlockDraft::BlockDraft(Backend& backend, Weights weights, BlockSettings settings
       factors_(backend) {
   for (size_t i = 0; i < weights_.layers.size(); ++i) {
     Layer& layer = weights_.layers[i];
-    auto& attention = std::get<Attention>(layer.mixer);
-    attention.sliding_window = settings_.layers[i].sliding_window;
-    attention.non_causal = settings_.layers[i].non_causal;
     wrappings_.push_back(wrapping(layer.input.norm, formatted("{}.attention_conv", i)));
     wrappings_.push_back(settings_.is_second_version()
                              ? wrapping(layer.feed_forward.norm, formatted("{}.mlp_conv", i))

@@ -71,18 +71,18 @@ std::vector<uint32_t> block_taps(const JsonFields& own, size_t model_layers) {
 }
 
 // Where is_causal is absent, the layers that slide are causal, and the others see the whole block.
-std::vector<BlockSettings::View> block_views(const JsonFields& top, size_t layers) {
+void read_block_windows(const JsonFields& top, ModelConfig& config) {
+  const size_t layers = config.layers.size();
   const nlohmann::json* types = top.find("layer_types");
   if (types != nullptr && (!types->is_array() || types->size() != layers)) {
     top.refuse(formatted("layer_types should list {} layers", layers));
   }
-  std::vector<BlockSettings::View> views;
   for (size_t i = 0; i < layers; ++i) {
     const bool slides = types != nullptr && (*types)[i] == "sliding_attention";
-    views.push_back({slides ? top.size("sliding_window", kMaxContext) : kMaxContext,
-                     !top.flag("is_causal").value_or(slides)});
+    AttentionSpec& attention = config.layers[i].attention;
+    attention.sliding_window = slides ? top.size("sliding_window", kMaxContext) : kMaxContext;
+    attention.non_causal = !top.flag("is_causal").value_or(slides);
   }
-  return views;
 }
 
 }  // namespace
@@ -109,7 +109,7 @@ BlockSettings read_block_settings(const std::filesystem::path& folder, const Mod
   block.mask = static_cast<Token>(
       own.size("mask_token_id", model.vocabulary - 1, top.number("mask_token_id")));
   block.taps = block_taps(own, model.layers.size());
-  block.layers = block_views(top, block.config.layers.size());
+  read_block_windows(top, block.config);
   for (const char* key : {"output_multiplier", "input_embedding_scale"}) {
     own.require(key, own.number(key), 1);
   }

@@ -22,6 +22,10 @@ struct AttentionSpec {
   AttentionShape shape;
   Rope rope;
   bool rotates = true;
+  // As in Attention. They are not in the fingerprint: only DFlash drafts set them, and the keys and
+  // values that those store do not depend on them.
+  uint32_t sliding_window = INT32_MAX;
+  bool non_causal = false;
 };
 
 struct ExpertsShape {

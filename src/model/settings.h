@@ -25,18 +25,12 @@ Settings read_gguf_settings(const GgufMetadata& metadata, const TensorStore& sto
 
 // A DFlash draft's.
 struct BlockSettings {
-  struct View {  // as in Attention
-    uint32_t sliding_window = 0;
-    bool non_causal = false;
-  };
-
   ModelConfig config;
   uint32_t size = 0;  // of a block: the anchor and the masks
   Token mask = 0;
   std::vector<uint32_t> taps;  // the model's layers, from 0, whose outputs are joined
-  std::vector<View> layers;
-  uint32_t candidates = 1;  // that DFlash2's selector weighs for each row
-  uint32_t rank = 0;        // of its codes
+  uint32_t candidates = 1;     // that DFlash2's selector weighs for each row
+  uint32_t rank = 0;           // of its codes
 
   bool is_second_version() const { return rank > 0; }
 };

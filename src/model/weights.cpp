@@ -126,7 +126,9 @@ class WeightLoader {
                               .inv_freq = loaded.inv_freq,
                               .rope_scale = spec.attention.rotates ? spec.attention.rope.scale : 1,
                               .output = loaded.matrix(output),
-                              .page_offset = page_offset_};
+                              .page_offset = page_offset_,
+                              .sliding_window = spec.attention.sliding_window,
+                              .non_causal = spec.attention.non_causal};
       page_offset_ += backend_.page_bytes(shape);
     } else {
       layer.mixer = DeltaNet{.shape = spec.delta_net,
