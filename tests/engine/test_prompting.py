@@ -24,7 +24,8 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("shape", "name", "tool_format"), [(HYBRID, "Qwen3.6", "xml"), (ATTENTION_ONLY, "Qwen3", "json")]
+    ("shape", "name", "tool_format"),
+    [(HYBRID, "Qwen3.6", "xml"), (ATTENTION_ONLY, "Qwen3", "json")],
 )
 def test_a_gguf_with_no_template_gets_its_familys(
     built, tmp_path, monkeypatch, request, shape, name, tool_format
