@@ -56,9 +56,9 @@ int doctor_command(std::string_view version) {
   const GpuChoice choice = choose_gpu(Recheck::always);
   for (const TierVerdict& verdict : choice.verdicts) {
     if (verdict.checks.empty()) {
-      report("not used", formatted("{}: {}", verdict.route, verdict.why_not));
+      report("not used", formatted("{}: {}", verdict.tier, verdict.why_not));
     } else {
-      report("checked", verdict.route);
+      report("checked", verdict.tier);
       sound = report_checks(verdict.checks) && sound;
     }
   }
@@ -71,9 +71,9 @@ int doctor_command(std::string_view version) {
                          formatted_bytes(gpu.memory_bytes),
                          measure_copy_bandwidth(*choice.device) / 1e9,
                          measure_matrix_rate(*choice.device) / 1e12));
-    const AutotuneCache plans(choice.tier(), gpu);
-    for (const auto& [shape, plan] : plans.kept())
-      report("timed", formatted("{}: {}", shape, plan));
+    const AutotuneCache autotune(choice.tier(), gpu);
+    for (const auto& [shape, config] : autotune.kept())
+      report("timed", formatted("{}: {}", shape, config));
   }
   if (choice.is_fallback()) report("FALLBACK", "this is not the machine's best tier; see above");
   return sound ? 0 : 1;

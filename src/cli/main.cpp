@@ -95,7 +95,7 @@ void add_reply_options(CLI::App& command, ModelOptions& model) {
               {"off", Speculate::off},
               {"lookup", Speculate::lookup},
               {"draft", Speculate::draft}},
-             "What may guess tokens ahead, which never changes a reply. Default: auto, both");
+             "What may propose draft tokens, which never changes a reply. Default: auto, both");
   command.add_option("--draft", model.draft,
                      "A DFlash draft, a small model of the same vocabulary or an MTP head, named "
                      "as a model is. Default: the model's own MTP head");

@@ -154,7 +154,7 @@ Agent qwen_agent() {
       // A sub-agent can name another provider, whose key it would find here.
       .hidden = {"ANTHROPIC_*", "GEMINI_API_KEY", "GOOGLE_API_KEY"},
       .refused = {"--auth-type", "--openai-base-url", "--openaiBaseUrl", "--proxy"},
-      // Memory and suggestions are extra requests, each as long as a turn.
+      // Memory and suggestions are extra requests, each as long as a main one.
       .files = {{"settings.json", R"({
   "model": {"name": "<json model>", "generationConfig": {"contextWindowSize": <context>}},
   "modelProviders": {"anthropic": [], "gemini": [], "vertex-ai": [], "openai": [{

@@ -12,11 +12,11 @@ namespace tokspur {
 
 class AutotuneCache {
  public:
-  using ByShape = std::map<std::string, std::string>;  // Plan::text() by MatmulShape::name
+  using ByShape = std::map<std::string, std::string>;  // KernelConfig::text() by MatmulShape::name
 
-  AutotuneCache(const std::string& route, const DeviceFacts& facts);
+  AutotuneCache(const std::string& tier, const DeviceFacts& facts);
 
-  // A Planner. It gives one shape the same plan each time.
+  // An Autotuner. It gives one shape the same config each time.
   KernelConfig config_for(const MatmulShape& shape, const Stopwatch& stopwatch);
 
   const ByShape& kept() const { return kept_; }

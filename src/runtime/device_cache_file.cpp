@@ -10,12 +10,12 @@
 
 namespace tokspur {
 
-DeviceCacheFile::DeviceCacheFile(std::string_view folder, std::string_view format,
-                                 std::string route, const DeviceFacts& facts)
+DeviceCacheFile::DeviceCacheFile(std::string_view folder, std::string_view format, std::string tier,
+                                 const DeviceFacts& facts)
     : subject_(
           formatted("{}; {}; {}; kernels {}", format, facts.name, facts.driver, kernel_hash())) {
-  std::replace(route.begin(), route.end(), ' ', '-');
-  if (const auto cache = user_cache_folder()) path_ = *cache / folder / route;
+  std::replace(tier.begin(), tier.end(), ' ', '-');
+  if (const auto cache = user_cache_folder()) path_ = *cache / folder / tier;
 }
 
 std::vector<std::string> DeviceCacheFile::read() const {

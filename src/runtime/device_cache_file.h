@@ -11,11 +11,11 @@
 
 namespace tokspur {
 
-// The file FOLDER/ROUTE. Its first line has the format, with its version, and what the findings
+// The file FOLDER/TIER. Its first line has the format, with its version, and what the other lines
 // are about.
 class DeviceCacheFile {
  public:
-  DeviceCacheFile(std::string_view folder, std::string_view format, std::string route,
+  DeviceCacheFile(std::string_view folder, std::string_view format, std::string tier,
                   const DeviceFacts& facts);
 
   // The lines after the first, or none if they are about something else.

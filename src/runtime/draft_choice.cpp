@@ -12,7 +12,7 @@
 namespace tokspur {
 namespace {
 
-// Releases of one vocabulary may differ in their added tokens, which only costs some guesses.
+// Releases of one vocabulary may differ in their added tokens, which only costs some draft tokens.
 void require_same_vocabulary(const Tokenizer& model, const ModelFiles& draft) {
   const Tokenizer own = describe_model(draft).tokenizer;
   for (Token id = 0; static_cast<size_t>(id) < std::max(model.size(), own.size()); ++id) {

@@ -1,4 +1,4 @@
-// From the command line's options to a draft's files.
+// From options to a draft's files.
 #pragma once
 
 #include <memory>

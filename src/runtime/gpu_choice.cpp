@@ -15,7 +15,7 @@ namespace {
 std::string check_tier(Device& device, Recheck recheck, TierVerdict& verdict) {
   const std::string passed = "passed";
   const std::string failed = "failed: ";
-  const DeviceCacheFile kept("checks", "tokspur check 1", verdict.route, device.facts());
+  const DeviceCacheFile kept("checks", "tokspur check 1", verdict.tier, device.facts());
   if (const auto lines = kept.read(); recheck == Recheck::if_changed && !lines.empty()) {
     if (lines[0] == passed) return "";
     if (lines[0].starts_with(failed))
@@ -31,14 +31,14 @@ std::string check_tier(Device& device, Recheck recheck, TierVerdict& verdict) {
 }  // namespace
 
 std::string GpuChoice::tier() const {
-  return verdicts.empty() || !verdicts.back().why_not.empty() ? "CPU" : verdicts.back().route;
+  return verdicts.empty() || !verdicts.back().why_not.empty() ? "CPU" : verdicts.back().tier;
 }
 
 std::string GpuChoice::refusals() const {
   std::string text;
   for (const TierVerdict& verdict : verdicts) {
     if (verdict.why_not.empty()) continue;
-    text += formatted("{}no {}: {}", text.empty() ? "" : "; ", verdict.route, verdict.why_not);
+    text += formatted("{}no {}: {}", text.empty() ? "" : "; ", verdict.tier, verdict.why_not);
   }
   return text;
 }
@@ -57,10 +57,10 @@ bool GpuChoice::is_fallback() const {
 
 GpuChoice choose_gpu(Recheck recheck) {
   GpuChoice choice;
-  for (const DeviceTier& route : device_tiers()) {
-    TierVerdict& verdict = choice.verdicts.emplace_back(TierVerdict{route.name});
+  for (const DeviceTier& tier : device_tiers()) {
+    TierVerdict& verdict = choice.verdicts.emplace_back(TierVerdict{tier.name});
     try {
-      std::unique_ptr<Device> device = route.open();
+      std::unique_ptr<Device> device = tier.open();
       verdict.why_not = check_tier(*device, recheck, verdict);
       if (verdict.why_not.empty()) choice.device = std::move(device);
     } catch (const Error& error) {

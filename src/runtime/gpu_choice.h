@@ -11,20 +11,20 @@
 namespace tokspur {
 
 struct TierVerdict {
-  std::string route;
-  std::string why_not;              // empty for the route that is used
-  bool has_hardware = true;         // whether the route is meant for this machine
+  std::string tier;
+  std::string why_not;              // empty for the tier that is used
+  bool has_hardware = true;         // whether the tier is meant for this machine
   std::vector<CheckResult> checks;  // if they ran just now
 };
 
 struct GpuChoice {
-  std::unique_ptr<Device> device;  // null if no route works
-  // Of the routes that were tried, the best first. None if the CPU was asked for.
+  std::unique_ptr<Device> device;  // null if no tier works
+  // Of the tiers that were tried, the best first. None if the CPU was asked for.
   std::vector<TierVerdict> verdicts;
 
-  // The route that is used, or "CPU".
+  // The tier that is used, or "CPU".
   std::string tier() const;
-  // "no ROUTE: WHY NOT" for each route that is not used.
+  // "no TIER: WHY NOT" for each tier that is not used.
   std::string refusals() const;
   // Why this tier, in any case.
   std::string reason() const;

@@ -46,7 +46,7 @@ GpuChoice open_device(const ModelOptions& options) {
     throw DeviceError(formatted("--device gpu: {}", refusals));
   }
   if (!refusals.empty()) {
-    log_line(formatted("using {}: {}", choice.device ? choice.verdicts.back().route : "the CPU",
+    log_line(formatted("using {}: {}", choice.device ? choice.verdicts.back().tier : "the CPU",
                        refusals));
   }
   return choice;

@@ -11,18 +11,18 @@
 namespace tokspur {
 namespace {
 
-Conversation whole_conversation(const ChatRequest& ask) {
-  Conversation conversation = ask.conversation;
-  conversation.tools = ask.tools.tools();
-  conversation.thinking = ask.thinking.on;
-  conversation.effort = ask.thinking.effort;
-  if (!ask.guidance.empty()) {
+Conversation whole_conversation(const ChatRequest& chat) {
+  Conversation conversation = chat.conversation;
+  conversation.tools = chat.tools.tools();
+  conversation.thinking = chat.thinking.on;
+  conversation.effort = chat.thinking.effort;
+  if (!chat.guidance.empty()) {
     // After the instructions, where it stays as the conversation grows.
     std::vector<Message>& messages = conversation.messages;
     const auto place = std::find_if(messages.begin(), messages.end(), [](const Message& message) {
       return message.role != Role::system && message.role != Role::developer;
     });
-    messages.insert(place, {.role = Role::system, .text = ask.guidance});
+    messages.insert(place, {.role = Role::system, .text = chat.guidance});
   }
   return conversation;
 }
@@ -45,51 +45,51 @@ void forbid_withdrawn_tools(const Toolbox& tools, Constraints& constraints) {
 
 }  // namespace
 
-void read_verbosity(const Field& verbosity, ChatRequest& ask) {
+void read_verbosity(const Field& verbosity, ChatRequest& chat) {
   if (!verbosity.given()) return;
   const std::string level = verbosity.one_of({"low", "medium", "high"});
-  if (level == "low") append_part(ask.guidance, "Keep your answers brief.");
-  if (level == "high") append_part(ask.guidance, "Give thorough, detailed answers.");
+  if (level == "low") append_part(chat.guidance, "Keep your answers brief.");
+  if (level == "high") append_part(chat.guidance, "Give thorough, detailed answers.");
 }
 
-void read_output_format(const Field& format, const Field& details, ChatRequest& ask) {
+void read_output_format(const Field& format, const Field& details, ChatRequest& chat) {
   if (!format["type"].given()) return;
   const std::string type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") return;
   // Clients of llama.cpp give json_object a schema.
   const Field schema = (type == "json_schema" ? details.required() : format)["schema"];
   if (!schema.given()) {
-    ask.constraints.output_schema = kAnyJsonObject;
+    chat.constraints.output_schema = kAnyJsonObject;
     return;
   }
-  ask.constraints.output_schema = schema.object_json();
-  ask.constraints.strict_output = details["strict"].flag().value_or(false);
-  append_part(ask.guidance,
+  chat.constraints.output_schema = schema.object_json();
+  chat.constraints.strict_output = details["strict"].flag().value_or(false);
+  append_part(chat.guidance,
               "Write your answer as JSON that meets this schema, and nothing else:\n" +
-                  ask.constraints.output_schema);
-  append_part(ask.guidance, details["description"].text().value_or(""));
+                  chat.constraints.output_schema);
+  append_part(chat.guidance, details["description"].text().value_or(""));
 }
 
-Request engine_request(const Query& query, const ChatRequest& ask) {
-  if (const std::optional<Field> hosted = ask.tools.only_hosted();
-      hosted && ask.constraints.tool_choice != ToolChoice::none) {
+Request engine_request(const Query& query, const ChatRequest& chat) {
+  if (const std::optional<Field> hosted = chat.tools.only_hosted();
+      hosted && chat.constraints.tool_choice != ToolChoice::none) {
     refuse_hosted_tool((*hosted)["type"]);
   }
-  const Conversation conversation = whole_conversation(ask);
+  const Conversation conversation = whole_conversation(chat);
   Request request = chat_request(query.model(), query.service.thinking, conversation,
                                  read_request_metadata(query.request, query.body, conversation));
   // The engine forbids calls to tools that it has put back itself.
-  const Constraints preset = std::exchange(request.constraints, ask.constraints);
+  const Constraints preset = std::exchange(request.constraints, chat.constraints);
   if (preset.tool_choice == ToolChoice::none) request.constraints.tool_choice = ToolChoice::none;
-  forbid_withdrawn_tools(ask.tools, request.constraints);
+  forbid_withdrawn_tools(chat.tools, request.constraints);
   request.constraints.thinking_budget =
-      ask.thinking.budget ? ask.thinking.budget : preset.thinking_budget;
-  request.one_call = ask.one_call;
+      chat.thinking.budget ? chat.thinking.budget : preset.thinking_budget;
+  request.one_call = chat.one_call;
   return request;
 }
 
-Prompt chat_prompt(const Query& query, const ChatRequest& ask) {
-  return resolve_chat(query.model(), query.service.thinking.applied_to(whole_conversation(ask)));
+Prompt chat_prompt(const Query& query, const ChatRequest& chat) {
+  return resolve_chat(query.model(), query.service.thinking.applied_to(whole_conversation(chat)));
 }
 
 }  // namespace tokspur

@@ -1,4 +1,4 @@
-// What a chat request asks for in any protocol, and the turn that serves it.
+// What a chat request asks for in any protocol, and the engine's request that serves it.
 #pragma once
 
 #include <string>
@@ -19,13 +19,13 @@ struct ChatRequest {
 };
 
 // Each of these does nothing if its field is absent, and throws RequestError if it is wrong.
-void read_verbosity(const Field& verbosity, ChatRequest& ask);
+void read_verbosity(const Field& verbosity, ChatRequest& chat);
 // `details` holds the schema and its description, if the type is json_schema.
-void read_output_format(const Field& format, const Field& details, ChatRequest& ask);
+void read_output_format(const Field& format, const Field& details, ChatRequest& chat);
 
 // With the server's defaults, and the model's sampling. Never waits for the model.
-Request engine_request(const Query& query, const ChatRequest& ask);
-// The prompt of that turn.
-Prompt chat_prompt(const Query& query, const ChatRequest& ask);
+Request engine_request(const Query& query, const ChatRequest& chat);
+// The prompt of that request.
+Prompt chat_prompt(const Query& query, const ChatRequest& chat);
 
 }  // namespace tokspur

@@ -88,10 +88,10 @@ void answer_apply_template(const Query& query, Responder& responder) {
   const Field named = query.body["protocol"];
   const std::string protocol =
       named.given() ? named.one_of({"chat", "messages", "responses"}) : "chat";
-  const ChatRequest ask = protocol == "messages"    ? read_messages_request(query.body)
-                          : protocol == "responses" ? read_responses_request(query.body)
-                                                    : read_chat_request(query.body);
-  respond_with(responder, {{"prompt", chat_prompt(query, ask).text}});
+  const ChatRequest chat = protocol == "messages"    ? read_messages_request(query.body)
+                           : protocol == "responses" ? read_responses_request(query.body)
+                                                     : read_chat_request(query.body);
+  respond_with(responder, {{"prompt", chat_prompt(query, chat).text}});
 }
 
 void answer_models(const Query& query, Responder& responder) {

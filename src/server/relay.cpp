@@ -62,7 +62,7 @@ ApiResponse response_for(const std::exception& error) {
   return error_response(500, "internal_error", error.what());
 }
 
-void stream_request(RequestHandle turn, const EventFormat& format, Responder& responder) {
+void stream_request(RequestHandle handle, const EventFormat& format, Responder& responder) {
   responder.stream(format.opening);
   auto last_sent = std::chrono::steady_clock::now();
   const auto send = [&](const std::string& events) {
@@ -74,7 +74,7 @@ void stream_request(RequestHandle turn, const EventFormat& format, Responder& re
   try {
     for (bool ended = false; !ended;) {
       responder.check_client();
-      RequestUpdate update = turn.wait(kClientCheckInterval);
+      RequestUpdate update = handle.wait(kClientCheckInterval);
       ended = update.summary.has_value();
       const size_t items = std::max({update.events.size(), update.tokens.size(), size_t{1}});
       for (size_t start = 0; start < items; start += kSliceItems) {
@@ -91,12 +91,12 @@ void stream_request(RequestHandle turn, const EventFormat& format, Responder& re
   }
 }
 
-RequestUpdate await_request(RequestHandle turn, const ApiRequest& request, Responder& responder) {
+RequestUpdate await_request(RequestHandle handle, const ApiRequest& request, Responder& responder) {
   RequestUpdate whole;
   uint64_t uncharged = 0;
   while (!whole.summary) {
     responder.check_client();
-    RequestUpdate update = turn.wait(kClientCheckInterval);
+    RequestUpdate update = handle.wait(kClientCheckInterval);
     uncharged += holding_cost(update);
     if (uncharged >= kPartBytes) request.reserve(std::exchange(uncharged, 0));
     for (ReplyEvent& event : update.events) {

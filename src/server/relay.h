@@ -1,4 +1,4 @@
-// Carries a turn's updates, or its failure, to a client of any protocol.
+// Carries a request's updates, or its failure, to a client of any protocol.
 #pragma once
 
 #include <exception>
@@ -22,12 +22,12 @@ struct EventFormat {
   std::function<std::string(const ApiResponse&)> failure;
 };
 
-// Sends the opening at once, and something every few seconds until the turn has ended.
-void stream_request(RequestHandle turn, const EventFormat& format, Responder& responder);
+// Sends the opening at once, and something every few seconds until the request has ended.
+void stream_request(RequestHandle handle, const EventFormat& format, Responder& responder);
 
-// The whole turn as one update, in which each run of text is one event. What it holds is charged
-// to `request`. Throws what made the turn fail.
-RequestUpdate await_request(RequestHandle turn, const ApiRequest& request, Responder& responder);
+// The whole reply as one update, in which each run of text is one event. What it holds is charged
+// to `request`. Throws what made the request fail.
+RequestUpdate await_request(RequestHandle handle, const ApiRequest& request, Responder& responder);
 
 // A JSON array whose items are written only as they are sent. The log-probabilities of one token
 // take 200 bytes in memory, but 1,500 as JSON.

@@ -38,7 +38,7 @@ std::optional<RequestKind> codex_kind(const ApiRequest& request) try {
   return std::nullopt;
 }
 
-// An agent that names its session sends its tools with every real turn. Older versions of Codex
+// An agent that names its session sends its tools with every main request. Older versions of Codex
 // mark a compaction only by leaving them out. From any other client, that is meant as it stands.
 RequestKind kind_by_shape(const ApiRequest& request, const Conversation& conversation) {
   if (!conversation.tools.empty()) return RequestKind::main;

@@ -23,12 +23,12 @@ class ThinkingReader {
     }
     if (const std::optional<bool> included = body["include_reasoning"].flag()) {
       implied_ = implied_ || *included;
-      ask_.hidden = ask_.hidden || !*included;
+      thinking_.hidden = thinking_.hidden || !*included;
     }
   }
 
   void set_effort(const std::string& effort) {
-    if (!effort.empty()) ask_.effort = effort;
+    if (!effort.empty()) thinking_.effort = effort;
   }
 
   // They win over the body's own fields. Values of other kinds are for the template to judge.
@@ -42,11 +42,11 @@ class ThinkingReader {
   }
 
   ThinkingRequest result() const {
-    ThinkingRequest ask = ask_;
-    if (implied_ || !ask.effort.empty()) ask.on = true;
-    if (ask.effort == "none" || ask.budget == size_t{0}) ask.on = false;
-    if (switch_) ask.on = switch_;
-    return ask;
+    ThinkingRequest thinking = thinking_;
+    if (implied_ || !thinking.effort.empty()) thinking.on = true;
+    if (thinking.effort == "none" || thinking.budget == size_t{0}) thinking.on = false;
+    if (switch_) thinking.on = switch_;
+    return thinking;
   }
 
  private:
@@ -57,7 +57,7 @@ class ThinkingReader {
   // -1 is no limit.
   void read_budget(const Field& tokens) {
     if (const auto budget = tokens.integer(-1)) {
-      ask_.budget = *budget < 0 ? SIZE_MAX : static_cast<size_t>(*budget);
+      thinking_.budget = *budget < 0 ? SIZE_MAX : static_cast<size_t>(*budget);
       implied_ = implied_ || *budget > 0;
     }
   }
@@ -77,10 +77,10 @@ class ThinkingReader {
     set_effort(read_effort(setting["effort"]));
     read_budget(setting["budget_tokens"]);
     read_budget(setting["max_tokens"]);
-    ask_.hidden = ask_.hidden || setting["exclude"].flag().value_or(false);
+    thinking_.hidden = thinking_.hidden || setting["exclude"].flag().value_or(false);
   }
 
-  ThinkingRequest ask_;
+  ThinkingRequest thinking_;
   std::optional<bool> switch_;
   bool implied_ = false;
 };
@@ -105,9 +105,9 @@ ThinkingRequest read_thinking(const Field& body, const std::string& later_effort
 ThinkingRequest read_messages_thinking(const Field& body, const std::string& later_effort) {
   ThinkingReader reader(body);
   reader.read_template_arguments(body["chat_template_kwargs"]);
-  ThinkingRequest ask = read_thinking(body, later_effort);
-  ask.on = reader.result().on.value_or(false);
-  return ask;
+  ThinkingRequest thinking = read_thinking(body, later_effort);
+  thinking.on = reader.result().on.value_or(false);
+  return thinking;
 }
 
 }  // namespace tokspur

@@ -35,7 +35,7 @@ class BrokenDevice : public Device {
 };
 
 GpuChoice broken_gpu(uint64_t memory) {
-  return {std::make_unique<BrokenDevice>(memory), {{"a route"}}};
+  return {std::make_unique<BrokenDevice>(memory), {{"a tier"}}};
 }
 
 // One that computes nothing, whose driver takes 512 MiB and whose pool never shrinks.
@@ -61,7 +61,7 @@ TEST_F(Loading, ASeparateGpusLedgerHasItsDriverAndItsPool) {
   const ModelFiles files(folder.write("m.gguf", random_gguf_model("qwen35", 256).file()));
   const auto load = [&](uint64_t ceiling) {
     return LoadedModel(files, {.device = DeviceChoice::gpu, .max_memory = ceiling},
-                       {std::make_unique<HoardingDevice>(), {{"a route"}}});
+                       {std::make_unique<HoardingDevice>(), {{"a tier"}}});
   };
   EXPECT_THAT([&] { load(600 * kMiB); }, ThrowsMessage<MemoryError>(HasSubstr("640.0 MiB for")));
 

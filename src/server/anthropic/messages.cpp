@@ -146,18 +146,18 @@ class MessageWriter {
 
 void answer_message(const Query& query, Responder& responder) {
   const Field& body = query.body;
-  const ChatRequest ask = read_messages_request(body);
-  Request request = engine_request(query, ask);
+  const ChatRequest chat = read_messages_request(body);
+  Request request = engine_request(query, chat);
   read_generation_fields(body, body["max_tokens"], body["stop_sequences"], request);
   const bool omitted =
       body["thinking"].is_object() && body["thinking"]["display"].text() == "omitted";
-  MessageWriter writer(query.model().name, omitted || ask.thinking.hidden);
+  MessageWriter writer(query.model().name, omitted || chat.thinking.hidden);
   const bool streamed = body["stream"].flag().value_or(false);
   const size_t prompt_tokens = request.prompt.size();
-  RequestHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle handle = query.service.engine.submit(std::move(request));
   if (!streamed) {
     return responder.respond(
-        {200, json_text(writer.whole(await_request(std::move(turn), query.request, responder)))});
+        {200, json_text(writer.whole(await_request(std::move(handle), query.request, responder)))});
   }
   const EventFormat format = {
       .opening = writer.opening(prompt_tokens),
@@ -167,7 +167,7 @@ void answer_message(const Query& query, Responder& responder) {
           [&](const ApiResponse& error) {
             return "event: error\ndata: " + response_body(error, query.request.path) + "\n\n";
           }};
-  stream_request(std::move(turn), format, responder);
+  stream_request(std::move(handle), format, responder);
 }
 
 void answer_message_tokens(const Query& query, Responder& responder) {

@@ -72,16 +72,16 @@ Toolbox read_messages_tools(const std::vector<Field>& fields) {
   return tools;
 }
 
-void read_messages_choice(const Field& choice, const Field& tools, ChatRequest& ask) {
+void read_messages_choice(const Field& choice, const Field& tools, ChatRequest& chat) {
   if (!choice.given()) return;
   const std::string type = choice["type"].one_of({"auto", "any", "tool", "none"});
-  ask.one_call = type == "tool" || choice["disable_parallel_tool_use"].flag().value_or(false);
-  if (type == "none") ask.constraints.tool_choice = ToolChoice::none;
-  if (type == "any" || type == "tool") ask.constraints.tool_choice = ToolChoice::required;
+  chat.one_call = type == "tool" || choice["disable_parallel_tool_use"].flag().value_or(false);
+  if (type == "none") chat.constraints.tool_choice = ToolChoice::none;
+  if (type == "any" || type == "tool") chat.constraints.tool_choice = ToolChoice::required;
   if (type != "tool") return;
   const std::string name = *choice["name"].required().text();
-  ask.constraints.allowed_tools = {name};
-  if (ask.tools.find(name) != nullptr) return;
+  chat.constraints.allowed_tools = {name};
+  if (chat.tools.find(name) != nullptr) return;
   for (const Field& tool : tools.items()) {
     if (tool["name"].text() == name) refuse_hosted_tool(choice["name"]);
   }
@@ -91,7 +91,8 @@ void read_messages_choice(const Field& choice, const Field& tools, ChatRequest& 
 // role in a row make one turn.
 class TurnReader {
  public:
-  explicit TurnReader(ChatRequest& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
+  explicit TurnReader(ChatRequest& chat)
+      : messages_(chat.conversation.messages), tools_(chat.tools) {}
 
   void read(const std::vector<Field>& turns) {
     const auto last_user = std::find_if(turns.rbegin(), turns.rend(), [](const Field& turn) {
@@ -221,28 +222,28 @@ ChatRequest read_messages_request(const Field& body) {
   for (const char* name : {"container", "compaction", "thread"}) refuse_unless(body[name], {});
   refuse_unless(body["mcp_servers"], {"[]"});
 
-  ChatRequest ask = {
+  ChatRequest chat = {
       .conversation = {.template_arguments = body["chat_template_kwargs"].object_json()},
       .tools = read_messages_tools(body["tools"].items())};
   const Field format = body["output_config"]["format"].given() ? body["output_config"]["format"]
                                                                : body["output_format"];
-  read_output_format(format, format, ask);
-  ask.constraints.strict_output = true;  // this protocol has no other kind
+  read_output_format(format, format, chat);
+  chat.constraints.strict_output = true;  // this protocol has no other kind
 
-  std::vector<Message>& messages = ask.conversation.messages;
+  std::vector<Message>& messages = chat.conversation.messages;
   const std::vector<Field> turns = body["messages"].required().items();
   if (std::string system = read_system_text(body["system"]); !system.empty()) {
     messages.push_back({.role = Role::system, .text = std::move(system)});
   }
-  TurnReader reader(ask);
+  TurnReader reader(chat);
   reader.read(turns);
   if (turns.empty() || messages.empty()) body["messages"].refuse("must hold at least one message");
   if (messages.back().role == Role::assistant && messages.back().calls.empty()) {
-    ask.conversation.ending = PromptEnding::continue_last;
+    chat.conversation.ending = PromptEnding::continue_last;
   }
-  ask.thinking = read_messages_thinking(body, reader.effort());
-  read_messages_choice(body["tool_choice"], body["tools"], ask);
-  return ask;
+  chat.thinking = read_messages_thinking(body, reader.effort());
+  read_messages_choice(body["tool_choice"], body["tools"], chat);
+  return chat;
 }
 
 }  // namespace tokspur

@@ -6,13 +6,13 @@
 namespace tokspur {
 namespace {
 
-Request completion_request_of(const Query& query, const ChatRequest& ask) {
+Request completion_request_of(const Query& query, const ChatRequest& chat) {
   const Field& body = query.body;
   refuse_unless(body["modalities"], {"[\"text\"]", "[]"});
   for (const char* name : {"audio", "moderation", "web_search_options"})
     refuse_unless(body[name], {});
 
-  Request request = engine_request(query, ask);
+  Request request = engine_request(query, chat);
   const Field limit = body["max_completion_tokens"];
   read_generation_fields(body, limit.given() ? limit : body["max_tokens"], body["stop"], request);
   const int64_t likeliest = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
@@ -64,17 +64,17 @@ Json whole_call(ToolCall call, const Toolbox& tools) {
   return call_json(call, true);
 }
 
-Json whole_message(const ReplyEvents& events, const ChatRequest& ask) {
+Json whole_message(const ReplyEvents& events, const ChatRequest& chat) {
   Reply reply;
   for (const ReplyEvent& event : events) reply.add(event);
   const Message& message = reply.message();
   const bool calls_only = message.text.empty() && !message.calls.empty();
   Json members = {{"role", "assistant"}, {"content", calls_only ? Json() : Json(message.text)}};
-  if (message.reasoning && !ask.thinking.hidden) {
+  if (message.reasoning && !chat.thinking.hidden) {
     members["reasoning_content"] = *message.reasoning;
   }
   for (const ToolCall& call : message.calls)
-    members["tool_calls"].push_back(whole_call(call, ask.tools));
+    members["tool_calls"].push_back(whole_call(call, chat.tools));
   return members;
 }
 
@@ -82,8 +82,8 @@ Json whole_message(const ReplyEvents& events, const ChatRequest& ask) {
 // input would look like all of it.
 class DeltaWriter {
  public:
-  explicit DeltaWriter(const ChatRequest& ask)
-      : tools_(ask.tools), hide_reasoning_(ask.thinking.hidden) {}
+  explicit DeltaWriter(const ChatRequest& chat)
+      : tools_(chat.tools), hide_reasoning_(chat.thinking.hidden) {}
 
   // Null for an event that the protocol does not show.
   Json next(const ReplyEvent& event) {
@@ -146,26 +146,26 @@ void answer_chat_completion(const Query& query, Responder& responder) {
   const Tokenizer& tokenizer = query.model().tokenizer;
   const CompletionWriter writer({"chatcmpl-", "chat.completion", "chat.completion.chunk"},
                                 query.model(), query.body);
-  const ChatRequest ask = read_chat_request(query.body);
-  Request request = completion_request_of(query, ask);
+  const ChatRequest chat = read_chat_request(query.body);
+  Request request = completion_request_of(query, chat);
   const bool with_logprobs = request.sampling.top_logprobs.has_value();
-  RequestHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle handle = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
     const std::string opening =
         writer.chunk(delta_choice({{"role", "assistant"}, {"content", ""}}));
-    DeltaWriter deltas(ask);
+    DeltaWriter deltas(chat);
     const auto chunks = [&](const RequestUpdate& update) {
       return chat_chunks(writer, tokenizer, update, deltas);
     };
-    return stream_request(std::move(turn),
+    return stream_request(std::move(handle),
                           writer.events(opening, delta_choice(Json::object()), chunks), responder);
   }
-  const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
+  const RequestUpdate whole = await_request(std::move(handle), query.request, responder);
   std::vector<LazyArray> arrays;
   if (with_logprobs) arrays.push_back(logprob_entries(tokenizer, whole.tokens));
   const Json logprobs = with_logprobs ? chat_logprobs(LazyArray::placeholder()) : Json();
   const Json frame = writer.whole(
-      {{"message", whole_message(whole.events, ask)}, {"logprobs", logprobs}}, *whole.summary);
+      {{"message", whole_message(whole.events, chat)}, {"logprobs", logprobs}}, *whole.summary);
   respond_with_arrays(frame, arrays, responder);
 }
 

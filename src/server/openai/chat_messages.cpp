@@ -98,23 +98,23 @@ PromptEnding read_ending(const Field& body) {
 }  // namespace
 
 ChatRequest read_chat_request(const Field& body) {
-  ChatRequest ask = {
+  ChatRequest chat = {
       .conversation = {.template_arguments = body["chat_template_kwargs"].object_json(),
                        .ending = read_ending(body)},
       .tools = read_chat_tools(body),
       .thinking = read_thinking(body)};
   const Field choice = body["tool_choice"];
   read_openai_choice(body, choice.is_object() ? choice["allowed_tools"] : choice, chat_tool_name,
-                     ask);
-  read_verbosity(body["verbosity"], ask);
-  read_output_format(body["response_format"], body["response_format"]["json_schema"], ask);
+                     chat);
+  read_verbosity(body["verbosity"], chat);
+  read_output_format(body["response_format"], body["response_format"]["json_schema"], chat);
 
   const Field messages = body["messages"];
   for (const Field& message : messages.required().items()) {
-    ask.conversation.messages.push_back(read_message(message));
+    chat.conversation.messages.push_back(read_message(message));
   }
-  if (ask.conversation.messages.empty()) messages.refuse("must hold at least one message");
-  return ask;
+  if (chat.conversation.messages.empty()) messages.refuse("must hold at least one message");
+  return chat;
 }
 
 }  // namespace tokspur

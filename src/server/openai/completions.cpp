@@ -107,16 +107,16 @@ void answer_completion(const Query& query, Responder& responder) {
                                 query.body);
   Request request = read_completion_request(query.model(), query.body);
   ChoiceWriter choices(query.model().tokenizer, request);
-  RequestHandle turn = query.service.engine.submit(std::move(request));
+  RequestHandle handle = query.service.engine.submit(std::move(request));
   if (writer.streamed()) {
     const auto chunks = [&](const RequestUpdate& update) {
       return update.events.empty() && update.tokens.empty() ? ""
                                                             : writer.chunk(choices.next(update));
     };
     const EventFormat format = writer.events("", {{"text", ""}, {"logprobs", nullptr}}, chunks);
-    return stream_request(std::move(turn), format, responder);
+    return stream_request(std::move(handle), format, responder);
   }
-  const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
+  const RequestUpdate whole = await_request(std::move(handle), query.request, responder);
   const std::vector<LazyArray> arrays = choices.logprob_arrays(whole.tokens);
   const std::vector<Json> placeholders(arrays.size(), LazyArray::placeholder());
   respond_with_arrays(

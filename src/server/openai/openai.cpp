@@ -33,18 +33,18 @@ std::string data_event(std::string_view data) { return formatted("data: {}\n\n",
 }  // namespace
 
 void read_openai_choice(const Field& body, const Field& allowed,
-                        std::string (*name_of)(const Field& tool), ChatRequest& ask) {
-  ask.one_call = !body["parallel_tool_calls"].flag().value_or(true);
+                        std::string (*name_of)(const Field& tool), ChatRequest& chat) {
+  chat.one_call = !body["parallel_tool_calls"].flag().value_or(true);
   const Field choice = body["tool_choice"];
   if (!choice.given()) return;
-  Constraints& constraints = ask.constraints;
+  Constraints& constraints = chat.constraints;
   std::string mode = "required";
   if (choice.is_text()) {
     mode = choice.one_of({"auto", "none", "required"});
   } else if (const std::string kind = *choice["type"].required().text(); kind != "allowed_tools") {
     if (kind != "function" && kind != "custom") refuse_hosted_tool(choice["type"]);
     constraints.allowed_tools = {name_of(choice)};
-    ask.one_call = true;
+    chat.one_call = true;
   } else {
     mode = allowed["mode"].one_of({"auto", "required"});
     const std::vector<Field> tools = allowed["tools"].required().items();

@@ -15,7 +15,7 @@ inline constexpr int64_t kMaxTopLogprobs = 20;
 // Reads `tool_choice` and `parallel_tool_calls`. `allowed` holds the mode and the tools of an
 // allowed_tools choice, and `name_of` gives the model's name for a tool that a choice refers to.
 void read_openai_choice(const Field& body, const Field& allowed,
-                        std::string (*name_of)(const Field& tool), ChatRequest& ask);
+                        std::string (*name_of)(const Field& tool), ChatRequest& chat);
 
 // Writes the objects of one reply, around its one choice.
 class CompletionWriter {

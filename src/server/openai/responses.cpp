@@ -94,12 +94,12 @@ Json call_item(const OutputItem& item, bool whole) {
 // Builds a response's output items, and the events that tell of them.
 class ResponseWriter {
  public:
-  ResponseWriter(const Query& query, const ChatRequest& ask)
+  ResponseWriter(const Query& query, const ChatRequest& chat)
       : frame_(response_frame(query)),
-        tools_(ask.tools),
+        tools_(chat.tools),
         streamed_(query.body["stream"].flag().value_or(false)),
         summarised_(asks_for_summary(query.body["reasoning"])),
-        hide_reasoning_(ask.thinking.hidden) {}
+        hide_reasoning_(chat.thinking.hidden) {}
 
   bool streamed() const { return streamed_; }
 
@@ -288,13 +288,13 @@ class ResponseWriter {
 
 void answer_response(const Query& query, Responder& responder) {
   const Field& body = query.body;
-  const ChatRequest ask = read_responses_request(body);
-  Request request = engine_request(query, ask);
+  const ChatRequest chat = read_responses_request(body);
+  Request request = engine_request(query, chat);
   read_generation_fields(body, body["max_output_tokens"], body["stop"], request);
-  ResponseWriter writer(query, ask);
-  RequestHandle turn = query.service.engine.submit(std::move(request));
+  ResponseWriter writer(query, chat);
+  RequestHandle handle = query.service.engine.submit(std::move(request));
   if (!writer.streamed()) {
-    const RequestUpdate whole = await_request(std::move(turn), query.request, responder);
+    const RequestUpdate whole = await_request(std::move(handle), query.request, responder);
     writer.add(whole);
     return responder.respond({200, json_text(writer.ended(*whole.summary))});
   }
@@ -303,7 +303,7 @@ void answer_response(const Query& query, Responder& responder) {
       .keep_alive = [&] { return writer.progress(); },
       .update = [&](const RequestUpdate& update) { return writer.add(update); },
       .failure = [&](const ApiResponse& response) { return writer.failure(*response.error); }};
-  stream_request(std::move(turn), format, responder);
+  stream_request(std::move(handle), format, responder);
 }
 
 void answer_response_tokens(const Query& query, Responder& responder) {

@@ -100,7 +100,8 @@ class ToolListReader {
 // call. They make one message.
 class ItemReader {
  public:
-  explicit ItemReader(ChatRequest& ask) : messages_(ask.conversation.messages), tools_(ask.tools) {}
+  explicit ItemReader(ChatRequest& chat)
+      : messages_(chat.conversation.messages), tools_(chat.tools) {}
 
   void read(const Field& item) {
     if (item.is_text()) return messages_.push_back({.role = Role::user, .text = *item.text()});
@@ -232,12 +233,12 @@ void refuse_stored_state(const Field& body) {
   refuse_unless(body["background"], {"false"});
 }
 
-void read_reasoning_fields(const Field& reasoning, ChatRequest& ask) {
+void read_reasoning_fields(const Field& reasoning, ChatRequest& chat) {
   if (!reasoning.is_object()) return;
   refuse_unless(reasoning["mode"], {"\"standard\""});
   if (reasoning["context"].text() != "current_turn") return;
   bool earlier = false;
-  std::vector<Message>& messages = ask.conversation.messages;
+  std::vector<Message>& messages = chat.conversation.messages;
   for (size_t i = messages.size(); i-- > 0;) {
     if (earlier) messages[i].reasoning.reset();
     earlier = earlier || messages[i].role == Role::user;
@@ -256,16 +257,16 @@ ChatRequest read_responses_request(const Field& body) {
     }
   }
 
-  ChatRequest ask = {
+  ChatRequest chat = {
       .conversation = {.template_arguments = body["chat_template_kwargs"].object_json()}};
-  ToolListReader(ask.tools, false).read(body["tools"]);
-  std::vector<Message>& messages = ask.conversation.messages;
+  ToolListReader(chat.tools, false).read(body["tools"]);
+  std::vector<Message>& messages = chat.conversation.messages;
   if (std::string text = body["instructions"].text().value_or(""); !text.empty()) {
     messages.push_back({.role = Role::system, .text = std::move(text)});
   }
   const Field input = body["input"];
   const std::vector<Field> items = input.is_text() ? std::vector{input} : input.items();
-  ItemReader reader(ask);
+  ItemReader reader(chat);
   for (const Field& item : items) reader.read(item);
   // As the last item, it asks for a reply of another kind.
   if (!items.empty() && part_type(items.back()) == "compaction_trigger") {
@@ -275,13 +276,13 @@ ChatRequest read_responses_request(const Field& body) {
 
   const Field choice = body["tool_choice"];
   read_openai_choice(
-      body, choice, [](const Field& tool) { return named_tool(tool).name_for_model(); }, ask);
-  read_reasoning_fields(body["reasoning"], ask);
-  ask.thinking = read_thinking(body, reader.effort());
-  read_verbosity(body["text"]["verbosity"], ask);
+      body, choice, [](const Field& tool) { return named_tool(tool).name_for_model(); }, chat);
+  read_reasoning_fields(body["reasoning"], chat);
+  chat.thinking = read_thinking(body, reader.effort());
+  read_verbosity(body["text"]["verbosity"], chat);
   const Field format = reader.format().value_or(body["text"]["format"]);
-  read_output_format(format, format, ask);
-  return ask;
+  read_output_format(format, format, chat);
+  return chat;
 }
 
 }  // namespace tokspur

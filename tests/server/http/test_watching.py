@@ -47,7 +47,7 @@ def test_metrics_add_up_the_replies(built, model):
         assert metrics(server)["turns_total",] == 0
         messages = [user("Count with me. " * 30)]
         replies = [server.chat(messages, max_tokens=count, seed=1) for count in (3, 9)]
-        found = metrics(server)
+        found, status = metrics(server), server.ask("/status")[1]
     usages = [reply["usage"] for reply in replies]
     assert found["turns_total",] == 2 and found["turns_failed_total",] == 0
     assert found["tokens_total", "generated"] == sum(u["completion_tokens"] for u in usages)
@@ -55,6 +55,14 @@ def test_metrics_add_up_the_replies(built, model):
     assert found["tokens_total", "read"] == 2 * usages[0]["prompt_tokens"] - reused(replies[1])
     assert found["memory_ceiling_bytes", "host"] == 2**30
     assert found["memory_used_bytes", "host", "weights"] > 0 == found["refusing_work",]
+    # The two routes are written apart, from the same statistics.
+    for phase in ("queued", "prompt", "reply"):
+        assert found["turn_seconds_total", phase] == status["turns"][f"{phase}_seconds"]
+    assert found["memory_used_bytes", "host", "weights"] == status["memory"]["weights_bytes"]
+    assert found["cache_misses_total",] == status["cache"]["miss_count"]
+    for figure in ("proposed", "accepted"):
+        total = found[f"speculation_{figure}_tokens_total", "lookup"]
+        assert total == status["speculation"]["lookup"][figure]
 
 
 def test_status_follows_a_prefill_and_keeps_what_a_cancelled_one_read(built, model):
