@@ -9,6 +9,7 @@
 #include <deque>
 #include <fstream>
 
+#include "base/at_scope_end.h"
 #include "base/descriptor.h"
 #include "base/format.h"
 #include "base/log.h"
@@ -49,26 +50,18 @@ class PrivateFolder {
   std::filesystem::path path_;
 };
 
-// While one exists, this process's standard error goes to a file.
-class DivertedLog {
- public:
-  explicit DivertedLog(const std::filesystem::path& path) {
-    const Descriptor file(path, O_WRONLY | O_CREAT | O_APPEND);
-    original_ = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
-    dup2(file.number(), STDERR_FILENO);
-  }
-  ~DivertedLog() {
-    dup2(original_, STDERR_FILENO);
-    close(original_);
-  }
-  DivertedLog(const DivertedLog&) = delete;
-  DivertedLog& operator=(const DivertedLog&) = delete;
-
-  int original() const { return original_; }
-
- private:
-  int original_ = -1;
-};
+// Meanwhile this process's standard error goes to a file, and the agent has the original.
+int run_with_log_diverted(Foreground& foreground, const std::filesystem::path& program,
+                          const AgentSetup& setup, const std::filesystem::path& log) {
+  const Descriptor file(log, O_WRONLY | O_CREAT | O_APPEND);
+  const int original = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
+  dup2(file.number(), STDERR_FILENO);
+  const AtScopeEnd restoring([original] {
+    dup2(original, STDERR_FILENO);
+    close(original);
+  });
+  return foreground.run(program, setup.arguments, setup.environment, original);
+}
 
 void show_end_of_log(const std::filesystem::path& path) {
   std::deque<std::string> last;
@@ -115,11 +108,8 @@ class Launch {
     const PrivateFolder folder;
     const std::filesystem::path log_path = folder.path() / "server.log";
     log_line(formatted("until {} ends, the server's log is {}", agent_.title, log_path.string()));
-    const AgentSetup setup = prepare(server, folder);
-    std::optional<DivertedLog> log(std::in_place, log_path);
     const int status =
-        foreground.run(program_, setup.arguments, setup.environment, log->original());
-    log.reset();
+        run_with_log_diverted(foreground, program_, prepare(server, folder), log_path);
     if (status > 0 && status < 128) show_end_of_log(log_path);
     return status;
   }

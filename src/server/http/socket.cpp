@@ -1,7 +1,6 @@
 #include "server/http/socket.h"
 
 #include <fcntl.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -10,10 +9,11 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <memory>
 #include <thread>
 
 #include "base/error.h"
@@ -31,21 +31,9 @@ constexpr std::chrono::seconds kStopGrace{1};
 
 bool should_retry() { return errno == EAGAIN || errno == EINTR; }
 
-void enable_option(const SocketHandle& socket, int level, int option) {
-  const int on = 1;
-  setsockopt(socket.number(), level, option, &on, sizeof on);
-}
-
 void make_nonblocking(const SocketHandle& socket) {
   fcntl(socket.number(), F_SETFL, O_NONBLOCK);
   fcntl(socket.number(), F_SETFD, FD_CLOEXEC);
-}
-
-bool is_loopback_address(const addrinfo& address) {
-  if (address.ai_family == AF_INET6) {
-    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<sockaddr_in6*>(address.ai_addr)->sin6_addr);
-  }
-  return ntohl(reinterpret_cast<sockaddr_in*>(address.ai_addr)->sin_addr.s_addr) >> 24 == 127;
 }
 
 }  // namespace
@@ -130,38 +118,35 @@ Listener::Listener(const std::string& host, uint16_t port, bool loopback_only) {
   // A write to a closed connection is then an error of that connection, not the process's end.
   std::signal(SIGPIPE, SIG_IGN);
 
-  addrinfo wanted{};
-  wanted.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &wanted, &found)) {
-    throw Error(formatted("cannot listen on '{}': {}", host, gai_strerror(code)));
+  if (host.empty()) throw Error("--host is empty");
+  using Tcp = boost::asio::ip::tcp;
+  try {
+    boost::asio::io_context context;
+    Tcp::endpoint address;
+    // Of a name with several addresses, more clients reach the IPv4 one.
+    for (const auto& found :
+         Tcp::resolver(context).resolve(host, std::to_string(port), Tcp::resolver::flags())) {
+      address = found.endpoint();
+      if (address.address().is_v4()) break;
+    }
+    if (loopback_only && !address.address().is_loopback()) {
+      throw Error(formatted(
+          "other machines could reach {}, so TOKSPUR_API_KEY or --api-key is required", host));
+    }
+    Tcp::acceptor acceptor(context, address);
+    port_ = acceptor.local_endpoint().port();
+    socket_ = SocketHandle(acceptor.release());
+  } catch (const boost::system::system_error& error) {
+    throw Error(
+        error.code() == boost::asio::error::address_in_use
+            ? formatted("port {} is already in use on {}: stop the program that has it, or "
+                        "choose another with --port",
+                        port, host)
+            : formatted("cannot listen on '{}' port {}: {}", host, port, error.code().message()));
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  // Of a name with several addresses, more clients reach the IPv4 one.
-  const addrinfo* address = found;
-  while (address->ai_family != AF_INET && address->ai_next != nullptr) address = address->ai_next;
-  if (loopback_only && !is_loopback_address(*address)) {
-    throw Error(formatted(
-        "other machines could reach {}, so TOKSPUR_API_KEY or --api-key is required", host));
-  }
-
-  socket_ = SocketHandle(socket(address->ai_family, SOCK_STREAM, 0));
-  enable_option(socket_, SOL_SOCKET, SO_REUSEADDR);
   make_nonblocking(socket_);
-  sockaddr_in6 bound{};  // the port stands where sockaddr_in has it
-  socklen_t length = sizeof bound;
   std::array<int, 2> stop_pipe{};
-  if (bind(socket_.number(), address->ai_addr, address->ai_addrlen) != 0 ||
-      listen(socket_.number(), SOMAXCONN) != 0 ||
-      getsockname(socket_.number(), reinterpret_cast<sockaddr*>(&bound), &length) != 0 ||
-      pipe(stop_pipe.data()) != 0) {
-    throw Error(errno == EADDRINUSE
-                    ? formatted("port {} is already in use on {}: stop the program that has it, or "
-                                "choose another with --port",
-                                port, host)
-                    : formatted("cannot listen on {} port {}: {}", host, port, strerror(errno)));
-  }
-  port_ = ntohs(bound.sin6_port);
+  if (pipe(stop_pipe.data()) != 0) throw Error(formatted("cannot listen: {}", strerror(errno)));
   stop_reader_ = SocketHandle(stop_pipe[0]);
   stop_writer_ = SocketHandle(stop_pipe[1]);
 }
@@ -175,7 +160,8 @@ std::optional<Socket> Listener::accept() {
     SocketHandle client(::accept(socket_.number(), nullptr, nullptr));
     if (client.number() >= 0) {
       make_nonblocking(client);
-      enable_option(client, IPPROTO_TCP, TCP_NODELAY);
+      const int on = 1;
+      setsockopt(client.number(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
       return Socket(std::move(client), stop_reader_.number());
     }
     // Out of descriptors, most likely: give connections time to end.

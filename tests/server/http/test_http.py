@@ -127,6 +127,7 @@ def test_with_a_key_only_its_holders_are_served(built, model):
 def test_a_bad_address_is_refused_before_the_model_is_looked_at(built, server):
     for flags, cause in [
         (["--port", str(server.port)], f"port {server.port} is already in use"),
+        (["--host", ""], "--host is empty"),
         (["--host", "0.0.0.0", "--port", "0"], "--api-key is required"),
     ]:
         command = [built("tokspur"), "serve", "--model", "/absent", *flags]
