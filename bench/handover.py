@@ -1,5 +1,5 @@
-"""Times how soon the next request starts after a client leaves, on a running server. Needs only
-the standard library.
+"""Times how soon the next request starts after a client leaves, on a server that runs with
+`--parallel 1`. Needs only the standard library.
 
     python3 -m bench.handover http://127.0.0.1:8000
 """
@@ -35,6 +35,8 @@ def await_queue(address: str, waiting: int) -> None:
         connection = send(address, "/status")
         queue = json.load(connection.getresponse())["queue"]
         connection.close()
+        if queue["parallel"] != 1:
+            sys.exit("nothing waits on this server: start it with --parallel 1")
         if queue["running"] and len(queue["waiting"]) == waiting:
             return
         time.sleep(0.01)

@@ -15,8 +15,10 @@ SCHEMA = {
     "required": ["path"],
     "additionalProperties": False,
 }
-# Of a main turn, a sub-agent's and a side request, which the queue and the cache tell apart.
-KINDS = [{}, {}, {"x-claude-code-agent-id": "a"}, {"x-claude-code-request-class": "title"}]
+# Of main requests, four sub-agents' and a side request, which the scheduler and the cache tell
+# apart. Sub-agents are the most, since it is they that share passes.
+KINDS = [{}, {}, {}, {"x-claude-code-request-class": "title"}]
+KINDS += [{"x-claude-code-agent-id": agent} for agent in "abcd"]
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ class Soak:
         """As a status page does."""
         while not done.wait(0.1):
             with contextlib.suppress(OSError, http.client.HTTPException):
-                self.status()
+                if len(self.status()["queue"]["all_running"]) > 1:
+                    self.count("looks that found several requests running")
 
     def resources_at_rest(self) -> dict[str, float]:
         """A connection's thread ends a moment after its client leaves, so the least of a few looks

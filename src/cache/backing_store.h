@@ -31,6 +31,13 @@ class BackingStore {
   virtual bool store(std::span<const Token> tokens, const Sequence& sequence, Need need,
                      const std::function<bool()>& interrupted) = 0;
 
+  // The same for a sequence that cannot wait its turn: one that is about to leave memory, or a
+  // preamble, which later requests do not replace.
+  virtual bool store_now(std::span<const Token> tokens, const Sequence& sequence, Need need,
+                         const std::function<bool()>& interrupted) {
+    return store(tokens, sequence, need, interrupted);
+  }
+
   // Notes are bytes of the engine's own, which say what tokens a request resolves to. load_notes()
   // gives those that were added and have not expired, joined in order. They bear their own
   // version, and may be cut short at any byte. add_notes() is called often, mostly with nothing.

@@ -16,15 +16,15 @@ enum class CheckpointKind : uint8_t {
   message,   // before a message or a tool result, or between the tools and the system text
   calls,     // inside a reply, before a call
   reply,     // before a reply, where a retry starts
-  end,       // after all that a turn has read and written
+  end,       // after all that a request has read and written
   preamble,  // after the tools and the system text, where another conversation starts
 };
 
 // How much a later process would miss a sequence, ascending.
 enum class Need : uint8_t {
   earlier,  // a boundary that only an edit or a branch goes back to
-  latest,   // a preamble, or the reply or the end of a conversation's latest turn
-  current,  // the end of the latest main turn
+  latest,   // a preamble, or the reply or the end of a conversation's latest request
+  current,  // the end of the latest main request
 };
 
 struct Checkpoint {

@@ -10,6 +10,7 @@ namespace tokspur {
 
 // The least distance between states inside a long message.
 inline constexpr size_t kInterval = 512;
+inline constexpr size_t kReplyInterval = 2 * kInterval;
 
 struct Reading {
   size_t start = 0;  // the tokens that are held, with a state after them

@@ -1,6 +1,7 @@
-// The sequence that the model is working on, and the tree of those that it can resume from.
+// The checkpoints that requests can resume from, within a budget of memory.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "base/token.h"
 #include "cache/backing_store.h"
+#include "cache/live_sequence.h"
 #include "cache/prefix_tree.h"
 #include "memory/ledger.h"
 #include "model/model.h"
@@ -23,12 +25,6 @@ struct PrefixCacheOptions {
   BackingStore* lower = nullptr;
 };
 
-struct CacheHit {
-  size_t reused = 0;
-  size_t seen = 0;       // the prefix that an earlier turn had too
-  bool differs = false;  // that turn went on with other tokens
-};
-
 struct PrefixCacheUsage {
   uint64_t budget = 0;
   uint64_t bytes = 0;
@@ -37,10 +33,10 @@ struct PrefixCacheUsage {
   uint64_t evictions = 0;
 };
 
-// Used from the back end's thread. A turn is begin_request(), read(), any number of append() and
-// save(), and end_request(). Saved sequences are optional: they are dropped to keep within the
-// budget after each pass, and when the ledger refuses an allocation, before work fails with
-// MemoryError.
+// Used from the back end's thread. Each request holds its own LiveSequence, from begin_request() to
+// end_request(), and just drops it if it fails. Checkpoints are optional: they are evicted to keep
+// within the budget after each pass, and when the ledger refuses an allocation, before work fails
+// with MemoryError. One that a conversation would go on from is written back first.
 class PrefixCache {
  public:
   using Interruption = std::function<bool()>;
@@ -49,66 +45,64 @@ class PrefixCache {
   PrefixCache(Model& model, const Ledger& ledger, const PrefixCacheOptions& options = {});
 
   // Starts from the longest prefix of `prompt` that is held, short of its last token, which must
-  // be read to give logits. If it is `cancelled`, it does without the lower tier.
-  CacheHit begin_request(
-      std::span<const Token> prompt, Priority priority,
+  // be prefilled to give logits. Checkpoints will be taken near the `marks`. If it is `cancelled`,
+  // it does without the backing store.
+  LiveSequence begin_request(
+      std::span<const Token> prompt, std::span<const Checkpoint> marks, Priority priority,
       const Interruption& cancelled = [] { return false; });
 
-  // Reads the rest of `prompt`, and returns the row of the model's latest pass that holds its last
-  // token. If cancelled, returns nothing and keeps the passes that were finished. A pass that ends
-  // in NaN or infinite logits throws Error, and nothing of it is kept.
-  std::optional<uint32_t> read(std::span<const Token> prompt, std::span<const Checkpoint> marks,
-                               const Interruption& cancelled);
+  // Appends the prompt's next chunk, and fills `logits`, unless it is empty, for the token after
+  // it. Returns false if it was cancelled, with nothing appended. NaN or infinite logits throw
+  // Error.
+  bool prefill(LiveSequence& live, std::span<const Token> chunk, const Interruption& cancelled,
+               std::span<float> logits = {});
+  // Appends tokens that were generated before, with the arithmetic that they were decoded with.
+  void decode(LiveSequence& live, std::span<const Token> tokens);
+  // Lets other requests start from what a running one has so far, if that needs no checkpoint.
+  void share(const LiveSequence& live);
+  // Before a decode pass. An `interval` checkpoint is due when the last is far behind, and any
+  // other kind unless one shortly before serves.
+  void checkpoint_if_due(LiveSequence& live, CheckpointKind kind);
+  void end_request(LiveSequence live);
 
-  const ForwardResult& latest_pass() const { return pass_; }
-  // Decodes one token, as row 0 of a pass.
-  void append(Token token);
-  // A verifying pass, Model::commit() and propose() for the sequence. As long as no more rows are
-  // verified than rows_before_checkpoint(), the same states are saved as if each token were
-  // appended.
-  void verify(std::span<const Token> tokens);
-  void commit(std::span<const Token> accepted);
-  std::vector<Token> propose(Token next, uint32_t count);
-  size_t rows_before_checkpoint() const;
-  size_t length() const { return live_.length(); }
-  // Saves the sequence where it stands, unless a state shortly before serves.
-  void save(CheckpointKind place);
-  void end_request();
-  // Ends a turn that has failed, without keeping where it stands. What it saved before that gave
-  // finite logits, and stays.
-  void abandon_request();
+  // What these waiting requests will resume from is evicted last.
+  void expect(std::span<const Token> prompt) { tree_.expect(prompt); }
+  void expect_none() { tree_.expect_none(); }
+  // While several requests run, one of them waits rather than evict the latest main request's end.
+  void set_alone(bool alone) { pinned_ = alone ? Pinned::may_go : Pinned::stay; }
 
-  // Between turns: reads `tokens` for the main conversation, whose next prompt may start with
+  // In idle time: prefills `tokens` for the main conversation, whose next prompt may start with
   // them. Returns false if it was interrupted, with its progress kept. It gives up for want of
   // memory.
   bool prefetch(std::span<const Token> tokens, std::span<const Checkpoint> marks,
                 const Interruption& interrupted);
-  // Between turns: hands new sequences to the lower tier, down to those of the `least` need.
+  // In idle time: hands new checkpoints to the backing store, down to those of the `least` need.
   void write_back(const Interruption& interrupted, Need least = Need::earlier);
 
-  // Calls `work` until the ledger lets it finish.
-  void with_room(const std::function<void()>& work);
-  // Drops sequences, the least valuable first, until `bytes` are freed or none is left. It may
-  // be called from an Interruption.
+  // Before a stop, in case its write had failed.
+  void offer_current_again() { tree_.offer_current_again(); }
+
+  // Calls `work` until the ledger lets it finish, and as long as it `may_retry`.
+  void with_room(
+      const std::function<void()>& work,
+      const std::function<bool()>& may_retry = [] { return true; });
+  // Drops checkpoints, the least valuable first, until `bytes` are freed or none is left.
   void evict(uint64_t bytes = UINT64_MAX);
   // Forgets everything, after a failure that may have damaged it.
-  void clear();
+  void clear() { tree_.clear(); }
 
   PrefixCacheUsage usage() const;
 
  private:
   using Pinned = PrefixTree::Pinned;
 
-  CacheHit resume(std::span<const Token> tokens, size_t limit, const Interruption& cancelled);
-  std::optional<uint32_t> prefill_chunks(std::span<const Token> tokens,
-                                         std::span<const Checkpoint> marks, size_t pass_rows,
-                                         Pinned pinned, const Interruption& cancelled);
-  bool prefill_chunk(std::span<const Token> chunk, std::vector<Checkpoint> saves, Pinned pinned,
-                     const Interruption& cancelled);
-  void check_logits(uint32_t row, Pinned pinned);
+  void resume(LiveSequence& live, std::span<const Token> tokens, size_t limit,
+              const Interruption& cancelled);
+  void plan(LiveSequence& live, size_t end, std::span<const Checkpoint> marks, size_t pass_rows);
   bool make_room(std::vector<Checkpoint>& saves, Pinned pinned);
-  void keep(const Sequence& sequence, CheckpointKind place);
-  void checkpoint_if_due();
+  void keep(LiveSequence& live, const Sequence& sequence, CheckpointKind kind);
+  Pinned pinned_for(const LiveSequence& live) const;
+  bool evict_one(Pinned pinned);
   void trim();
   uint64_t used_bytes() const;
 
@@ -118,11 +112,8 @@ class PrefixCache {
   SequenceCosts costs_;
   uint64_t budget_;
   PrefixTree tree_;
-
-  std::vector<Token> tokens_;  // that `live_` has read
-  Sequence live_;
-  ForwardResult pass_;
-  size_t last_checkpoint_ = 0;  // among them
+  Pinned pinned_ = Pinned::may_go;
+  std::chrono::steady_clock::time_point next_rescue_;  // later than now if the store has stalled
 };
 
 }  // namespace tokspur

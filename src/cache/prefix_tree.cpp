@@ -13,8 +13,8 @@
 namespace tokspur {
 namespace {
 
-// A sequence's worth halves in this many turns without use. The weights below are rough odds that
-// it is used again, as powers of two.
+// A sequence's worth halves in this many requests without use. The weights below are rough odds
+// that it is used again, as powers of two.
 constexpr double kHalfLife = 32;
 constexpr std::array<double, 3> kPriorityOdds = {-4, -2, 0};
 constexpr double kPassedOdds = -3;    // the conversation has gone on, so it takes an edit
@@ -42,10 +42,14 @@ struct PrefixTree::Node {
     Sequence sequence;
     CheckpointKind place = CheckpointKind::interval;
     Priority priority = Priority::side;
-    uint64_t kept = 0;   // in turns, as are the others
-    uint64_t ended = 0;  // when it was last the end of a main turn
+    uint64_t kept = 0;        // in requests, as are the others
+    uint64_t ended = 0;       // when it was last the end of a main request
+    uint64_t expected = 0;    // the expectation in which a waiting request would resume from it
+    bool prefetched = false;  // and no request has used it yet
     bool taken = false;
   };
+
+  void use(const User& user) { used = std::max(used, user.request); }
 
   Node* child_at(Token token) const {
     for (const auto& child : children) {
@@ -89,22 +93,23 @@ struct PrefixTree::Node {
   std::vector<std::unique_ptr<Node>> children;
   std::optional<Saved> saved;
   size_t saved_within = 0;  // here and below
-  uint64_t used = 0;        // the last turn that went through all of it; never above the parent's
+  uint64_t used = 0;  // the last request that went through all of it; never above the parent's
 };
 
 PrefixTree::PrefixTree(SequenceCosts costs) : costs_(costs), root_(std::make_unique<Node>()) {}
 
 PrefixTree::~PrefixTree() = default;
 
-void PrefixTree::begin_request(Priority priority) {
-  ++turn_;
-  priority_ = priority;
-  if (priority == Priority::main) main_request_ = turn_;
+PrefixTree::User PrefixTree::begin_request(Priority priority) {
+  user_ = {++last_request_, priority};
+  if (priority == Priority::main) main_request_ = last_request_;
+  return user_;
 }
 
-PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit) {
-  Match match;
-  root_->used = turn_;
+// Returns the saved node that `match` resumes from, if any. `passed` hears of each node whose
+// tokens all match.
+PrefixTree::Node* PrefixTree::walk(std::span<const Token> tokens, size_t limit, Match& match,
+                                   const std::function<void(Node&)>& passed) const {
   Node* source = nullptr;
   for (Node* node = root_.get(); match.seen < tokens.size();) {
     match.differs = !node->children.empty();
@@ -118,20 +123,38 @@ PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit)
       match.held = std::min(match.seen, limit);
     }
     if (!whole) break;
-    node->used = turn_;
-    if (node->saved) node->saved->priority = std::max(node->saved->priority, priority_);
+    passed(*node);
   }
   match.differs = match.differs && match.seen < tokens.size();
-  if (match.held == 0) return match;
+  if (match.held == 0) return nullptr;
   while (!source->saved) {
     source = std::find_if(source->children.begin(), source->children.end(), [](const auto& child) {
                return child->saved_within > 0;
              })->get();
   }
+  return source;
+}
+
+void PrefixTree::expect(std::span<const Token> tokens) {
+  Match match;
+  Node* source = walk(tokens, tokens.size() - 1, match, [](Node&) {});
+  if (source != nullptr) source->saved->expected = expectation_;
+}
+
+PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit) {
+  Match match;
+  root_->use(user_);
+  Node* source = walk(tokens, limit, match, [&](Node& node) {
+    node.use(user_);
+    if (!node.saved) return;
+    node.saved->priority = std::max(node.saved->priority, user_.priority);
+    node.saved->prefetched = node.saved->prefetched && user_.prefetching;
+  });
+  if (source == nullptr) return match;
   // The messages that follow it closely get no state of their own.
   source->saved->place = std::max(source->saved->place, CheckpointKind::message);
   // Offered again, so that the lower tier does not let it expire while conversations start from it.
-  if (source->saved->place == CheckpointKind::preamble && priority_ != Priority::side) {
+  if (source->saved->place == CheckpointKind::preamble && user_.priority != Priority::side) {
     source->saved->taken = false;
   }
   match.sequence = &source->saved->sequence;
@@ -140,7 +163,7 @@ PrefixTree::Match PrefixTree::visit(std::span<const Token> tokens, size_t limit)
 
 PrefixTree::Node& PrefixTree::insert(std::span<const Token> tokens) {
   Node* node = root_.get();
-  node->used = turn_;
+  node->use(user_);
   while (node->depth < tokens.size()) {
     const std::span<const Token> rest = tokens.subspan(node->depth);
     if (Node* child = node->child_at(rest.front())) {
@@ -151,7 +174,7 @@ PrefixTree::Node& PrefixTree::insert(std::span<const Token> tokens) {
           Node{.tokens = {rest.begin(), rest.end()}, .depth = tokens.size(), .parent = node}));
       node = node->children.back().get();
     }
-    node->used = turn_;
+    node->use(user_);
   }
   return *node;
 }
@@ -160,19 +183,26 @@ void PrefixTree::keep(std::span<const Token> tokens, Sequence sequence, Checkpoi
   TOKSPUR_ASSERT(!tokens.empty());
   Node& node = insert(tokens);
   if (!node.saved) {
-    node.saved = {.sequence = std::move(sequence)};
+    node.saved = {.sequence = std::move(sequence), .prefetched = true};
     for (Node* above = &node; above != nullptr; above = above->parent) ++above->saved_within;
   }
   node.saved->place = std::max(node.saved->place, place);
-  node.saved->priority = std::max(node.saved->priority, priority_);
-  node.saved->kept = turn_;
-  if (place == CheckpointKind::end && priority_ == Priority::main)
+  node.saved->priority = std::max(node.saved->priority, user_.priority);
+  node.saved->kept = std::max(node.saved->kept, user_.request);
+  node.saved->prefetched = node.saved->prefetched && user_.prefetching;
+  if (place == CheckpointKind::end && user_.priority == Priority::main && !user_.prefetching) {
     node.saved->ended = main_request_;
+  }
 
   // A sequence that can be cut stands for all the shorter ones.
   for (Node* above = node.parent; above->parent != nullptr;) {
     Node& current = *std::exchange(above, above->parent);
-    if (costs_.state_bytes == 0 && current.saved && current.saved->priority <= priority_) {
+    // A preamble is offered again, or a long conversation would push its own out of the store.
+    if (current.saved && current.saved->place == CheckpointKind::preamble && is_pinned(node)) {
+      current.saved->taken = false;
+    }
+    if (costs_.state_bytes == 0 && current.saved && current.saved->priority <= user_.priority &&
+        (current.saved->prefetched || !user_.prefetching)) {
       drop(current);
     } else {
       tidy(current);  // the new tokens may have continued evicted ones
@@ -195,7 +225,7 @@ double PrefixTree::worth(const Node& node) const {
   if (saved.place == CheckpointKind::preamble) {
     from = root_.get();
   } else if (last) {
-    // It stands for its whole branch, back to where a later turn went another way.
+    // It stands for its whole branch, back to where a later request went another way.
     while (from->parent != nullptr && from->used == node.used) from = from->parent;
   } else {
     while (from->parent != nullptr && !from->saved) from = from->parent;
@@ -208,20 +238,26 @@ double PrefixTree::worth(const Node& node) const {
   const size_t tokens = node.depth - from->depth;
   const uint64_t bytes = costs_.state_bytes + (tokens + kPageTokens) * costs_.token_bytes;
   return std::log2(static_cast<double>(tokens) / static_cast<double>(bytes)) + odds -
-         static_cast<double>(turn_ - node.used) / kHalfLife;
+         static_cast<double>(last_request_ - node.used) / kHalfLife;
 }
 
-bool PrefixTree::evict(Pinned pinned) {
+bool PrefixTree::evict(Pinned pinned, const std::function<void(const Offer&)>& rescue) {
   Node* victim = nullptr;
-  std::pair<bool, double> least;
+  std::tuple<bool, bool, bool, double> least;
   for (Node* node : nodes_from(*root_)) {
     if (!node->saved) continue;
-    const std::pair rank(is_pinned(*node), worth(*node));
+    const std::tuple rank(is_pinned(*node), node->saved->expected == expectation_,
+                          !node->saved->prefetched, worth(*node));
     if (victim != nullptr && rank >= least) continue;
     victim = node;
     least = rank;
   }
-  if (victim == nullptr || (least.first && pinned == Pinned::stay)) return false;
+  if (victim == nullptr || (is_pinned(*victim) && pinned == Pinned::stay)) return false;
+  const std::optional<Need> need = need_of(*victim);
+  const bool needed = need >= Need::latest || (need && victim->saved->expected == expectation_);
+  if (rescue && needed && !victim->saved->taken) {
+    rescue({victim->path(), victim->saved->sequence, std::max(*need, Need::latest)});
+  }
   drop(*victim);
   ++evictions_;
   return true;
@@ -267,25 +303,27 @@ std::optional<Need> PrefixTree::need_of(const Node& node) const {
   if (!saved || saved->priority == Priority::side || saved->place == CheckpointKind::interval)
     return {};
   if (is_pinned(node)) return Need::current;
+  if (saved->prefetched) return Need::earlier;
   const bool latest = saved->place >= CheckpointKind::reply && saved->kept == node.used;
   const bool whole_branch = costs_.state_bytes == 0;
   return latest || whole_branch || saved->place == CheckpointKind::preamble ? Need::latest
                                                                             : Need::earlier;
 }
 
-std::optional<PrefixTree::Offer> PrefixTree::next_offer() const {
+std::optional<PrefixTree::Offer> PrefixTree::next_offer(CheckpointKind least) const {
   const Node* best = nullptr;
   std::tuple<Need, uint64_t, size_t> highest;
   for (const Node* node : nodes_from(*root_)) {
     const std::optional<Need> need = need_of(*node);
-    if (!need || node->saved->taken) continue;
+    if (!need || node->saved->taken || node->saved->place < least) continue;
     const std::tuple rank(*need, node->used, node->depth);
     if (best != nullptr && rank <= highest) continue;
     best = node;
     highest = rank;
   }
   if (best == nullptr) return {};
-  return Offer{best->path(), best->saved->sequence, std::get<Need>(highest)};
+  return Offer{best->path(), best->saved->sequence, std::get<Need>(highest),
+               best->saved->place == CheckpointKind::preamble};
 }
 
 PrefixTree::Node* PrefixTree::saved_at(std::span<const Token> tokens) const {
@@ -300,6 +338,12 @@ PrefixTree::Node* PrefixTree::saved_at(std::span<const Token> tokens) const {
 
 void PrefixTree::mark_taken(std::span<const Token> tokens) {
   if (Node* node = saved_at(tokens)) node->saved->taken = true;
+}
+
+void PrefixTree::offer_current_again() {
+  for (Node* node : nodes_from(*root_)) {
+    if (node->saved && is_pinned(*node)) node->saved->taken = false;
+  }
 }
 
 size_t PrefixTree::checkpoint_count() const { return root_->saved_within; }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,7 +15,7 @@
 
 namespace tokspur {
 
-// How much a turn's sequences matter to the user, ascending.
+// How much a request's sequences matter to the user, ascending.
 enum class Priority : uint8_t { side, sub_agent, main };
 
 struct SequenceCosts {
@@ -37,13 +38,21 @@ class PrefixTree {
     const Sequence* sequence = nullptr;
   };
 
-  // The ends of the latest main turn are pinned: they go only when nothing else is left.
+  // The ends of the latest main request are pinned: they go only when nothing else is left.
   enum class Pinned : uint8_t { stay, may_go };
+
+  // For whom the tree is visited or added to. Requests' numbers are the tree's only clock.
+  struct User {
+    uint64_t request = 0;
+    Priority priority = Priority::main;
+    bool prefetching = false;
+  };
 
   struct Offer {
     std::vector<Token> tokens;
     Sequence sequence;
     Need need = Need::earlier;
+    bool preamble = false;
   };
 
   explicit PrefixTree(SequenceCosts costs);
@@ -51,24 +60,33 @@ class PrefixTree {
   PrefixTree(const PrefixTree&) = delete;
   PrefixTree& operator=(const PrefixTree&) = delete;
 
-  // What follows is done for this turn, until the next. Turns are the tree's only clock.
-  void begin_request(Priority priority);
-  // What follows is done for the latest main turn, although others may have come since.
-  void return_to_main() { priority_ = Priority::main; }
+  // What follows is done for this new request, or for that user, until the next of these calls.
+  User begin_request(Priority priority);
+  void act_for(const User& user) { user_ = user; }
+  // Prefetches for the latest main request, although others may have come since.
+  User prefetcher() const { return {main_request_, Priority::main, true}; }
+
+  // Spares the sequence that a waiting request will resume from, until expect_none().
+  void expect(std::span<const Token> tokens);
+  void expect_none() { ++expectation_; }
 
   // Finds at most `limit` held tokens, and counts each sequence along `tokens` as used.
   Match visit(std::span<const Token> tokens, size_t limit);
   // `sequence` has read `tokens`. One that is already there stays.
   void keep(std::span<const Token> tokens, Sequence sequence, CheckpointKind place);
 
-  // Drops the sequence that is worth least. Returns false if there was none to drop.
-  bool evict(Pinned pinned);
+  // Drops a prefetched sequence, or else the one that is worth least. Returns false if there was
+  // none to drop. If a conversation would go on from it and it is not yet taken, it is offered to
+  // `rescue` first.
+  bool evict(Pinned pinned, const std::function<void(const Offer&)>& rescue = nullptr);
   void clear();
 
   // Of the sequences that a later process could use and that are not yet taken, the most needed;
   // of those the most recently used, and then the longest.
-  std::optional<Offer> next_offer() const;
+  std::optional<Offer> next_offer(CheckpointKind least = CheckpointKind::interval) const;
   void mark_taken(std::span<const Token> tokens);
+  // Offers the latest main request's end once more.
+  void offer_current_again();
 
   size_t checkpoint_count() const;
   size_t held_tokens() const;  // those that branches share are counted once
@@ -77,6 +95,8 @@ class PrefixTree {
  private:
   struct Node;
 
+  Node* walk(std::span<const Token> tokens, size_t limit, Match& match,
+             const std::function<void(Node&)>& passed) const;
   Node* saved_at(std::span<const Token> tokens) const;
   Node& insert(std::span<const Token> tokens);
   bool is_pinned(const Node& node) const;
@@ -88,9 +108,10 @@ class PrefixTree {
 
   SequenceCosts costs_;
   std::unique_ptr<Node> root_;
-  uint64_t turn_ = 0;
+  uint64_t last_request_ = 0;
   uint64_t main_request_ = 0;
-  Priority priority_ = Priority::main;
+  User user_;
+  uint64_t expectation_ = 1;
   uint64_t evictions_ = 0;
 };
 

@@ -11,6 +11,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/self_description.h"
+#include "engine/model_runner.h"
 #include "hub/settings.h"
 #include "launch/agents.h"
 #include "runtime/sizing.h"
@@ -96,6 +97,10 @@ void add_reply_options(CLI::App& command, ModelOptions& model) {
               {"lookup", Speculate::lookup},
               {"draft", Speculate::draft}},
              "What may propose draft tokens, which never changes a reply. Default: auto, both");
+  command
+      .add_option("--parallel", model.parallel,
+                  "The most requests that run at once; 1 runs them one at a time. Default: 8")
+      ->check(within(1, RunnerOptions::kMaxParallel));
   command.add_option("--draft", model.draft,
                      "A DFlash draft, a small model of the same vocabulary or an MTP head, named "
                      "as a model is. Default: the model's own MTP head");

@@ -11,46 +11,58 @@ ActiveRequest::ActiveRequest(const ServedModel& model, Request request)
     : model_(model),
       request_(std::move(request)),
       summary_{.prompt_tokens = request_.prompt.size()},
-      reply_(model, request_, summary_) {
+      parser_(model, request_, summary_) {
   if (!request_.syntax) return;
   constraint_ =
       std::make_unique<ConstraintMatcher>(*model.reply_vocabulary, *request_.syntax, request_.tools,
-                                          request_.constraints, reply_.limit(), model.admit);
+                                          request_.constraints, parser_.limit(), model.admit);
 }
 
-void ActiveRequest::run(Runner& source, const std::function<void(std::string_view)>& log,
-                        Activity& activity) {
+void ActiveRequest::begin() {
+  if (begun_.exchange(true)) return;
   summary_.queued_seconds = lap_seconds();
+  sampler.emplace(request_.sampling, request_.prompt, model_.textless, constraint_.get());
+  bounds.tokens = parser_.limit();
+  if (request_.syntax) bounds.call_open = request_.syntax->call_open;
+}
+
+std::vector<Token> ActiveRequest::tokens() const {
+  std::vector<Token> all = request_.prompt;
+  all.insert(all.end(), reply.begin(), reply.end());
+  return all;
+}
+
+Position ActiveRequest::position() const {
+  const size_t length = request_.prompt.size() + reply.size();
+  if (!live) return {Stage::start, 0, length};
+  const size_t held = live->tokens.size();
+  return {!reply.empty() && held + 1 == length ? Stage::decode : Stage::prefill, held, length};
+}
+
+void ActiveRequest::end(const std::function<void(std::string_view)>& log, Activity& activity) {
+  prefilling_.reset();
+  sampler.reset();
   try {
-    if (!reply_.finished() && !cancelled()) {
-      Sampler sampler(request_.sampling, request_.prompt, model_.textless, constraint_.get());
-      source.generate(request_, sampler, *this);
-    }
-    reading_.reset();
+    if (failure) std::rethrow_exception(failure);
     log(summary_.description());
-    activity.add({.kind = request_.metadata.kind, .summary = summary_});
-    const std::lock_guard lock(mutex_);
-    pending_.summary = summary_;
   } catch (const std::exception& error) {
-    reading_.reset();
     log(formatted("prompt {} tokens; failed: {}", summary_.prompt_tokens, error.what()));
-    activity.add({.kind = request_.metadata.kind, .failed = true, .summary = summary_});
-    const std::lock_guard lock(mutex_);
-    failure_ = std::current_exception();
   }
+  activity.add({.kind = request_.metadata.kind, .failed = failure != nullptr, .summary = summary_});
+  const std::lock_guard lock(mutex_);
+  if (!failure) pending_.summary = summary_;
+  reported_failure_ = std::exchange(failure, nullptr);
   changed_.notify_one();
 }
 
-void ActiveRequest::reused(size_t tokens) {
-  const std::lock_guard lock(mutex_);
-  summary_.reused_tokens = tokens;
-}
-
 void ActiveRequest::reached(size_t tokens) {
-  const size_t read = tokens - std::min(tokens, summary_.reused_tokens);
-  if (!reading_) reading_.emplace(ProgressLine::Unit::tokens);
-  reading_->show("reading the prompt", read, summary_.prompt_tokens - summary_.reused_tokens);
+  if (!reply.empty()) return;  // it was suspended, and catches up
+  const size_t reused = prefilling_ ? summary_.reused_tokens : tokens;
+  const size_t read = tokens - std::min(tokens, reused);
+  if (!prefilling_) prefilling_.emplace(ProgressLine::Unit::tokens);
+  prefilling_->show("reading the prompt", read, summary_.prompt_tokens - reused);
   const std::lock_guard lock(mutex_);
+  summary_.reused_tokens = reused;
   summary_.read_tokens = read;
 }
 
@@ -60,28 +72,28 @@ RequestProgress ActiveRequest::progress() {
 }
 
 bool ActiveRequest::take(SampledToken token) {
-  reading_.reset();
+  prefilling_.reset();
   (summary_.generated_tokens == 0 ? summary_.prompt_seconds : summary_.reply_seconds) +=
       lap_seconds();
   {
     const std::lock_guard lock(mutex_);
     summary_.read_tokens = summary_.prompt_tokens - summary_.reused_tokens;
-    reply_.add(std::move(token), pending_);
+    parser_.add(std::move(token), pending_);
   }
   changed_.notify_one();
-  return !reply_.finished() && !cancelled();
+  return !parser_.finished() && !cancelled();
 }
 
 RequestUpdate ActiveRequest::collect(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return !pending_.empty() || failure_; });
-  if (pending_.empty() && failure_) std::rethrow_exception(failure_);
+  changed_.wait_for(lock, patience, [&] { return !pending_.empty() || reported_failure_; });
+  if (pending_.empty() && reported_failure_) std::rethrow_exception(reported_failure_);
   return std::exchange(pending_, {});
 }
 
 double ActiveRequest::lap_seconds() {
-  const auto now = std::chrono::steady_clock::now();
-  return std::chrono::duration<double>(now - std::exchange(lap_start_, now)).count();
+  const Scheduler::Time before = std::exchange(lap_, now());
+  return std::chrono::duration<double>(lap_ - before).count();
 }
 
 }  // namespace tokspur

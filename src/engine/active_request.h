@@ -1,10 +1,10 @@
-// One turn, from the queue to its end: the engine's thread runs it while another collects updates.
+// One request, from the queue to its end: its sequence, sampler, parser and proposer. The engine's
+// thread runs it while another collects updates.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -12,45 +12,61 @@
 
 #include "base/log.h"
 #include "engine/activity.h"
+#include "engine/generation.h"
 #include "engine/reply_builder.h"
-#include "engine/runner.h"
+#include "engine/scheduler.h"
 
 namespace tokspur {
 
-class ActiveRequest final : public OutputStream {
+class ActiveRequest final : public Generation {
  public:
-  // Throws RequestError for demands that cannot be met.
+  // Throws RequestError for constraints that cannot be met.
   ActiveRequest(const ServedModel& model, Request request);
 
-  // On the engine's thread. A failure is kept for collect() to throw.
-  void run(Runner& source, const std::function<void(std::string_view)>& log, Activity& activity);
-
+  // On any thread.
+  const Request& request() const { return request_; }
   RequestUpdate collect(std::chrono::milliseconds patience);
   RequestProgress progress();
   void cancel() { cancelled_ = true; }
-  bool cancelled() const override { return cancelled_; }
+  bool cancelled() const { return cancelled_; }
+  bool begun() const { return begun_; }
+
+  // On the engine's thread, as are the rest. Before each of its steps.
+  void begin();
+  bool ended() const { return parser_.finished() || failure || cancelled(); }
+  std::vector<Token> tokens() const;  // the prompt and the reply so far
+  Position position() const;
+  // Reports the summary, or has collect() throw the failure.
+  void end(const std::function<void(std::string_view)>& log, Activity& activity);
+
+  // How many of the prompt's tokens have been reused or prefilled by now. The first call says how
+  // many were reused.
+  void reached(size_t tokens);
+  double prefill_seconds() const { return std::chrono::duration<double>(now() - lap_).count(); }
+  void missed(const Miss& miss) { summary_.miss = miss; }
+  void speculated(const AcceptanceStats& acceptance) { summary_.acceptance = acceptance; }
+
+  std::optional<CacheHit> hit;  // that it first started from
 
  private:
-  void reused(size_t tokens) override;
-  void reached(size_t tokens) override;
-  void missed(const Miss& miss) override { summary_.miss = miss; }
-  void speculated(const AcceptanceStats& acceptance) override { summary_.acceptance = acceptance; }
+  static Scheduler::Time now() { return std::chrono::steady_clock::now(); }
   bool take(SampledToken token) override;
   double lap_seconds();
 
   const ServedModel& model_;
-  Request request_;
+  const Request request_;
   RequestSummary summary_;
-  ReplyBuilder reply_;
+  ReplyBuilder parser_;
   std::unique_ptr<TokenFilter> constraint_;
-  std::chrono::steady_clock::time_point lap_start_ = std::chrono::steady_clock::now();
-  std::optional<ProgressLine> reading_;
+  Scheduler::Time lap_ = now();
+  std::optional<ProgressLine> prefilling_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> begun_ = false;
 
   std::mutex mutex_;  // guards what follows, and changes to the summary's token counts
   std::condition_variable changed_;
   RequestUpdate pending_;
-  std::exception_ptr failure_;
+  std::exception_ptr reported_failure_;
 };
 
 }  // namespace tokspur

@@ -1,12 +1,12 @@
-// A bounded queue of turns, and the one thread that runs them.
+// Takes requests from any thread, and runs them in steps on one of its own.
 #pragma once
 
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string_view>
 #include <thread>
 #include <vector>
@@ -14,7 +14,6 @@
 #include "base/error.h"
 #include "engine/activity.h"
 #include "engine/request.h"
-#include "engine/request_queue.h"
 #include "engine/runner.h"
 #include "engine/served_model.h"
 
@@ -30,43 +29,42 @@ class QueueFull : public Error {
   using Error::Error;
 };
 
-class ActiveRequest;
-
-// The caller's end of a turn. Destroying it cancels the turn, whether queued or running.
+// The caller's end of a request. Destroying it cancels the request, whether queued or running.
 class RequestHandle {
  public:
   RequestHandle(RequestHandle&&) = default;
   RequestHandle& operator=(RequestHandle&&) = delete;
   ~RequestHandle();
 
-  // Empty if nothing happens within `patience`. Throws whatever made the turn fail.
+  // Empty if nothing happens within `patience`. Throws whatever made the request fail.
   RequestUpdate wait(std::chrono::milliseconds patience);
 
  private:
   friend class Engine;
-  explicit RequestHandle(std::shared_ptr<ActiveRequest> runner) : runner_(std::move(runner)) {}
+  explicit RequestHandle(std::shared_ptr<ActiveRequest> request) : request_(std::move(request)) {}
 
-  std::shared_ptr<ActiveRequest> runner_;
+  std::shared_ptr<ActiveRequest> request_;
 };
 
 struct QueueState {
-  struct Turn {
+  struct Entry {
     RequestKind kind;
     size_t prompt_tokens;
     std::chrono::steady_clock::time_point arrival;
+    RequestProgress progress;
   };
-  std::optional<Turn> running;
-  RequestProgress progress;   // of that one
-  std::vector<Turn> waiting;  // in the order in which they will run
+  std::vector<Entry> running;  // the interactive one first
+  std::vector<Entry> waiting;  // in the order in which they are due
+  uint32_t parallel = 1;       // the most that may run
 };
 
-// Safe on any thread. It must outlive its turns.
+// Safe on any thread. It must outlive its requests.
 class Engine {
  public:
   static constexpr size_t kMaxQueued = 32;
 
-  // `log` gets a line for each turn.
-  Engine(const ServedModel& model, Runner& source, std::function<void(std::string_view)> log);
+  // `log` gets a line for each request.
+  Engine(const ServedModel& model, Runner& runner, std::function<void(std::string_view)> log);
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -80,25 +78,28 @@ class Engine {
   ActivityReport activity() const { return activity_.report(); }
 
  private:
-  struct Job {
-    std::shared_ptr<ActiveRequest> runner;
-    QueueState::Turn facts;
-  };
+  using Requests = std::vector<ActiveRequest*>;
 
-  void run_requests();
+  void run_steps();
+  Step plan(Requests& requests);
+  StepResult run(const Step& step, const Requests& requests);
+  void finish_ended();
   bool idle_until_work();
-  std::shared_ptr<ActiveRequest> next_request();
   void drop_cancelled();
 
   const ServedModel& model_;
-  Runner& source_;
+  Runner& runner_;
+  const SchedulerLimits limits_;
   std::function<void(std::string_view)> log_;
   Activity activity_;
+  std::vector<RequestId> expected_;  // the waiting requests that the runner knows of
 
   std::mutex mutex_;  // guards what follows, but for the thread
   std::condition_variable changed_;
-  RequestQueue<Job> queue_;
-  std::optional<Job> running_;
+  Scheduler scheduler_;
+  // Those that the scheduler has. Only the engine's thread removes one that has started.
+  std::map<RequestId, std::shared_ptr<ActiveRequest>> requests_;
+  RequestId last_id_ = 0;
   bool closing_ = false;
   std::thread thread_;
 };

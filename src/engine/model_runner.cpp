@@ -1,9 +1,10 @@
 #include "engine/model_runner.h"
 
-#include <chrono>
+#include <algorithm>
 #include <new>
 
 #include "base/error.h"
+#include "engine/decode_pass.h"
 #include "engine/make_request.h"
 #include "engine/own_replies.h"
 
@@ -46,51 +47,162 @@ bool drops_reasoning(const Conversation& conversation) {
 }  // namespace
 
 ModelRunner::ModelRunner(Model& model, const ServedModel& served, const Ledger& ledger,
-                         BackingStore* lower, const SpeculationOptions& speculation)
+                         const RunnerOptions& options)
     : model_(model),
       served_(served),
-      lower_(lower),
-      cache_(model, ledger, {.context = served.context, .lower = lower}),
-      speculation_(model, cache_, served, ledger, speculation),
+      parallel_(options.parallel),
+      disk_(options.disk),
+      costs_(model.costs()),
+      cache_(model, ledger, {.context = served.context, .lower = disk_}),
+      speculator_(model, served.tokenizer, ledger, options.speculation),
       logits_(model.config().vocabulary),
       miss_finder_(served.tokenizer),
       status_{.usage = cache_.usage()} {
-  if (lower != nullptr) served.record->load(lower->load_notes());
+  if (disk_ != nullptr) served.record->load(disk_->load_notes());
 }
 
-void ModelRunner::generate(const Request& request, Sampler& sampler, OutputStream& sink) {
-  if (request.metadata.kind == RequestKind::main) outlook_ = {};
-  guarded([&] {
-    std::vector<Token> reply;
-    if (prefill_prompt(request, sink))
-      reply = speculation_.write_reply(request, sampler, sink, logits_);
-    cache_.end_request();
-    remember(request, reply, !sink.cancelled());
-  });
+// A running request has its own state and last page, and a copy of each while a chunk runs.
+SchedulerLimits ModelRunner::limits() const {
+  return {.parallel = parallel_,
+          .prefill_rows = model_.backend().prefill_rows(),
+          .memory_bytes = cache_.usage().budget,
+          .sequence_bytes =
+              2 * (costs_.recurrent_state_bytes + kPageTokens * costs_.kv_bytes_per_token),
+          .token_bytes = costs_.kv_bytes_per_token};
 }
 
-// Leaves the first logits in place, unless it is cancelled.
-bool ModelRunner::prefill_prompt(const Request& request, OutputStream& sink) {
-  const auto start = std::chrono::steady_clock::now();
-  const auto cancelled = [&] { return sink.cancelled(); };
-  const CacheHit hit =
-      cache_.begin_request(request.prompt, priority_of(request.metadata.kind), cancelled);
-  sink.reused(hit.reused);
-  const std::optional<uint32_t> row = cache_.read(request.prompt, marks_of(request), [&] {
-    sink.reached(cache_.length());
-    return sink.cancelled();
-  });
-  if (row) cache_.with_room([&] { model_.logits(cache_.latest_pass(), *row, logits_); });
-
-  if (std::optional<Miss> miss = miss_finder_.find(request, hit)) {
-    miss->seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    sink.missed(*miss);
-    const std::lock_guard lock(mutex_);
-    ++status_.miss_count;
-    status_.misses.push_front(*miss);
-    if (status_.misses.size() > kListedMisses) status_.misses.pop_back();
+double ModelRunner::run(const Step& step, Requests requests) {
+  engine_thread_ = std::this_thread::get_id();
+  ActiveRequest& first = *requests.front();
+  cache_.set_alone(step.alone);
+  for (const ActiveRequest* request : requests) {
+    kept_tokens_ = std::max<uint64_t>(kept_tokens_, request->position().length);
   }
-  return row.has_value();
+  double first_cost = 1;
+  try {
+    guarded([&] {
+      make_room();
+      if (step.kind == Step::Kind::decode) {
+        first_cost = decode(requests, step.interactive);
+      } else if (step.kind == Step::Kind::suspend) {
+        release_sequence(first);
+      } else if (first.live) {
+        prefill(first, step.rows);
+      } else {
+        start(first);
+      }
+    });
+  } catch (...) {
+    for (ActiveRequest* request : requests) {  // one that was emptied starts from the cache again
+      if (request->live && !request->live->is_whole()) request->live.reset();
+    }
+    throw;
+  }
+  return first_cost;
+}
+
+void ModelRunner::start(ActiveRequest& active) {
+  const Request& request = active.request();
+  if (request.metadata.kind == RequestKind::main) {
+    outlook_ = {};
+    kept_tokens_ = active.position().length;
+  }
+  active.live =
+      cache_.begin_request(active.tokens(), marks_of(request), priority_of(request.metadata.kind),
+                           [&] { return active.cancelled(); });
+  active.reached(active.live->tokens.size());
+  if (active.hit) return;  // it was suspended
+  active.hit = active.live->hit;
+  const ReplySyntax syntax = request.syntax.value_or(ReplySyntax());
+  std::vector<Token> stops = served_.end_tokens;
+  if (syntax.call_open) stops.push_back(*syntax.call_open);
+  active.bounds.rows = speculator_.most_rows();
+  active.proposer = speculator_.begin_reply(
+      {request.prompt, active.bounds.tokens, syntax.format, request.tools}, std::move(stops));
+}
+
+// After the prompt's last chunk it samples the first token.
+void ModelRunner::prefill(ActiveRequest& request, uint32_t rows) {
+  const std::span<const Token> prompt = request.request().prompt;
+  const size_t held = request.live->tokens.size();
+  if (held >= prompt.size()) {  // its sequence was evicted while it was suspended
+    const std::span<const Token> rest = std::span(request.reply).subspan(held - prompt.size());
+    const size_t most = std::min(rows, speculator_.most_rows() > 1 ? speculator_.most_rows() : 8);
+    return cache_.decode(*request.live, rest.first(std::min(most, rest.size() - 1)));
+  }
+
+  const std::span<const Token> chunk =
+      prompt.subspan(held, std::min<size_t>(rows, prompt.size() - held));
+  const bool samples = request.reply.empty() && held + chunk.size() == prompt.size();
+  const auto interrupted = [&] {
+    return request.cancelled() || (governor_ != nullptr && governor_->is_overdue());
+  };
+  if (!cache_.prefill(*request.live, chunk, interrupted, samples ? logits_ : std::span<float>())) {
+    return;
+  }
+  request.reached(held + chunk.size());
+  if (parallel_ > 1) cache_.share(*request.live);
+  if (!samples) return;
+  explain_miss(request);
+  try {
+    request.deliver(request.sampler->next(logits_));
+  } catch (const Error&) {  // it cannot be tried again, whatever the cause
+    request.failure = std::current_exception();
+  }
+}
+
+void ModelRunner::explain_miss(ActiveRequest& request) {
+  std::optional<Miss> miss = miss_finder_.find(request.request(), *request.hit);
+  if (!miss) return;
+  miss->seconds = request.prefill_seconds();
+  request.missed(*miss);
+  const std::lock_guard lock(mutex_);
+  ++status_.miss_count;
+  status_.misses.push_front(*miss);
+  if (status_.misses.size() > kListedMisses) status_.misses.pop_back();
+}
+
+double ModelRunner::decode(Requests requests, bool interactive) {
+  const std::vector<Generation*> replies(requests.begin(), requests.end());
+  const PassLoad load = DecodePass(model_, cache_, logits_, replies, interactive).run();
+  speculator_.record_pass(load);
+  return load.first_cost;
+}
+
+// The prefix cache keeps where the request stands, unless a failure has left that in doubt.
+void ModelRunner::release_sequence(ActiveRequest& request) {
+  std::optional<LiveSequence> live = std::exchange(request.live, std::nullopt);
+  if (request.proposer != nullptr) request.proposer->release();
+  if (!live) return;
+  try {
+    if (request.failure) std::rethrow_exception(request.failure);
+  } catch (const std::exception& error) {
+    // These are refusals: by the ledger, or of a schema that proves too intricate.
+    if (!error_is<MemoryError>(error) && !error_is<RequestError>(error)) return;
+  }
+  cache_.end_request(std::move(*live));
+}
+
+void ModelRunner::finish(ActiveRequest& request) {
+  const std::unique_ptr<Proposer> proposer = std::move(request.proposer);
+  guarded([&] {
+    release_sequence(request);
+    if (proposer != nullptr) {
+      request.speculated(proposer->end_reply(request.reply));
+      const PrefixCacheUsage usage = cache_.usage();
+      speculator_.release_scratch_unless_room(usage.budget - std::min(usage.budget, usage.bytes));
+    }
+    if (request.hit && !request.failure) {
+      if (request.reply.empty()) explain_miss(request);
+      remember(request.request(), request.reply, !request.cancelled());
+    }
+  });
+  publish_usage();
+}
+
+void ModelRunner::expect(Requests waiting) {
+  cache_.expect_none();
+  for (const ActiveRequest* request : waiting) cache_.expect(request->tokens());
 }
 
 void ModelRunner::remember(const Request& request, std::span<const Token> reply, bool delivered) {
@@ -108,21 +220,25 @@ void ModelRunner::remember(const Request& request, std::span<const Token> reply,
   miss_finder_.remember(request, &message);
   if (!delivered || request.metadata.kind != RequestKind::main) return;
   if (drops_reasoning(request.history->conversation)) message.reasoning.reset();
-  // A user speaks in the end, and reading for that while tools run leaves little for later.
+  // A user speaks in the end, and prefetching for that while tools run leaves little for later.
   outlook_ = {request.history->conversation, {Role::user}};
   if (!message.calls.empty()) outlook_.speakers.push_back(Role::tool);
   outlook_.conversation.messages.push_back(std::move(message));
 }
 
+// Idle work holds references to the caches, so it stops before any is evicted.
 void ModelRunner::idle(const std::function<bool()>& interrupted) {
+  const auto stop = [&] { return interrupted() || room_wanted(); };
+  cache_.expect_none();
   guarded([&] {
-    write_back(interrupted);
-    // evict() empties the outlook, and may be called from `interrupted`.
-    while (!interrupted() && !outlook_.speakers.empty()) {
-      if (!prefetch(outlook_.speakers.back(), interrupted)) return;
-      if (!outlook_.speakers.empty()) outlook_.speakers.pop_back();
+    make_room();
+    write_back(stop);
+    while (!outlook_.speakers.empty() && !stop() && prefetch(outlook_.speakers.back(), stop)) {
+      outlook_.speakers.pop_back();
     }
+    make_room();
   });
+  publish_usage();
 }
 
 // Returns false if it was interrupted.
@@ -144,8 +260,8 @@ bool ModelRunner::prefetch(Role speaker, const std::function<bool()>& interrupte
 
 // The notes go first: without them, a later process could not find the sequences.
 void ModelRunner::write_back(const std::function<bool()>& interrupted, Need least) {
-  if (lower_ == nullptr) return;
-  lower_->add_notes(served_.record->take_unsaved(), [&] { return served_.record->take_latest(); });
+  if (disk_ == nullptr) return;
+  disk_->add_notes(served_.record->take_unsaved(), [&] { return served_.record->take_latest(); });
   cache_.write_back(interrupted, least);
 }
 
@@ -157,31 +273,40 @@ void ModelRunner::evict(uint64_t bytes) {
 
 void ModelRunner::flush(const std::function<bool()>& late) {
   guarded([&] {
+    cache_.offer_current_again();
     write_back([] { return false; }, Need::current);
     write_back(late);
   });
 }
 
-// Leaves the context fit for the next turn, whatever `work` throws.
+// A device reports a fault some time after it, and the heap can fail in the middle of a change to
+// the tree, so after either no checkpoint can be trusted.
 void ModelRunner::guarded(const std::function<void()>& work) {
   try {
     work();
   } catch (const std::exception& error) {
-    outlook_ = {};
-    // A refusal by the ledger, or of a schema that proves too intricate in the middle of a reply.
-    if (error_is<MemoryError>(error) || error_is<RequestError>(error)) {
-      cache_.end_request();
-    } else if (error_is<DeviceError>(error) || error_is<std::bad_alloc>(error)) {
-      // A device reports a fault some time after it, and the heap can fail in the middle of a
-      // change to the tree, so nothing can be trusted.
-      cache_.clear();
-    } else {
-      cache_.abandon_request();
-    }
-    publish_usage();
+    if (!error_is<MemoryError>(error)) outlook_ = {};
+    if (error_is<DeviceError>(error) || error_is<std::bad_alloc>(error)) cache_.clear();
     throw;
   }
-  publish_usage();
+}
+
+Ledger::Grant ModelRunner::admit(uint64_t bytes, uint64_t held) {
+  if (std::this_thread::get_id() != engine_thread_.load()) return governor_->admit(bytes, held);
+  return governor_->admit(bytes, [&](uint64_t lacking) { evict(lacking); });
+}
+
+// One conversation has its pages, and checkpoints after its preamble and around its latest reply,
+// each with a page of its own.
+bool ModelRunner::room_wanted() {
+  constexpr uint64_t kStates = 4;
+  const uint64_t keep = costs_.kv_bytes_per_token * (kept_tokens_ + kStates * kPageTokens) +
+                        kStates * costs_.recurrent_state_bytes;
+  return governor_ != nullptr && governor_->wants_room(Governor::Clock::now(), keep);
+}
+
+void ModelRunner::make_room() {
+  if (room_wanted()) governor_->make_room([&](uint64_t bytes) { evict(bytes); });
 }
 
 void ModelRunner::publish_usage() {

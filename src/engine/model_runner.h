@@ -1,19 +1,30 @@
-// Tokens from the model, which reads only what it does not hold.
+// Runs steps on the model, and keeps its prefix cache between them.
 #pragma once
 
+#include <atomic>
 #include <deque>
-#include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "cache/prefix_cache.h"
 #include "engine/miss_finder.h"
 #include "engine/runner.h"
 #include "engine/served_model.h"
-#include "engine/speculation.h"
+#include "memory/governor.h"
 #include "model/model.h"
+#include "speculation/speculator.h"
 
 namespace tokspur {
+
+struct RunnerOptions {
+  static constexpr uint32_t kDefaultParallel = 8;
+  static constexpr uint32_t kMaxParallel = 32;
+
+  uint32_t parallel = kDefaultParallel;
+  BackingStore* disk = nullptr;
+  SpeculationOptions speculation;
+};
 
 struct CacheStatus {
   PrefixCacheUsage usage;  // when the engine last finished some work
@@ -23,47 +34,65 @@ struct CacheStatus {
 
 class ModelRunner final : public Runner {
  public:
-  // `ledger` is the back end's. All must outlive the source.
+  // `ledger` is the back end's. All must outlive the runner.
   ModelRunner(Model& model, const ServedModel& served, const Ledger& ledger,
-              BackingStore* lower = nullptr, const SpeculationOptions& speculation = {});
+              const RunnerOptions& options = {});
 
-  void generate(const Request& request, Sampler& sampler, OutputStream& sink) override;
-  // Hands new sequences to the lower tier, and reads the main conversation in the forms that its
+  // Before the first step: caches are evicted whenever the governor, which must outlive this, asks.
+  void obey(Governor& governor) { governor_ = &governor; }
+  // An Admission for any thread, also for the engine's own in the middle of a step.
+  Ledger::Grant admit(uint64_t bytes, uint64_t held);
+
+  SchedulerLimits limits() const override;
+  double run(const Step& step, Requests requests) override;
+  void finish(ActiveRequest& request) override;
+  void expect(Requests waiting) override;
+  // Writes new checkpoints back, and prefetches the main conversation in the forms that its
   // template will give it next.
   void idle(const std::function<bool()>& interrupted) override;
 
-  // Drops saved sequences, the least valuable first, until `bytes` are freed or none is left. It
-  // may be called from a sink, or from `interrupted`.
+  // Between steps: drops checkpoints, the least valuable first, until `bytes` are freed.
   void evict(uint64_t bytes = UINT64_MAX);
-  // Hands the lower tier the current conversation, and then what else it lacks until it is `late`.
+  // Writes back the current conversation, and then what else the disk lacks until it is `late`.
   void flush(const std::function<bool()>& late);
 
   // Safe on any thread.
   CacheStatus status() const;
-  SpeculationStatus speculation_status() const { return speculation_.status(); }
+  SpeculationStatus speculation_status() const { return speculator_.status(); }
 
  private:
   // The main conversation with its latest reply, and who may speak next.
   struct Outlook {
     Conversation conversation;
-    std::vector<Role> speakers;  // whose forms are yet to be read, the most urgent last
+    std::vector<Role> speakers;  // whose forms are yet to be prefetched, the most urgent last
   };
 
-  bool prefill_prompt(const Request& request, OutputStream& sink);
+  void start(ActiveRequest& request);
+  void prefill(ActiveRequest& request, uint32_t rows);
+  void explain_miss(ActiveRequest& request);
+  double decode(Requests requests, bool interactive);
+  void release_sequence(ActiveRequest& request);
   void remember(const Request& request, std::span<const Token> reply, bool delivered);
   void write_back(const std::function<bool()>& interrupted, Need least = Need::earlier);
   bool prefetch(Role speaker, const std::function<bool()>& interrupted);
   void guarded(const std::function<void()>& work);
+  bool room_wanted();
+  void make_room();
   void publish_usage();
 
   Model& model_;
   const ServedModel& served_;
-  BackingStore* lower_;
+  uint32_t parallel_;
+  BackingStore* disk_;
+  ModelCosts costs_;
   PrefixCache cache_;
-  Speculation speculation_;
+  Speculator speculator_;
   std::vector<float> logits_;
   Outlook outlook_;
   MissFinder miss_finder_;
+  Governor* governor_ = nullptr;
+  std::atomic<std::thread::id> engine_thread_;
+  uint64_t kept_tokens_ = 0;  // of the conversation that a warning of pressure spares
 
   mutable std::mutex mutex_;  // guards what follows
   CacheStatus status_;

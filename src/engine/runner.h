@@ -1,40 +1,33 @@
-// Where a reply's tokens come from.
+// What runs the scheduler's steps.
 #pragma once
 
 #include <functional>
+#include <span>
 
-#include "engine/request.h"
-#include "sampling/sampler.h"
+#include "engine/active_request.h"
+#include "engine/scheduler.h"
 
 namespace tokspur {
-
-// How a source reports on one turn.
-class OutputStream {
- public:
-  virtual ~OutputStream() = default;
-
-  // How many of the prompt's tokens need not be read again.
-  virtual void reused(size_t tokens) = 0;
-  // How many of its tokens have been reused or read by now. Called often.
-  virtual void reached(size_t /*tokens*/) {}
-  virtual void missed(const Miss& miss) = 0;
-  virtual bool cancelled() const = 0;
-  // Returns whether another token is wanted.
-  virtual bool take(SampledToken token) = 0;
-  // After the last token.
-  virtual void speculated(const AcceptanceStats& /*acceptance*/) {}
-};
 
 // Used from the engine's thread alone.
 class Runner {
  public:
+  using Requests = std::span<ActiveRequest* const>;
+
   virtual ~Runner() = default;
 
-  // Reads the prompt and gives tokens until the sink wants no more or is cancelled. If it throws,
-  // it is still fit for the next turn.
-  virtual void generate(const Request& request, Sampler& sampler, OutputStream& sink) = 0;
+  virtual SchedulerLimits limits() const { return {}; }
 
-  // Called when no turn is waiting, and then about once a second. It returns soon after
+  // Runs a step for its requests, and returns StepResult::first_cost. A fault of one request is
+  // left in its `failure`. If it throws, it is still fit for the next step, and after a MemoryError
+  // the requests can go on too.
+  virtual double run(const Step& step, Requests requests) = 0;
+  // For a request that has been in a step, once it has ended, failed or been cancelled.
+  virtual void finish(ActiveRequest& /*request*/) {}
+  // Whenever the waiting requests change, so that what they will resume from is kept.
+  virtual void expect(Requests /*waiting*/) {}
+
+  // Called when there is no request, and then about once a second. It returns soon after
   // `interrupted` turns true.
   virtual void idle(const std::function<bool()>& /*interrupted*/) {}
 };

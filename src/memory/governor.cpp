@@ -29,7 +29,7 @@ uint64_t ungranted_bytes(const Ledger& ledger) {
 
 }  // namespace
 
-// The thread that sheds also takes the grant, or the running turn might take the room first.
+// The thread that evicts also takes the grant, or a running request might take the room first.
 struct Governor::Applicant {
   uint64_t bytes = 0;
   std::optional<Ledger::Grant> grant;
@@ -82,6 +82,10 @@ void Governor::make_room(const Evict& evict) {
   }
 }
 
+bool Governor::is_overdue() const {
+  return applicant_ != nullptr && Clock::now() + kAdmissionPatience / 2 > deadline_.load();
+}
+
 Ledger::Grant Governor::admit(uint64_t bytes, const Evict& evict) {
   const uint64_t lacking = surplus(ledger_.used() + bytes, ledger_.ceiling());
   if (lacking > 0 && lacking <= cached_bytes()) evict(lacking);
@@ -89,7 +93,7 @@ Ledger::Grant Governor::admit(uint64_t bytes, const Evict& evict) {
 }
 
 Ledger::Grant Governor::admit(uint64_t bytes, uint64_t held) {
-  // A quarter of what the model leaves is for the turn itself.
+  // A quarter of what the model leaves is for the sequences.
   const uint64_t fixed =
       ledger_.used(Use::weights) + ledger_.used(Use::scratch) + least_process_bytes_;
   const uint64_t most = surplus(ledger_.ceiling(), fixed) / 4 * 3;
@@ -107,6 +111,7 @@ Ledger::Grant Governor::admit(uint64_t bytes, uint64_t held) {
     if (!place) throw;
     Applicant applicant = {bytes};
     std::unique_lock lock(mutex_);
+    deadline_ = deadline;
     applicant_ = &applicant;
     answered_.wait_until(lock, deadline, [&] { return applicant_ == nullptr; });
     applicant_ = nullptr;

@@ -1,4 +1,4 @@
-// Keeps the host's ledger true to the process, and says when caches must give way.
+// Keeps the host's ledger true to the process, and says when caches must be evicted.
 #pragma once
 
 #include <atomic>
@@ -31,9 +31,11 @@ class Governor {
   // after it is wanted. A warning leaves `keep` bytes of pages and states.
   bool wants_room(Clock::time_point now, uint64_t keep);
   void make_room(const Evict& evict);
+  // Whether a request has waited so long for room that the step in hand should be given up for it.
+  bool is_overdue() const;
 
-  // From any other thread: more memory for a request that has `held` already, for which caches give
-  // way. Throws MemoryError if there is none, or RequestTooLarge if there never can be.
+  // From any other thread: more memory for a request that has `held` already, for which caches are
+  // evicted. Throws MemoryError if there is none, or RequestTooLarge if there never can be.
   Ledger::Grant admit(uint64_t bytes, uint64_t held = 0);
   // The same on the thread that owns the caches, where it throws only MemoryError.
   Ledger::Grant admit(uint64_t bytes, const Evict& evict);
@@ -59,6 +61,7 @@ class Governor {
   std::mutex mutex_;
   std::condition_variable answered_;
   std::atomic<Applicant*> applicant_ = nullptr;
+  std::atomic<Clock::time_point> deadline_;  // of that one
 };
 
 }  // namespace tokspur

@@ -31,6 +31,7 @@ std::map<std::string, std::string> model_flags(const ModelOptions& options,
           {"--kv-bits", options.kv_type == KvType::bytes ? "8" : "16"},
           {"--speculate", proposers.at(options.speculate)},
           {"--threads", number_if_given(options.threads)},
+          {"--parallel", number_if_given(options.parallel)},
           {"--max-memory", number_if_given(options.max_memory)},
           {"--cache-dir", real_path_or_name(options.cache_dir)},
           {"--cache-disk", options.cache_disk ? std::to_string(*options.cache_disk) : ""}};

@@ -22,6 +22,7 @@ struct ModelOptions {
   DeviceChoice device = DeviceChoice::automatic;
   unsigned threads = 0;
   uint32_t context = 0;
+  uint32_t parallel = 0;
   Quantize quantize = Quantize::none;
   uint64_t max_memory = 0;
   Speculate speculate = Speculate::automatic;

@@ -16,7 +16,8 @@ namespace {
 // Half of the time that `docker stop` allows.
 constexpr std::chrono::seconds kStopPatience{5};
 
-// Nothing, with the reason in the log, if there is to be no disk tier. Serving never depends on it.
+// Nothing, with the reason in the log, if there is to be no disk cache. Serving never depends on
+// it.
 std::optional<DiskOptions> prepare_disk(const ModelOptions& options) {
   if (options.cache_disk == 0) return std::nullopt;
   const std::optional<std::filesystem::path> parent =
@@ -53,13 +54,16 @@ RunningModel::RunningModel(ModelOptions options, std::function<void(std::string_
     log_line(formatted("disk cache: up to {} in {}", formatted_bytes(disk->quota),
                        disk->folder.string()));
   }
-  source_.emplace(loaded_->model(), *served_, loaded_->ledger(), disk_.get(),
-                  SpeculationOptions{options.speculate, &loaded_->host_ledger()});
+  runner_.emplace(
+      loaded_->model(), *served_, loaded_->ledger(),
+      RunnerOptions{options.parallel > 0 ? options.parallel : RunnerOptions::kDefaultParallel,
+                    disk_.get(),
+                    {options.speculate, &loaded_->host_ledger()}});
   trim_heap();
   governor_.emplace(loaded_->host_ledger(), system_pressure(), [this] { loaded_->measure_gpu(); });
-  governed_.emplace(*source_, *governor_, loaded_->model().costs());
-  served_->admit = [this](uint64_t bytes, uint64_t held) { return governed_->admit(bytes, held); };
-  engine_.emplace(*served_, *governed_, std::move(log));
+  runner_->obey(*governor_);
+  served_->admit = [this](uint64_t bytes, uint64_t held) { return runner_->admit(bytes, held); };
+  engine_.emplace(*served_, *runner_, std::move(log));
 }
 
 void RunningModel::load(const ModelOptions& options) {
@@ -81,18 +85,18 @@ RunningModel::~RunningModel() {
   try {
     const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
     const auto late = [&] { return std::chrono::steady_clock::now() >= deadline; };
-    source_->flush(late);
+    runner_->flush(late);
     if (late()) log_line("disk cache: out of time, so the older of the unsaved states are lost");
   } catch (const std::exception& error) {
-    log_line(formatted("disk cache: the last turns were not saved: {}", error.what()));
+    log_line(formatted("disk cache: the last requests were not saved: {}", error.what()));
   }
 }
 
 RuntimeStatus RunningModel::status() {
   const Ledger& host = loaded_->host_ledger();
   RuntimeStatus status = {.device = device_,
-                          .cache = source_->status(),
-                          .speculation = source_->speculation_status(),
+                          .cache = runner_->status(),
+                          .speculation = runner_->speculation_status(),
                           .memory = {.host = ledger_status(host),
                                      .footprint_bytes = footprint_bytes(),
                                      .heap_bytes = heap_bytes(),

@@ -8,7 +8,7 @@
 
 #include "cache/disk/disk_cache.h"
 #include "engine/engine.h"
-#include "engine/governed_runner.h"
+#include "engine/model_runner.h"
 #include "runtime/loading.h"
 #include "runtime/status.h"
 
@@ -16,9 +16,9 @@ namespace tokspur {
 
 class RunningModel {
  public:
-  // `log` gets a line for each turn.
+  // `log` gets a line for each request.
   RunningModel(ModelOptions options, std::function<void(std::string_view)> log);
-  // Saves the current conversation, and what else the disk tier lacks for a few seconds.
+  // Saves the current conversation, and what else the disk cache lacks for a few seconds.
   ~RunningModel();
 
   Engine& engine() { return *engine_; }
@@ -34,9 +34,8 @@ class RunningModel {
   std::optional<LoadedModel> loaded_;
   DeviceStatus device_;
   std::unique_ptr<DiskCache> disk_;
-  std::optional<ModelRunner> source_;
+  std::optional<ModelRunner> runner_;
   std::optional<Governor> governor_;
-  std::optional<GovernedRunner> governed_;
   std::optional<Engine> engine_;
 };
 

@@ -1,2 +1,2 @@
-tokspur_library(speculation tokspur_chat tokspur_memory)
+tokspur_library(speculation tokspur_chat tokspur_memory tokspur_model)
 tokspur_add_sources(speculation lookup)

@@ -6,7 +6,7 @@
 namespace tokspur {
 namespace {
 
-// The best of several noisy estimates is too high, so a round must promise a little more,
+// The best of several noisy estimates is too high, so a plan must promise a little more,
 // and more again where times are unsteady.
 constexpr double kLeastSpeedUp = 1.04;
 // A draft that does not pay is tried again with this share of the time.
@@ -42,30 +42,49 @@ float SpeculationPolicy::Acceptance::chance(float prior) const {
 }
 
 SpeculationPolicy::SpeculationPolicy(DraftLimits draft)
-    : draft_(draft), drafted_(draft.most_tokens) {}
+    : draft_(draft), costs_(kStepWidths.back()), drafted_(draft.most_tokens) {}
 
-// A survival lists, for each row of a round, the chance that its logits are needed.
-VerifyPlan SpeculationPolicy::plan(std::span<const DraftToken> draft_tokens, size_t most) const {
-  if (most == 0 || costs_.wants_plain_step()) return {};
-  std::vector<double> guessed = {1};
-  for (const DraftToken& guess : draft_tokens.first(std::min(draft_tokens.size(), most))) {
-    guessed.push_back(guessed.back() * guessed_[guess.kind].chance(guess.prior));
+// A survival lists, for each of a reply's rows, the chance that its logits are needed.
+VerifyPlan SpeculationPolicy::plan(std::span<const DraftToken> draft_tokens, size_t most,
+                                   const PassLoad& load) const {
+  const PassLoad judged = load.own_speed ? PassLoad() : load;
+  const uint32_t sequences = judged.sequences;
+  const VerifyPlan plain = {.sequences = sequences};
+  if (most == 0 || costs(load.sequences).wants_plain_step()) return plain;
+  std::vector<double> looked_up = {1};
+  for (const DraftToken& token : draft_tokens.first(std::min(draft_tokens.size(), most))) {
+    looked_up.push_back(looked_up.back() * looked_up_[token.kind].chance(token.prior));
   }
   const std::vector<double> drafted = draft_survival(most);
-  const Option lookup = best_option(guessed, Source::lookup);
-  const Option draft = best_option(drafted, Source::draft);
-  const auto plan_of = [&](Source source, uint32_t tokens, std::span<const double> survival) {
-    return VerifyPlan{source, tokens, scored_together(survival.first(tokens + 1))};
+  const Option lookup = best_option(looked_up, Source::lookup, judged);
+  const Option draft = best_option(drafted, Source::draft, judged);
+  const auto plan_of = [&](Source source, Option option, std::span<const double> survival) {
+    return VerifyPlan{source,
+                      option.tokens,
+                      scored_together(survival.first(option.tokens + 1)),
+                      option.expected,
+                      source == Source::draft ? draft_cost(option.tokens, sequences) : 0,
+                      sequences};
   };
 
-  const double least = kLeastSpeedUp + costs_.noise();
+  // Each reply has to bring its part of the margin.
+  const double least = 1 + (kLeastSpeedUp - 1 + costs(sequences).noise()) / sequences;
   if (lookup.speed >= std::max(draft.speed, least)) {
-    return plan_of(Source::lookup, lookup.tokens, guessed);
+    return plan_of(Source::lookup, lookup, looked_up);
   }
-  if (draft.speed >= least) return plan_of(Source::draft, draft.tokens, drafted);
+  if (draft.speed >= least) return plan_of(Source::draft, draft, drafted);
   // Lookup is judged by what plain steps sample, but a draft has to be run.
-  if (draft.tokens > 0 && probe_allowance_ >= 0) return plan_of(Source::draft, 1, drafted);
-  return {};
+  if (draft.tokens > 0 && probe_allowance_ >= 0 && judged.draft_cost == 0) {
+    return plan_of(Source::draft, {1, drafted[1]}, drafted);
+  }
+  return plain;
+}
+
+void SpeculationPolicy::add(const VerifyPlan& plan, uint32_t tokens, PassLoad& load) const {
+  load.expected += std::min<double>(plan.expected, tokens);
+  load.draft_cost += plan.draft_cost;
+  if (load.own_speed)
+    load.first_cost = costs().known_cost(width_holding(tokens + 1)) + plan.draft_cost;
 }
 
 // A depth that has not been seen lately is taken to be as good as the one before.
@@ -80,24 +99,34 @@ std::vector<double> SpeculationPolicy::draft_survival(size_t most) const {
 }
 
 SpeculationPolicy::Option SpeculationPolicy::best_option(std::span<const double> survival,
-                                                         Source source) const {
+                                                         Source source,
+                                                         const PassLoad& load) const {
+  const auto speed = [&](uint32_t tokens, double expected, double drafting) {
+    const double verifying =
+        costs(load.sequences).cost(width_holding(1 + load.draft_rows + tokens));
+    return (load.sequences + load.expected + expected) / (verifying + load.draft_cost + drafting);
+  };
+  // Rows that others have added may have taken the pass beyond the widths that are known.
+  const double before = speed(0, 0, 0);
   Option best;
-  double expected = 1;  // tokens
-  for (size_t index = 1; index < kStepWidths.size() && kStepWidths[index] <= survival.size();
-       ++index) {
+  double expected = 0;
+  for (size_t index = 1;
+       before > 0 && index < kStepWidths.size() && kStepWidths[index] <= survival.size(); ++index) {
     const uint32_t tokens = kStepWidths[index] - 1;
+    if (1 + load.draft_rows + tokens > kStepWidths.back()) break;
     for (size_t row = kStepWidths[index - 1]; row <= tokens; ++row) expected += survival[row];
-    const double cost = costs_.round(index) + (source == Source::draft ? draft_cost(tokens) : 0);
-    if (expected / cost > best.speed) best = {tokens, expected / cost};
+    const double drafting = source == Source::draft ? draft_cost(tokens, load.sequences) : 0;
+    const double gain = speed(tokens, expected, drafting) / before;
+    if (gain > best.speed) best = {tokens, expected, gain};
   }
   return best;
 }
 
-double SpeculationPolicy::draft_cost(size_t tokens) const {
-  return costs_.draft_pass() * static_cast<double>(draft_.at_once ? 1 : tokens);
+double SpeculationPolicy::draft_cost(size_t tokens, uint32_t sequences) const {
+  return costs(sequences).draft_pass() * static_cast<double>(draft_.at_once ? 1 : tokens);
 }
 
-// The head is a product like the layers', so its cost grows with the rows as a round's does.
+// The head is a matmul like the layers', so its cost grows with the rows as a pass's does.
 uint32_t SpeculationPolicy::scored_together(std::span<const double> survival) const {
   uint32_t best = survival.size();
   double least = std::numeric_limits<double>::infinity();
@@ -106,7 +135,7 @@ uint32_t SpeculationPolicy::scored_together(std::span<const double> survival) co
     double expected = 0;
     for (size_t first = 0; first < survival.size(); first += rows) {
       const size_t count = std::min<size_t>(rows, survival.size() - first);
-      expected += survival[first] * costs_.round(width_holding(count));
+      expected += survival[first] * costs().cost(width_holding(count));
     }
     if (expected < least) {
       least = expected;
@@ -120,12 +149,12 @@ void SpeculationPolicy::learn(const VerifyPlan& plan, const StepOutcome& outcome
   const std::span<const Token> sampled = outcome.sampled;
   for (size_t i = 0; i < std::min(outcome.draft_tokens.size(), sampled.size()); ++i) {
     const bool right = outcome.draft_tokens[i].token == sampled[i];
-    guessed_[outcome.draft_tokens[i].kind].add(right);
+    looked_up_[outcome.draft_tokens[i].kind].add(right);
     if (!right) break;
   }
-  costs_.record_step(outcome.rows, outcome.seconds);
+  StepCosts& costs = costs_[plan.sequences - 1];
   if (plan.source != Source::draft) {
-    probe_allowance_ = std::min(probe_allowance_ + kProbeShare, 1.0);
+    probe_allowance_ = std::min(probe_allowance_ + kProbeShare / plan.sequences, 1.0);
     return;
   }
 
@@ -136,10 +165,17 @@ void SpeculationPolicy::learn(const VerifyPlan& plan, const StepOutcome& outcome
     if (outcome.drafted[i] != sampled[i]) break;
   }
   if (outcome.drafted.empty()) drafted_[0].add(false);
-  costs_.record_draft_pass(outcome.draft_seconds / (draft_.at_once ? 1 : plan.tokens));
-  const double cost = costs_.round(width_holding(outcome.rows)) + draft_cost(plan.tokens);
-  const double weight = static_cast<double>(sampled.size()) - cost;
-  probe_allowance_ = std::clamp(probe_allowance_ + weight, -kMostProbeDebt, 1.0);
+  costs.record_draft_pass(outcome.draft_seconds / (draft_.at_once ? 1 : plan.tokens));
+  const double cost =
+      costs.known_cost(width_holding(outcome.rows)) - 1 + draft_cost(plan.tokens, plan.sequences);
+  const double gain = static_cast<double>(sampled.size() - 1) / plan.sequences;
+  probe_allowance_ = std::clamp(probe_allowance_ + gain - cost, -kMostProbeDebt, 1.0);
+}
+
+// A pass whose draft tokens fall between two widths counts as the wider.
+void SpeculationPolicy::record_pass(const PassLoad& load) {
+  costs_[load.sequences - 1].record_step(kStepWidths[width_holding(1 + load.draft_rows)],
+                                         load.seconds);
 }
 
 }  // namespace tokspur

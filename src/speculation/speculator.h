@@ -1,11 +1,13 @@
-// Lookup and a draft behind one measured policy.
+// Lookup and the model's draft behind one measured policy, for all replies.
 #pragma once
 
-#include <functional>
-#include <optional>
+#include <memory>
+#include <mutex>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "model/model.h"
 #include "speculation/acceptance.h"
 #include "speculation/lookup/lookup.h"
 #include "speculation/policy.h"
@@ -13,55 +15,61 @@
 
 namespace tokspur {
 
-struct SpeculatorSources {
-  Ledger* lookup_ledger = nullptr;  // grants lookup's memory; without it there is no lookup
-  DraftLimits limits;
-  // Up to `count` tokens to follow `next`. Needed if the draft can propose any.
-  std::function<std::vector<Token>(Token next, uint32_t count)> draft;
+struct SpeculationOptions {
+  Speculate mode = Speculate::automatic;
+  Ledger* host_ledger = nullptr;  // grants lookup's memory; without it there is no lookup
 };
 
-// It lasts from reply to reply, and goes on learning.
-class Speculator final : public Proposer {
+struct SpeculationStatus {
+  Speculate mode = Speculate::off;
+  bool has_lookup = false;
+  std::string_view draft;  // its kind, or empty
+  uint32_t most_rows = 1;
+  AcceptanceStats acceptance;  // of all replies
+  double step_seconds = 0;
+  // In plain steps.
+  std::vector<std::pair<uint32_t, double>> step_costs;  // by rows
+  double draft_pass_cost = 0;
+};
+
+// Used from the back end's thread.
+class Speculator {
  public:
   static constexpr size_t kEarlierTokens = 32768;  // of replies, which lookup also searches
 
-  Speculator(Tokenizer tokenizer, SpeculatorSources sources);
+  // `ledger` is the back end's. All must outlive it. Throws Error if the mode asks for a draft and
+  // the model has none.
+  Speculator(Model& model, const Tokenizer& tokenizer, const Ledger& ledger,
+             const SpeculationOptions& options);
 
-  // It proposes none of the `stops`, which end a round whatever follows them.
-  void begin_reply(const ReplySetting& setting, std::vector<Token> stops);
-  Proposal propose(std::span<const Token> reply, size_t most) override;
-  void settle(std::span<const Token> sampled) override;
-  void disable() override { lookup_.reset(); }
-  // Returns what the sources gave to it.
-  AcceptanceStats end_reply(std::span<const Token> reply);
+  // For one reply; null if speculation is off. It proposes none of the `stops`, which end a step
+  // whatever follows them.
+  std::unique_ptr<Proposer> begin_reply(const ReplySetting& setting, std::vector<Token> stops);
+  uint32_t most_rows() const { return most_rows_; }  // of a pass
+  void record_pass(const PassLoad& load) { policy_.record_pass(load); }
+  // Wide passes' scratch memory is kept for the next reply, unless the `bytes` that the cache may
+  // yet take would not fit beside it.
+  void release_scratch_unless_room(uint64_t bytes);
 
-  const AcceptanceStats& totals() const { return totals_; }
-  const StepCosts& costs() const { return policy_.costs(); }
+  // Safe on any thread.
+  SpeculationStatus status() const;
 
  private:
-  void look_up(std::span<const Token> reply, size_t most);
-  bool stops(Token token) const;
+  class ReplyProposer;
 
-  Tokenizer tokenizer_;
-  SpeculatorSources sources_;
+  void end_reply(std::span<const Token> reply, const AcceptanceStats& acceptance);
+
+  Model& model_;
+  const Tokenizer& tokenizer_;
+  const Ledger& ledger_;
+  Ledger* lookup_ledger_;  // null without lookup
+  uint64_t allowance_;     // for the back end's memory that wide passes take
+  uint32_t most_rows_ = 1;
   SpeculationPolicy policy_;
   std::vector<Token> earlier_;
-  AcceptanceStats totals_;
 
-  // Of the reply.
-  std::vector<Token> stops_;
-  std::optional<ReplySetting> unindexed_;  // until the first round: the first token need not wait
-  std::optional<Lookup> lookup_;
-  size_t looked_at_ = 0;  // tokens
-  AcceptanceStats acceptance_;
-
-  // Of the round.
-  VerifyPlan plan_;
-  std::vector<DraftToken> draft_tokens_;
-  std::vector<Token> proposed_;
-  uint32_t verified_ = 0;  // of those
-  double draft_seconds_ = 0;
-  double start_seconds_ = 0;
+  mutable std::mutex mutex_;  // guards what follows
+  SpeculationStatus status_;
 };
 
 }  // namespace tokspur

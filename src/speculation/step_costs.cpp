@@ -15,7 +15,7 @@ constexpr size_t kFirstPlainSteps = 3;
 constexpr double kSurprise = 1.5;  // times the expected cost
 constexpr double kMostNoise = 0.3;
 constexpr double kNoiseSteps = 32;  // that it is averaged over
-// In rounds.
+// In passes.
 constexpr uint64_t kPlainStepInterval = 128;
 constexpr uint64_t kStaleAge = 256;
 constexpr double kHalfTrustAge = 2048;
@@ -33,13 +33,13 @@ void RecentMedian::add(double value) {
 void RecentMedian::condense() { values_.assign(std::min<size_t>(values_.size(), 1), median_); }
 
 void StepCosts::record_step(uint32_t rows, double seconds) {
-  ++rounds_;
+  ++passes_;
   if (rows == 1) return record_plain_step(seconds);
   const size_t index =
       std::find(kStepWidths.begin(), kStepWidths.end(), rows) - kStepWidths.begin();
   TOKSPUR_ASSERT(index < kStepWidths.size() && step_seconds() > 0);
   const double steps = seconds / step_seconds();
-  if (steps > kSurprise * measured(index).value_or(guess(index))) {
+  if (steps > kSurprise * measured(index).value_or(estimate(index))) {
     surprise_ = {index, seconds};
   } else {
     add_sample(index, steps);
@@ -49,36 +49,38 @@ void StepCosts::record_step(uint32_t rows, double seconds) {
 void StepCosts::record_plain_step(double seconds) {
   constexpr double kClockTick = 1e-9;
   const std::optional<Surprise> surprise = std::exchange(surprise_, {});
-  if (rounds_ > kFirstPlainSteps) {
+  if (passes_ > kFirstPlainSteps) {
     noise_ += (std::min(std::abs(seconds / step_seconds() - 1), kMostNoise) - noise_) / kNoiseSteps;
   }
-  // Two slow rounds in a row say that the machine has slowed.
+  // Two slow passes in a row say that the machine has slowed.
   if (surprise && seconds > kSurprise * step_seconds()) step_seconds_ = {};
-  if (rounds_ - widths_[0].last_run > kPlainStepInterval) step_seconds_.condense();
+  if (passes_ - widths_[0].last_run > kPlainStepInterval) step_seconds_.condense();
   step_seconds_.add(std::max(seconds, kClockTick));
-  widths_[0].last_run = rounds_;
+  widths_[0].last_run = passes_;
   if (surprise) add_sample(surprise->index, surprise->seconds / step_seconds());
 }
 
 void StepCosts::add_sample(size_t index, double steps) {
   Width& width = widths_[index];
   const double before = width.steps.value();
-  if (rounds_ - width.last_run > kStaleAge) width.steps.condense();
-  // No round pays at this cost. To believe a higher one would only put off the next try.
+  if (passes_ - width.last_run > kStaleAge) width.steps.condense();
+  // No pass pays at this cost. To believe a higher one would only put off the next try.
   const double dearest = 1.25 * kStepWidths[index];
   width.steps.add(std::clamp(steps, 1.0, dearest));
-  width.last_run = rounds_;
+  width.last_run = passes_;
   // Whatever made this width dear has passed, and may have done the same to the wider ones.
   if (kSurprise * width.steps.value() < before) {
     for (size_t wider = index + 1; wider < widths_.size(); ++wider) widths_[wider] = {};
   }
 }
 
-void StepCosts::record_draft_pass(double seconds) { draft_pass_.add(seconds / step_seconds()); }
+void StepCosts::record_draft_pass(double seconds) {
+  if (step_seconds() > 0) draft_pass_.add(seconds / step_seconds());
+}
 
 bool StepCosts::wants_plain_step() const {
-  return rounds_ < kFirstPlainSteps || surprise_ ||
-         rounds_ - widths_[0].last_run >= kPlainStepInterval;
+  return passes_ < kFirstPlainSteps || surprise_ ||
+         passes_ - widths_[0].last_run >= kPlainStepInterval;
 }
 
 std::optional<double> StepCosts::measured(size_t index) const {
@@ -88,16 +90,16 @@ std::optional<double> StepCosts::measured(size_t index) const {
 }
 
 // A width that was found dear looks cheaper as time passes, until it is tried again.
-double StepCosts::round(size_t index) const {
+double StepCosts::cost(size_t index) const {
   const std::optional<double> known = measured(index);
-  if (!known) return guess(index);
-  const auto age = static_cast<double>(rounds_ - widths_[index].last_run);
+  if (!known) return estimate(index);
+  const auto age = static_cast<double>(passes_ - widths_[index].last_run);
   return 1 + (*known - 1) / (1 + age / kHalfTrustAge);
 }
 
 // On the line between the measured widths around it. Beyond them, rows count at half their price
 // so far, up to twice the width.
-double StepCosts::guess(size_t index) const {
+double StepCosts::estimate(size_t index) const {
   size_t below = index - 1;
   while (!measured(below)) --below;
   size_t above = index + 1;

@@ -1,6 +1,7 @@
-// What a round of each width costs on this machine, from the rounds that it has run. Pure logic.
+// What a pass of each width costs on this machine, from the passes that it has run. Pure logic.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -9,7 +10,7 @@
 
 namespace tokspur {
 
-// The row counts that rounds may have. Few, so that each is soon measured.
+// The row counts that passes may have. Few, so that each is soon measured.
 inline constexpr std::array<uint32_t, 14> kStepWidths = {1, 2,  3,  4,  5,  6,  7,
                                                          8, 12, 16, 24, 32, 48, 64};
 
@@ -35,10 +36,14 @@ class StepCosts {
   void record_step(uint32_t rows, double seconds);
   void record_draft_pass(double seconds);
 
-  // Whether the next round should be a plain step, to measure the others by.
+  // Whether the next pass should be a plain step, to measure the others by.
   bool wants_plain_step() const;
-  // Of a round of kStepWidths[index] rows; infinite while narrower ones are to be tried first.
-  double round(size_t index) const;
+  // Of a pass of kStepWidths[index] rows; infinite while narrower ones are to be tried first.
+  double cost(size_t index) const;
+  // The same for a width that is being run, and so is finite: at worst a plain step for each row.
+  double known_cost(size_t index) const {
+    return std::min<double>(cost(index), kStepWidths[index]);
+  }
   double draft_pass() const { return draft_pass_.count() < 2 ? 0 : draft_pass_.value(); }
 
   double step_seconds() const { return step_seconds_.value(); }
@@ -50,7 +55,7 @@ class StepCosts {
  private:
   struct Width {
     RecentMedian steps;
-    uint64_t last_run = 0;  // in rounds
+    uint64_t last_run = 0;  // in passes
   };
   struct Surprise {
     size_t index;
@@ -59,13 +64,13 @@ class StepCosts {
 
   void record_plain_step(double seconds);
   void add_sample(size_t index, double steps);
-  double guess(size_t index) const;
+  double estimate(size_t index) const;
 
-  uint64_t rounds_ = 0;
+  uint64_t passes_ = 0;
   RecentMedian step_seconds_;
   double noise_ = 0;
   std::array<Width, kStepWidths.size()> widths_;
-  std::optional<Surprise> surprise_;  // a slow round: was it the width, or the machine?
+  std::optional<Surprise> surprise_;  // a slow pass: was it the width, or the machine?
   RecentMedian draft_pass_;
 };
 

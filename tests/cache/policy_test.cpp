@@ -185,6 +185,19 @@ TEST_F(Tree, ALongConversationGoesInTheEndIfItIsNeverUsed) {
   EXPECT_EQ(held(conversation(1, 50000)), 0);
 }
 
+TEST_F(Tree, APrefetchedCopyGoesFirstAndWhatAWaitingRequestNeedsLast) {
+  turn(conversation(1, 100), Priority::sub_agent, 100);
+  turn(conversation(2, 9000), Priority::sub_agent, 9000);
+  turn(conversation(3, 9000), Priority::main, 9000);
+  tree.act_for(tree.prefetcher());
+  tree.keep(conversation(4, 20000), {}, CheckpointKind::end);
+  tree.expect(conversation(1, 200));
+  for (const size_t left : {18100, 9100, 9000}) {
+    tree.evict(Pinned::stay);
+    EXPECT_EQ(tree.held_tokens(), left);
+  }
+}
+
 TEST_F(Tree, ItsBookkeepingIsBounded) {
   const size_t length = PrefixTree::kMaxTokens / 4;
   for (Token number = 1; number <= 6; ++number) {

@@ -8,7 +8,6 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "support/gguf_writer.h"
-#include "support/passes.h"
 #include "support/temporary_folder.h"
 
 namespace tokspur {
@@ -64,19 +63,37 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
     chat.tokens = extended(chat.tokens, length);
   }
 
-  std::vector<float> logits_of(PrefixCache& context, uint32_t row) {
+  // The logits after the rest of the prompt, or nothing if it is cancelled.
+  std::optional<std::vector<float>> prefill(PrefixCache& cache, LiveSequence& live,
+                                            std::span<const Token> prompt,
+                                            const PrefixCache::Interruption& cancelled = never) {
     std::vector<float> logits(kRandomVocabulary);
-    context.with_room([&] { model.logits(context.latest_pass(), row, logits); });
+    while (live.tokens.size() < prompt.size()) {
+      const std::span<const Token> rest = prompt.subspan(live.tokens.size());
+      const size_t rows = std::min<size_t>(rest.size(), backend->prefill_rows());
+      if (!cache.prefill(live, rest.first(rows), cancelled, logits)) return {};
+    }
     return logits;
   }
 
-  // A turn without a reply.
-  std::vector<float> logits_after(PrefixCache& context, const Tokens& prompt,
+  std::vector<float> decode(PrefixCache& cache, LiveSequence& live, Token token) {
+    std::vector<float> logits(kRandomVocabulary);
+    ForwardResult result;
+    cache.with_room([&] { model.reserve(live.sequence, 1); });
+    cache.with_room([&] { result = model.forward({.segments = {{&live.sequence, {&token, 1}}}}); });
+    live.add({&token, 1});
+    cache.with_room([&] { model.logits(result, 0, logits); });
+    return logits;
+  }
+
+  // A request without a reply.
+  std::vector<float> logits_after(PrefixCache& cache, const Tokens& prompt,
                                   const std::vector<Checkpoint>& marks = {},
                                   Priority priority = Priority::main) {
-    reused = context.begin_request(prompt, priority).reused;
-    const std::vector<float> logits = logits_of(context, *context.read(prompt, marks, never));
-    context.end_request();
+    LiveSequence live = cache.begin_request(prompt, marks, priority);
+    reused = live.hit.reused;
+    const std::vector<float> logits = *prefill(cache, live, prompt);
+    cache.end_request(std::move(live));
     return logits;
   }
 
@@ -87,10 +104,11 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
     ForwardResult result;
     for (std::span rest(prompt); !rest.empty();) {
       const size_t rows = (rest.size() - 1) % 100 + 1;
-      result = prefill(model, sequence, rest.first(rows));
+      result = model.forward({Phase::prefill, {{&sequence, rest.first(rows)}}});
       rest = rest.subspan(rows);
     }
-    std::vector<float> logits = last_logits(model, result);
+    std::vector<float> logits(kRandomVocabulary);
+    model.logits(result, result.hidden.count - 1, logits);
     ledger.set_ceiling(ceiling);
     return logits;
   }
@@ -102,9 +120,9 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
   }
 
   void leave_room_for(size_t tokens, size_t states) {
-    PrefixCache context(model, ledger);
-    logits_after(context, extended({}, tokens));  // brings the scratch memory to its full size
-    context.clear();
+    PrefixCache cache(model, ledger);
+    logits_after(cache, extended({}, tokens));  // brings the scratch memory to its full size
+    cache.clear();
     ledger.set_ceiling(ledger.used() + bytes_for(tokens, states) + 32768);
   }
 
@@ -115,7 +133,7 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
   }
 
   // Returns how many tokens before the changed message were read again, at worst.
-  size_t run_random_requests(PrefixCache& context, const std::function<void()>& after_turn,
+  size_t run_random_requests(PrefixCache& cache, const std::function<void()>& after_turn,
                              Priority least = Priority::side) {
     std::vector<Chat> chats = {{}};
     size_t worst = 0;
@@ -130,31 +148,30 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
       for (size_t n = 1 + random() % 3; n > 0; --n) add_message(chat, 1 + random() % 50);
       const auto priority = std::max(least, static_cast<Priority>(random() % 3));
       if (random() % 5 == 0) {
-        context.prefetch(chat.tokens, chat.marks, after_passes(random() % 2));
+        cache.prefetch(chat.tokens, chat.marks, after_passes(random() % 2));
         add_message(chat, 2);
       }
       chat.marks.push_back({chat.tokens.size() - 1, CheckpointKind::reply});
       if (random() % 4 == 0) {
-        const size_t start = context.begin_request(chat.tokens, priority).reused;
+        LiveSequence live = cache.begin_request(chat.tokens, chat.marks, priority);
         const size_t passes = random() % 2;
-        if (!context.read(chat.tokens, chat.marks, after_passes(passes))) {
-          unchanged = std::max(unchanged, start + passes * backend->prefill_rows());
+        if (!prefill(cache, live, chat.tokens, after_passes(passes))) {
+          unchanged = std::max(unchanged, live.hit.reused + passes * backend->prefill_rows());
         }
-        context.end_request();
+        cache.end_request(std::move(live));
       }
 
-      reused = context.begin_request(chat.tokens, priority).reused;
+      LiveSequence live = cache.begin_request(chat.tokens, chat.marks, priority);
+      reused = live.hit.reused;
       worst = std::max(worst, unchanged - std::min(unchanged, reused));
       total_reused += reused;
-      uint32_t row = *context.read(chat.tokens, chat.marks, never);
+      std::vector<float> logits = *prefill(cache, live, chat.tokens);
       for (const Token token : extended({}, random() % 3 == 0 ? 40 : random() % 3)) {
-        if (random() % 8 == 0) context.save(CheckpointKind::calls);
-        context.append(token);
+        if (random() % 8 == 0) cache.checkpoint_if_due(live, CheckpointKind::calls);
+        logits = decode(cache, live, token);
         chat.tokens.push_back(token);
-        row = 0;
       }
-      const std::vector<float> logits = logits_of(context, row);
-      context.end_request();
+      cache.end_request(std::move(live));
       after_turn();
       EXPECT_EQ(logits, cold_logits(chat.tokens)) << "turn " << turn;
       chats.push_back(chat);
@@ -172,43 +189,44 @@ class PrefixCacheTest : public testing::TestWithParam<const char*> {
               ModelFiles(folder.write("m.gguf", random_gguf_model(GetParam(), 64).file()))};
 };
 
-TEST_P(PrefixCacheTest, WithRoomRandomTurnsKeepTheAllowanceAndTheColdAnswer) {
-  PrefixCache context(model, ledger);
-  EXPECT_LE(run_random_requests(context, [] {}), kAllowance);
-  EXPECT_EQ(context.usage().evictions, 0);
+TEST_P(PrefixCacheTest, WithRoomRandomRequestsKeepTheAllowanceAndTheColdAnswer) {
+  PrefixCache cache(model, ledger);
+  EXPECT_LE(run_random_requests(cache, [] {}), kAllowance);
+  EXPECT_EQ(cache.usage().evictions, 0);
 }
 
-TEST_P(PrefixCacheTest, WithinABudgetRandomTurnsKeepTheColdAnswer) {
+TEST_P(PrefixCacheTest, WithinABudgetRandomRequestsKeepTheColdAnswer) {
   const uint64_t budget = bytes_for(800, 6);
-  PrefixCache context(model, ledger, {.budget = budget});
-  run_random_requests(context, [&] {
-    EXPECT_LE(context.usage().bytes, budget);
-    if (random() % 10 == 0) context.evict(bytes_for(300, 2));
+  PrefixCache cache(model, ledger, {.budget = budget});
+  run_random_requests(cache, [&] {
+    EXPECT_LE(cache.usage().bytes, budget);
+    if (random() % 10 == 0) cache.evict(bytes_for(300, 2));
   });
-  EXPECT_GT(context.usage().evictions, 30);
+  EXPECT_GT(cache.usage().evictions, 30);
   EXPECT_GT(total_reused, 2000);
-  context.evict();
-  EXPECT_EQ(context.usage().bytes, 0);
+  cache.evict();
+  EXPECT_EQ(cache.usage().bytes, 0);
 }
 
-TEST_P(PrefixCacheTest, AtTheLedgersCeilingRandomTurnsKeepTheColdAnswer) {
+TEST_P(PrefixCacheTest, AtTheLedgersCeilingRandomRequestsKeepTheColdAnswer) {
   leave_room_for(512, 3);
-  PrefixCache context(model, ledger, {.budget = UINT64_MAX});
-  run_random_requests(context, [] {});
-  EXPECT_GT(context.usage().evictions, 30);
+  PrefixCache cache(model, ledger, {.budget = UINT64_MAX});
+  run_random_requests(cache, [] {});
+  EXPECT_GT(cache.usage().evictions, 30);
   EXPECT_GT(total_reused, 1000);
 }
 
 TEST_P(PrefixCacheTest, RetriesOfACancelledPrefillCatchUp) {
-  PrefixCache context(model, ledger);
+  PrefixCache cache(model, ledger);
   const size_t chunk = backend->prefill_rows();
   const Tokens prompt = extended({}, 3 * chunk + 5);
   for (size_t attempt = 0; attempt < 3; ++attempt) {
-    ASSERT_EQ(context.begin_request(prompt, Priority::main).reused, attempt * chunk);
-    ASSERT_EQ(context.read(prompt, {}, after_passes(1)), std::nullopt);
-    context.end_request();
+    LiveSequence live = cache.begin_request(prompt, {}, Priority::main);
+    ASSERT_EQ(live.hit.reused, attempt * chunk);
+    ASSERT_EQ(prefill(cache, live, prompt, after_passes(1)), std::nullopt);
+    cache.end_request(std::move(live));
   }
-  const std::vector<float> logits = logits_after(context, prompt);
+  const std::vector<float> logits = logits_after(cache, prompt);
   EXPECT_EQ(reused, 3 * chunk);
   EXPECT_EQ(logits, cold_logits(prompt));
 }
@@ -216,80 +234,80 @@ TEST_P(PrefixCacheTest, RetriesOfACancelledPrefillCatchUp) {
 TEST_P(PrefixCacheTest, StatesAroundAChunksEdgeAreResumedExactly) {
   const size_t chunk = backend->prefill_rows();
   const Tokens prompt = extended({}, chunk + 10);
-  PrefixCache context(model, ledger);
-  logits_after(context, prompt,
+  PrefixCache cache(model, ledger);
+  logits_after(cache, prompt,
                {{chunk + 1, CheckpointKind::reply},
                 {chunk, CheckpointKind::reply},
                 {chunk - 1, CheckpointKind::reply}});
   for (const size_t boundary : {chunk - 1, chunk, chunk + 1}) {
     Tokens edited = prompt;
     edited[boundary] = (edited[boundary] + 1) % static_cast<Token>(kRandomVocabulary);
-    const std::vector<float> logits = logits_after(context, edited);
+    const std::vector<float> logits = logits_after(cache, edited);
     EXPECT_EQ(reused, boundary);
     EXPECT_EQ(logits, cold_logits(edited));
-    logits_after(context, extended({}, 50));  // another conversation comes between
+    logits_after(cache, extended({}, 50));  // another conversation comes between
   }
 }
 
 TEST_P(PrefixCacheTest, AShortAppendIsOnePassHoweverManyMessagesItHas) {
-  PrefixCache context(model, ledger);
+  PrefixCache cache(model, ledger);
   Chat chat;
   add_message(chat, 100);
-  logits_after(context, chat.tokens);
+  logits_after(cache, chat.tokens);
   for (int i = 0; i < 20; ++i) add_message(chat, 6);
   size_t layers = 0;
-  context.begin_request(chat.tokens, Priority::main);
-  context.read(chat.tokens, chat.marks, [&] { return ++layers == 0; });
+  LiveSequence live = cache.begin_request(chat.tokens, chat.marks, Priority::main);
+  prefill(cache, live, chat.tokens, [&] { return ++layers == 0; });
   EXPECT_EQ(layers, model.config().layers.size());
-  EXPECT_LE(context.usage().sequences, 4);
+  EXPECT_LE(cache.usage().sequences, 4);
 }
 
 TEST_P(PrefixCacheTest, BranchesShareTheirPages) {
-  PrefixCache context(model, ledger);
+  PrefixCache cache(model, ledger);
   const Tokens trunk = extended({}, size_t{8} * kPageTokens);
-  logits_after(context, trunk);
+  logits_after(cache, trunk);
   const uint64_t page_bytes = ledger.used(Use::kv_pages) / 8;
-  for (int branch = 0; branch < 5; ++branch) logits_after(context, extended(trunk, 10));
+  for (int branch = 0; branch < 5; ++branch) logits_after(cache, extended(trunk, 10));
   EXPECT_EQ(ledger.used(Use::kv_pages), (8 + 5) * page_bytes);
 }
 
 TEST_P(PrefixCacheTest, AtTheCeilingASubAgentGivesUpItsOwnStatesFirst) {
   leave_room_for(800, 4);
-  PrefixCache context(model, ledger, {.budget = UINT64_MAX});
+  PrefixCache cache(model, ledger, {.budget = UINT64_MAX});
   const Tokens main = extended({}, 300);
-  logits_after(context, main);
+  logits_after(cache, main);
   for (int agent = 0; agent < 3; ++agent) {
     Chat chat;
     for (int i = 0; i < 10; ++i) add_message(chat, 40);
-    logits_after(context, chat.tokens, chat.marks, Priority::sub_agent);
+    logits_after(cache, chat.tokens, chat.marks, Priority::sub_agent);
   }
-  logits_after(context, extended(main, 1));
+  logits_after(cache, extended(main, 1));
   EXPECT_EQ(reused, main.size());
 }
 
-TEST_P(PrefixCacheTest, ReadingAheadStopsWithinALayerAndKeepsItsProgress) {
-  PrefixCache context(model, ledger);
+TEST_P(PrefixCacheTest, PrefetchStopsWithinALayerAndKeepsItsProgress) {
+  PrefixCache cache(model, ledger);
   const Tokens form = extended({}, size_t{3} * backend->prefill_rows());
-  EXPECT_FALSE(context.prefetch(form, {}, after_passes(1)));
-  EXPECT_EQ(context.usage().tokens, backend->prefill_rows());
-  EXPECT_TRUE(context.prefetch(form, {}, never));
+  EXPECT_FALSE(cache.prefetch(form, {}, after_passes(1)));
+  EXPECT_EQ(cache.usage().tokens, backend->prefill_rows());
+  EXPECT_TRUE(cache.prefetch(form, {}, never));
   const Tokens prompt = extended(form, 5);
-  const std::vector<float> logits = logits_after(context, prompt);
+  const std::vector<float> logits = logits_after(cache, prompt);
   EXPECT_EQ(reused, form.size());
   EXPECT_EQ(logits, cold_logits(prompt));
 }
 
-TEST_P(PrefixCacheTest, ReadingAheadNeverDisplacesTheConversationItself) {
+TEST_P(PrefixCacheTest, PrefetchNeverDisplacesTheConversationItself) {
   leave_room_for(400, 3);
-  PrefixCache context(model, ledger);
+  PrefixCache cache(model, ledger);
   const Tokens main = extended({}, 300);
-  logits_after(context, main);
-  EXPECT_TRUE(context.prefetch(extended({}, 3000), {}, never));
-  logits_after(context, extended(main, 1));
+  logits_after(cache, main);
+  EXPECT_TRUE(cache.prefetch(extended({}, 3000), {}, never));
+  logits_after(cache, extended(main, 1));
   EXPECT_EQ(reused, main.size());
 }
 
-TEST_P(PrefixCacheTest, AnotherContextResumesFromTheLowerTier) {
+TEST_P(PrefixCacheTest, AnotherCacheResumesFromTheBackingStore) {
   MapTier tier;
   const Tokens first = extended({}, 200);
   PrefixCache before(model, ledger, {.lower = &tier});
@@ -300,8 +318,7 @@ TEST_P(PrefixCacheTest, AnotherContextResumesFromTheLowerTier) {
 
   PrefixCache after(model, ledger, {.lower = &tier});
   const Tokens second = extended(first, 10);
-  EXPECT_EQ(after.begin_request(second, Priority::main, [] { return true; }).reused, 0);
-  after.end_request();
+  EXPECT_EQ(after.begin_request(second, {}, Priority::main, [] { return true; }).hit.reused, 0);
   const std::vector<float> logits = logits_after(after, second);
   EXPECT_EQ(reused, first.size());
   EXPECT_EQ(logits, cold_logits(second));
@@ -309,54 +326,59 @@ TEST_P(PrefixCacheTest, AnotherContextResumesFromTheLowerTier) {
 
 TEST_P(PrefixCacheTest, TheCurrentConversationCanBeOfferedAlone) {
   MapTier tier;
-  PrefixCache context(model, ledger, {.lower = &tier});
+  PrefixCache cache(model, ledger, {.lower = &tier});
   const Tokens current = extended({2}, 100);
-  logits_after(context, extended({1}, 100));
-  logits_after(context, current);
-  context.write_back(never, Need::current);
+  logits_after(cache, extended({1}, 100));
+  logits_after(cache, current);
+  cache.write_back(never, Need::current);
   EXPECT_THAT(tier.stored, testing::ElementsAre(testing::Key(current)));
 }
 
-TEST_P(PrefixCacheTest, RandomTurnsKeepTheAllowanceWithOnlyTheLowerTierToGoBy) {
+TEST_P(PrefixCacheTest, RandomRequestsKeepTheAllowanceWithOnlyTheBackingStoreToGoBy) {
   MapTier tier;
   tier.can_cut = !model.config().is_recurrent();
-  PrefixCache context(model, ledger, {.lower = &tier});
+  PrefixCache cache(model, ledger, {.lower = &tier});
   const size_t worst = run_random_requests(
-      context,
+      cache,
       [&] {
-        context.write_back(never);
-        context.clear();
+        cache.write_back(never);
+        cache.clear();
       },
       Priority::sub_agent);
   EXPECT_LE(worst, kAllowance);
 }
 
-TEST_P(PrefixCacheTest, SequencesCanBeShedInTheMiddleOfWork) {
-  MapTier tier;
-  PrefixCache context(model, ledger, {.lower = &tier});
-  const auto evict = [&] {
-    context.evict();
-    return false;
-  };
+TEST_P(PrefixCacheTest, EvictionLeavesARunningRequestItsSequence) {
+  PrefixCache cache(model, ledger);
   const Tokens first = extended({}, 100);
-  logits_after(context, first);
+  logits_after(cache, first);
   const Tokens second = extended(first, 200);
-  context.begin_request(second, Priority::main);
   const std::vector<Checkpoint> marks = {{150, CheckpointKind::message}};
-  const std::vector<float> logits = logits_of(context, *context.read(second, marks, evict));
-  context.end_request();
+  LiveSequence live = cache.begin_request(second, marks, Priority::main);
+  cache.evict();
+  prefill(cache, live, std::span(second).first(160));
+  cache.evict();
+  EXPECT_EQ(cache.usage().sequences, 0);
+  const std::vector<float> logits = *prefill(cache, live, second);
   EXPECT_EQ(logits, cold_logits(second));
-  context.write_back(evict);
-  EXPECT_TRUE(tier.stored.empty());
+}
+
+TEST_P(PrefixCacheTest, AConversationsEndIsWrittenBackBeforeItIsEvicted) {
+  MapTier tier;
+  PrefixCache cache(model, ledger, {.lower = &tier});
+  const Tokens agent = extended({1}, 100);
+  logits_after(cache, agent, {}, Priority::sub_agent);
+  logits_after(cache, extended({2}, 100), {}, Priority::side);
+  cache.evict();
+  EXPECT_THAT(tier.stored, testing::ElementsAre(testing::Key(agent)));
 }
 
 TEST_P(PrefixCacheTest, APromptThatCannotFitFailsAlone) {
   leave_room_for(256, 2);
-  PrefixCache context(model, ledger);
-  EXPECT_THROW(logits_after(context, extended({}, 2000)), MemoryError);
-  context.end_request();
+  PrefixCache cache(model, ledger);
+  EXPECT_THROW(logits_after(cache, extended({}, 2000)), MemoryError);
   const Tokens prompt = extended({}, 200);
-  const std::vector<float> logits = logits_after(context, prompt);
+  const std::vector<float> logits = logits_after(cache, prompt);
   EXPECT_EQ(logits, cold_logits(prompt));
 }
 

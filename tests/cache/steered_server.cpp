@@ -19,44 +19,44 @@
 namespace tokspur {
 namespace {
 
-// After each token, it replaces the sampler with one that can only give the next.
-class Steering final : public OutputStream {
+// Puts the next dictated token in the place of each that is drawn.
+class Steering final : public TokenFilter {
  public:
-  Steering(std::vector<Token> reply, OutputStream& sink) : reply_(std::move(reply)), sink_(sink) {
-    aim();
-  }
+  explicit Steering(std::vector<Token> reply) : reply_(std::move(reply)) {}
 
-  Sampler& sampler() { return *sampler_; }
-
-  void reused(size_t tokens) override { sink_.reused(tokens); }
-  void missed(const Miss& miss) override { sink_.missed(miss); }
-  void speculated(const AcceptanceStats& acceptance) override { sink_.speculated(acceptance); }
-  bool cancelled() const override { return sink_.cancelled(); }
-  bool take(SampledToken token) override {
-    if (next_ < reply_.size()) aim();
-    return sink_.take(std::move(token));
-  }
+  bool binds() const override { return false; }
+  bool allows(Token /*token*/) override { return true; }
+  std::span<const uint64_t> mask() override { return {}; }
+  SettledToken settle(Token /*drawn*/) override { return {reply_.at(next_++)}; }
 
  private:
-  void aim() {
-    Sampling sampling;
-    sampling.temperature = 0;
-    sampling.logit_bias = {{reply_[next_++], 1e6F}};
-    sampler_.emplace(sampling, std::span<const Token>(), std::span<const Token>());
-  }
-
   std::vector<Token> reply_;
   size_t next_ = 0;
-  OutputStream& sink_;
-  std::optional<Sampler> sampler_;
 };
 
 class SteeredRunner final : public Runner {
  public:
-  SteeredRunner(ModelRunner& source, Token end, std::filesystem::path folder)
-      : source_(source), end_(end), folder_(std::move(folder)) {}
+  SteeredRunner(ModelRunner& real, Token end, std::filesystem::path folder)
+      : real_(real), end_(end), folder_(std::move(folder)) {}
 
-  void generate(const Request& request, Sampler& /*sampler*/, OutputStream& sink) override {
+  SchedulerLimits limits() const override { return real_.limits(); }
+  void finish(ActiveRequest& request) override { real_.finish(request); }
+
+  double run(const Step& step, Requests requests) override {
+    ActiveRequest& request = *requests.front();
+    return request.live || steer(request) ? real_.run(step, requests) : 1;
+  }
+
+  void idle(const std::function<bool()>& interrupted) override {
+    real_.idle(interrupted);
+    if (!rested_ && !interrupted()) log_line("nothing left to do");
+    rested_ = true;
+  }
+
+ private:
+  // Returns false if it has ended the request.
+  bool steer(ActiveRequest& active) {
+    const Request& request = active.request();
     std::ofstream prompt(folder_ / "prompt");
     for (const Token token : request.prompt) prompt << token << ' ';
     prompt.close();
@@ -64,24 +64,16 @@ class SteeredRunner final : public Runner {
     rested_ = false;
 
     std::ifstream file(folder_ / "reply");
-    if (!file) {
-      sink.take({.token = end_});
-      return;
-    }
+    if (!file) return active.deliver({.token = end_});
     std::vector<Token> reply(std::istream_iterator<Token>(file), {});
     reply.push_back(end_);
-    Steering steering(std::move(reply), sink);
-    source_.generate(request, steering.sampler(), steering);
+    active.sampler.emplace(Sampling{.temperature = 0}, request.prompt, std::span<const Token>(),
+                           &steering_.emplace(std::move(reply)));
+    return true;
   }
 
-  void idle(const std::function<bool()>& interrupted) override {
-    source_.idle(interrupted);
-    if (!rested_ && !interrupted()) log_line("nothing left to do");
-    rested_ = true;
-  }
-
- private:
-  ModelRunner& source_;
+  ModelRunner& real_;
+  std::optional<Steering> steering_;
   Token end_;
   std::filesystem::path folder_;
   bool rested_ = true;
@@ -93,9 +85,9 @@ void serve_steered(const char* path, const char* folder) {
   Ledger ledger;
   const std::unique_ptr<Backend> backend = make_cpu_backend(ledger, {.threads = 1});
   Model model(*backend, files);
-  ModelRunner real(model, served, ledger, nullptr, {.host_ledger = &ledger});
-  SteeredRunner source(real, *served.tokenizer.find("<|im_end|>"), folder);
-  Engine engine(served, source, log_line);
+  ModelRunner real(model, served, ledger, {.parallel = 1, .speculation = {.host_ledger = &ledger}});
+  SteeredRunner runner(real, *served.tokenizer.find("<|im_end|>"), folder);
+  Engine engine(served, runner, log_line);
   const Service service = {engine, {}, [&] { return RuntimeStatus{.cache = real.status()}; }};
   Server server({.port = 0});
   const auto handler = [&](const ApiRequest& request, Responder& responder) {

@@ -15,15 +15,16 @@ constexpr std::array kFuzzedPaths = {"/v1/chat/completions", "/v1/responses", "/
 
 // Writes the text that it is given and then ends, as far as the real sampler and constraints let
 // it.
-class WishfulSource final : public Runner {
+class WishfulRunner final : public Runner {
  public:
   void wish(std::string_view text) { wished_ = fuzz_vocabulary().tokenizer.encode(text); }
 
-  void generate(const Request& /*request*/, Sampler& sampler, OutputStream& sink) override {
+  double run(const Step& /*step*/, Requests requests) override {
+    ActiveRequest& request = *requests.front();
     for (size_t at = 0;; ++at) {
       std::vector<float> logits(fuzz_vocabulary().tokenizer.size());
       logits[at < wished_.size() ? wished_[at] : fuzz_vocabulary().end_tokens[0]] = 30;
-      if (!sink.take(sampler.next(logits))) return;
+      if (!request.deliver(request.sampler->next(logits))) return 1;
     }
   }
 
@@ -78,9 +79,9 @@ bool fuzz_request(std::string_view input) {
   static const ServedModel kModel = fuzzed_model();
   const char* path = kFuzzedPaths[take_choice(input, kFuzzedPaths.size())];
   const ApiRequest request = {"POST", path, std::string(take_part(input))};
-  WishfulSource source;
-  source.wish(input);
-  Engine engine(kModel, source, [](std::string_view) {});
+  WishfulRunner runner;
+  runner.wish(input);
+  Engine engine(kModel, runner, [](std::string_view) {});
   JudgingClient client;
   answer_request({engine}, request, client);
   return client.was_served();
@@ -110,7 +111,7 @@ std::vector<std::string> request_seeds() {
       R"({"type":"function","name":"f","parameters":)" +
           schema + R"(}],"max_output_tokens":99,)",
       R"(2{"system":[{"type":"text","text":"x-anthropic-billing-header: 1\nBe brief."}],)"
-      R"("messages":[{"role":"user","content":[{"type":"document","source":)"
+      R"("messages":[{"role":"user","content":[{"type":"document","runner":)"
       R"({"type":"text","data":"D"}}]},{"role":"assistant","content":[{"type":"thinking",)"
       R"("signature":"tokspur1486d"},{"type":"tool_use","id":"a","name":"f","input":{}}]},)"
       R"({"role":"user","content":[{"type":"tool_result","tool_use_id":"a","is_error":true,)"

@@ -52,8 +52,8 @@ class PolicyTest : public testing::Test {
           drafted.empty() ? 0 : block_cost + draft_cost * static_cast<double>(drafted.size());
       const double seconds = step_seconds * std::uniform_real_distribution(0.9, 1.1)(random) *
                              (random() % 100 == 0 ? 50 : 1);  // a stall
-      policy.learn(plan, {draft_tokens, drafted, sampled, plan.tokens + 1, round * seconds,
-                          drafting * seconds});
+      policy.learn(plan, {draft_tokens, drafted, sampled, plan.tokens + 1, drafting * seconds});
+      policy.record_pass({.draft_rows = plan.tokens, .seconds = round * seconds});
       steps += round + drafting;
       made += static_cast<double>(sampled.size());
       by_source[static_cast<size_t>(plan.source)] += static_cast<double>(sampled.size());
@@ -155,6 +155,36 @@ TEST_F(PolicyTest, AMachineThatSlowsDownIsNotTakenForDearRounds) {
     step_seconds = seconds;
     EXPECT_GT(run(2000).speed, 0.88 * best_speed(0.99, 0, 63)) << seconds;
   }
+}
+
+// Four replies, of which each has the same chance that lookup's next token is right.
+TEST_F(PolicyTest, ABatchSharesOutOnlyTheRowsThatPay) {
+  const auto speed_on = [&](double (*machine)(uint32_t), double chance) {
+    policy = SpeculationPolicy();
+    double steps = 0;
+    double made = 0;
+    for (int pass = 0; pass < 1500; ++pass) {
+      PassLoad load = {.sequences = 4};
+      for (uint32_t left = 4; left > 0; --left) {
+        std::vector<DraftToken> tokens;
+        for (const Token token : proposed(15, chance)) tokens.push_back({token, 0, 0.9F});
+        const VerifyPlan plan = policy.plan(tokens, (60 - load.draft_rows) / left, load);
+        policy.add(plan, plan.tokens, load);
+        load.draft_rows += plan.tokens;
+        std::vector<Token> sampled = {1};
+        while (sampled.size() <= plan.tokens && tokens[sampled.size() - 1].token == 1) {
+          sampled.push_back(1);
+        }
+        policy.learn(plan, {tokens, {}, sampled, plan.tokens + 1});
+        made += static_cast<double>(sampled.size());
+      }
+      steps += load.seconds = machine(4 + load.draft_rows);
+      policy.record_pass(load);
+    }
+    return made / steps / (4 / machine(4));  // against the batch without speculation
+  };
+  EXPECT_GT(speed_on(flat, 0.9), 2.3);
+  EXPECT_GT(speed_on(steep, 0.3), 0.97);
 }
 
 // A block draft makes a wide round worth its while although the later rows are often not needed.

@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kBlockBytes = 4096;
+constexpr off_t kRationOffset = 16;  // in the lock file, after the count
 
 struct CountedFile {
   fs::file_time_type used_at;
@@ -129,6 +130,7 @@ void FolderLock::recount(uint64_t bytes, fs::file_time_type newest) {
     // A tenth more goes than must, so that the folder is seldom listed.
     for (const CountedFile& file : files) {
       if (used_ + bytes <= most - most / 10 || file.used_at > newest) break;
+      if (spared_ != nullptr && spared_->contains(file.path)) continue;
       if (remove_file(file.path)) used_ -= file.charge;
     }
   }
@@ -155,6 +157,19 @@ void FolderLock::create(const fs::path& path,
     unlink(partial.c_str());
     throw;
   }
+}
+
+std::chrono::sys_seconds FolderLock::ration_full_at() const {
+  int64_t seconds = 0;
+  const bool whole =
+      pread(lock_.number(), &seconds, sizeof seconds, kRationOffset) == sizeof seconds;
+  return std::chrono::sys_seconds(std::chrono::seconds(whole ? seconds : 0));
+}
+
+void FolderLock::set_ration_full_at(std::chrono::sys_seconds time) {
+  const int64_t seconds = time.time_since_epoch().count();
+  if (pwrite(lock_.number(), &seconds, sizeof seconds, kRationOffset) < 0)
+    throw_errno(folder_ / "lock");
 }
 
 void FolderLock::set_used(uint64_t bytes) {

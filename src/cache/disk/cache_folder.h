@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string_view>
 
 #include "base/descriptor.h"
@@ -33,6 +34,12 @@ class FolderLock {
   // `waiting` is called while another process has the lock, and throws to give up.
   FolderLock(std::filesystem::path folder, uint64_t quota, const std::function<void()>& waiting);
 
+  // These files are not evicted. The set must outlive the lock.
+  void spare(const std::set<std::filesystem::path>& files) { spared_ = &files; }
+  // When the ration of states, which all servers share, will be full again.
+  std::chrono::sys_seconds ration_full_at() const;
+  void set_ration_full_at(std::chrono::sys_seconds time);
+
   uint64_t used() const { return used_; }
   // The quota, or less if the disk is nearly full.
   uint64_t limit() const;
@@ -54,7 +61,8 @@ class FolderLock {
 
   std::filesystem::path folder_;
   uint64_t quota_;
-  Descriptor lock_;  // its file holds used_
+  Descriptor lock_;  // its file holds used_, and the time for the ration
+  const std::set<std::filesystem::path>* spared_ = nullptr;
   uint64_t used_ = 0;
 };
 

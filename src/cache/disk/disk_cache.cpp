@@ -24,6 +24,8 @@ constexpr uint64_t kNotesFileBytes = 4 << 20;
 // pushes out nothing of the last day's conversations.
 constexpr std::chrono::hours kEarlierStateAge{24};
 
+constexpr std::chrono::seconds kStateInterval{90};  // of the ration
+
 // Eviction takes the oldest file first. A page is of use only with all those before it, so each is
 // marked as a little older than its parent.
 void mark_used(const std::filesystem::path& path, size_t page, FileTime now) {
@@ -63,6 +65,7 @@ struct DiskCache::Offer {
   EntryChain chain;
   std::vector<File> files;  // the model's for each page, and then the draft's
   Need need = Need::earlier;
+  bool rationed = false;
   bool settled = false;  // written, or given up
 };
 
@@ -87,6 +90,7 @@ DiskCache::~DiskCache() { begin_stop(); }
 void DiskCache::begin_stop() {
   const std::lock_guard lock(mutex_);
   if (!stop_began_) stop_began_ = DiskClock::now();
+  notes_incomplete_ = notes_incomplete_ || notes_lost_;
 }
 
 std::optional<DiskClock::time_point> DiskCache::stop_began() const {
@@ -130,7 +134,7 @@ std::optional<Sequence> DiskCache::load(const EntryChain& chain, const EntryChai
       if (entry.tokens().size() < needed ||
           !std::equal(entry.tokens().begin(), entry.tokens().begin() + needed,
                       chain.tokens(page).begin())) {
-        throw FileError(path.string(), "it holds other tokens than its name says");
+        throw DamagedEntry(path.string(), "it holds other tokens than its name says");
       }
       entry.read_parts(parts_of_page(sequence, page), read_buffer_,
                        [&](Slice piece) { model_.backend().upload(piece, read_buffer_.data()); });
@@ -168,7 +172,13 @@ bool DiskCache::load_draft(const std::filesystem::path& beside, const Hash& pare
 }
 
 void DiskCache::discard(const std::filesystem::path& path, const FileError& error) {
-  if (unlink(path.c_str()) != 0 && errno == ENOENT) return;  // it was evicted meanwhile
+  std::error_code unknown;
+  if (!std::filesystem::exists(path, unknown)) return;  // it was evicted meanwhile
+  if (!error_is<DamagedEntry>(error)) {
+    return log_line(
+        formatted("disk cache: a miss, since an entry cannot be read now: {}", error.what()));
+  }
+  unlink(path.c_str());
   log_line(formatted("disk cache: a miss, since an entry is damaged: {}", error.what()));
   const std::lock_guard lock(mutex_);
   ++figures_.damaged_files;
@@ -185,8 +195,20 @@ bool DiskCache::trusted(const std::filesystem::path& path) const {
 
 bool DiskCache::store(std::span<const Token> tokens, const Sequence& sequence, Need need,
                       const std::function<bool()>& interrupted) {
+  const bool can_wait = need == Need::earlier || !stop_began();
+  return offer(tokens, sequence, need, can_wait && model_.config().is_recurrent(), interrupted);
+}
+
+bool DiskCache::store_now(std::span<const Token> tokens, const Sequence& sequence, Need need,
+                          const std::function<bool()>& interrupted) {
+  return offer(tokens, sequence, need, false, interrupted);
+}
+
+bool DiskCache::offer(std::span<const Token> tokens, const Sequence& sequence, Need need,
+                      bool rationed, const std::function<bool()>& interrupted) {
   TOKSPUR_ASSERT(!tokens.empty() && tokens.size() == sequence.length());
-  const auto offer = std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, need});
+  const auto offer =
+      std::make_shared<Offer>(Offer{{options_.folder, root_, tokens}, {}, need, rationed});
   Sequence settled = sequence;
   try {
     model_.catch_up_draft(settled);
@@ -220,7 +242,17 @@ bool DiskCache::write_offer(const Offer& offer) {
   const uint64_t reserve = earlier ? options_.reserve_bytes : 0;
   if (!stop_began() && !stored && !allowance_.allows(DiskClock::now(), reserve)) return false;
   const auto check_attended = [&] { writer_.check_attended(); };
-  return change_folder(check_attended, [&](FolderLock& folder) {
+  bool waits = false;
+  const bool settled = change_folder(check_attended, [&](FolderLock& folder) {
+    // A time beyond the whole ration's was written under a wrong clock.
+    const auto today = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+    auto full_at = std::max(folder.ration_full_at(), today);
+    if (full_at > today + (options_.rationed_states + 1) * kStateInterval) full_at = today;
+    const bool spends = offer.rationed && !stored;
+    const int ration = options_.rationed_states - (earlier ? options_.rationed_states / 4 : 0);
+    waits = spends && full_at + kStateInterval > today + ration * kStateInterval;
+    if (waits) return;
+
     // What is there is marked first, so that making room for the rest takes other files.
     const FileTime now = FileTime::clock::now();
     std::vector<const Offer::File*> missing;
@@ -245,15 +277,20 @@ bool DiskCache::write_offer(const Offer& offer) {
         missing_charge += own;
       }
     }
-    if (earlier) {
-      const auto fits = [&] { return folder.used() + missing_charge <= folder.limit(); };
-      if (!fits()) folder.recount(missing_charge, now - kEarlierStateAge);
-      if (!fits()) return;
-    }
-    if (charge > room) {
+    if (charge > room && !earlier) {
       throw Error(formatted(
           "{} tokens take {}, and {} leaves {}", offer.chain.length(), formatted_bytes(charge),
           most < options_.quota ? "the full disk" : "--cache-disk", formatted_bytes(room)));
+    }
+    if (offer.need == Need::current) {
+      current_files_.clear();
+      for (const Offer::File& file : offer.files) current_files_.insert(file.path);
+    } else {
+      const auto fits = [&] { return folder.used() + missing_charge <= folder.limit(); };
+      if (!fits())
+        folder.recount(missing_charge, earlier ? now - kEarlierStateAge
+                                               : now - std::chrono::microseconds(last + 1));
+      if (!fits()) return;
     }
     for (const Offer::File* next : missing) {
       check_attended();
@@ -271,7 +308,9 @@ bool DiskCache::write_offer(const Offer& offer) {
       });
       mark_used(path, page, earlier && page == last ? now - kEarlierStateAge : now);
     }
+    if (spends) folder.set_ration_full_at(full_at + kStateInterval);
   });
+  return settled && !waits;
 }
 
 // Returns false if the change was abandoned or found the folder locked, and is to be tried again.
@@ -287,6 +326,7 @@ bool DiskCache::change_folder(const std::function<void()>& waiting,
       if (stop ? now - *stop > kLockPatienceAtStop : now - start > kLockPatience)
         throw FolderBusy();
     });
+    folder.spare(current_files_);
     change(folder);
     const std::lock_guard lock(mutex_);
     figures_.used_bytes = folder.used();
@@ -305,6 +345,7 @@ bool DiskCache::change_folder(const std::function<void()>& waiting,
 
 void DiskCache::add_notes(std::string_view added, const std::function<std::string()>& in_use) {
   std::unique_lock lock(mutex_);
+  if (!added.empty() && std::exchange(notes_lost_, false)) notes_incomplete_ = true;
   if (unwritten_notes_.size() > kNotesFileBytes) {  // the disk has stalled
     notes_incomplete_ = notes_incomplete_ || !added.empty();
   } else if (std::exchange(notes_incomplete_, false)) {
@@ -320,6 +361,7 @@ void DiskCache::add_notes(std::string_view added, const std::function<std::strin
 // Notes that find the folder locked stay for the next call of add_notes().
 void DiskCache::write_notes() {
   bool taken = false;
+  bool written = false;
   const bool settled = change_folder([] {},
                                      [&](FolderLock& folder) {
                                        std::unique_lock lock(mutex_);
@@ -330,10 +372,12 @@ void DiskCache::write_notes() {
                                        lock.unlock();
                                        const bool follows_on = notes_.append(folder, notes);
                                        lock.lock();
+                                       written = true;
                                        figures_.written_bytes += notes.size();
                                        notes_incomplete_ = notes_incomplete_ || !follows_on;
                                      });
   const std::lock_guard lock(mutex_);
+  notes_lost_ = notes_lost_ || (settled && !written);
   if (taken) return;
   notes_posted_ = false;
   if (settled) unwritten_notes_.clear();  // the folder cannot be used

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,13 +23,17 @@ namespace tokspur {
 struct DiskOptions {
   std::filesystem::path folder;
   uint64_t quota = 0;  // for the entries of all models
-  // A full page is written once, but each turn ends in new states and a new part of a page. These
-  // are rationed: on the 27B, to what fills the quota and then 41 states an hour. Those of
+  // A full page is written once, but each request ends in new states and a new part of a page. All
+  // of these are capped: on the 27B, to what fills the quota and then 41 states an hour. Those of
   // Need::earlier leave the reserve, of 14 states, to the others.
   uint64_t reserve_bytes = uint64_t{2} << 30;
   uint64_t burst_bytes = reserve_bytes + quota;
   uint64_t bytes_per_hour = uint64_t{6} << 30;
   std::chrono::milliseconds sweep_interval = std::chrono::hours(1);  // for files that have expired
+  // Each request of a tool loop replaces the states of the one before. So states that can wait are
+  // also rationed, for all servers together: this many at once, and then one each 90 seconds.
+  // Earlier states leave a quarter to the others.
+  int rationed_states = 32;
 };
 
 // Since the tier was opened, but for `used_bytes`, which is the whole folder's at the last write.
@@ -53,11 +58,13 @@ class DiskCache final : public BackingStore {
                                   const std::function<bool()>& cancelled) override;
   bool store(std::span<const Token> tokens, const Sequence& sequence, Need need,
              const std::function<bool()>& interrupted) override;
+  bool store_now(std::span<const Token> tokens, const Sequence& sequence, Need need,
+                 const std::function<bool()>& interrupted) override;
   void add_notes(std::string_view added, const std::function<std::string()>& in_use) override;
   std::string load_notes() override;
 
-  // For the last offers before a stop, which cannot wait: they are not rationed, and another
-  // process's lock is waited for only for a few seconds from now, in all.
+  // For the last offers before a stop, which cannot wait: only earlier states are rationed, and
+  // another process's lock is waited for only for a few seconds from now, in all.
   void begin_stop();
 
   // Safe on any thread.
@@ -67,6 +74,8 @@ class DiskCache final : public BackingStore {
  private:
   struct Offer;
 
+  bool offer(std::span<const Token> tokens, const Sequence& sequence, Need need, bool rationed,
+             const std::function<bool()>& interrupted);
   std::optional<Sequence> load(const EntryChain& chain, const EntryChain::Found& found,
                                const Sequence& held, const std::function<bool()>& cancelled);
   bool load_draft(const std::filesystem::path& beside, const Hash& parent,
@@ -90,15 +99,17 @@ class DiskCache final : public BackingStore {
   std::vector<std::byte> read_buffer_;
   NotesFolder notes_;
 
-  mutable std::mutex mutex_;  // guards the next six
+  mutable std::mutex mutex_;  // guards the next seven
   std::string unwritten_notes_;
   bool notes_posted_ = false;      // a task will write them
   bool notes_incomplete_ = false;  // so that those in use must be added again
+  bool notes_lost_ = false;        // by a failed write: the same, with the next notes or the stop
   std::optional<WriteAllowance::Clock::time_point> stop_began_;
   DiskFigures figures_;
   std::filesystem::file_time_type damage_found_at_ = std::filesystem::file_time_type::min();
 
-  WriteAllowance allowance_;  // the writer's, like the next
+  WriteAllowance allowance_;                       // the writer's, like the next two
+  std::set<std::filesystem::path> current_files_;  // of the latest main conversation
   WriteAllowance::Clock::time_point next_complaint_;
   WriterThread writer_;  // last, since its tasks use the rest
 };

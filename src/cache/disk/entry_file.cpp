@@ -81,7 +81,7 @@ EntryReader::EntryReader(std::filesystem::path path, const Hash& parent)
   read_summed(std::as_writable_bytes(std::span(&header, 1)));
   if (header.magic != kEntryMagic || header.version != kDiskFormatVersion ||
       header.tokens > kPageTokens || header.parts > kMaxParts) {
-    throw FileError(path_.string(), formatted("not an entry of version {}", kDiskFormatVersion));
+    throw DamagedEntry(path_.string(), formatted("not an entry of version {}", kDiskFormatVersion));
   }
   tokens_.resize(header.tokens);
   sizes_.resize(header.parts);
@@ -92,7 +92,8 @@ EntryReader::EntryReader(std::filesystem::path path, const Hash& parent)
 
 void EntryReader::read_parts(std::span<const Slice> parts, std::span<std::byte> buffer,
                              const std::function<void(Slice)>& deliver) {
-  if (sizes_of(parts) != sizes_) throw FileError(path_.string(), "its parts do not fit the model");
+  if (sizes_of(parts) != sizes_)
+    throw DamagedEntry(path_.string(), "its parts do not fit the model");
   for_each_piece(parts, [&](Slice piece) {
     read_summed(buffer.first(piece.bytes));
     deliver(piece);
@@ -103,7 +104,7 @@ void EntryReader::read_parts(std::span<const Slice> parts, std::span<std::byte> 
 void EntryReader::read(std::span<std::byte> into) {
   while (!into.empty()) {
     const ssize_t got = ::read(file_.number(), into.data(), into.size());
-    if (got == 0) throw FileError(path_.string(), "it is cut short");
+    if (got == 0) throw DamagedEntry(path_.string(), "it is cut short");
     if (got < 0 && errno != EINTR) throw_errno(path_);
     if (got > 0) into = into.subspan(got);
   }
@@ -117,7 +118,7 @@ void EntryReader::read_summed(std::span<std::byte> into) {
 void EntryReader::check_sum() {
   Hash stored;
   read(std::as_writable_bytes(std::span(&stored, 1)));
-  if (stored != sum_) throw FileError(path_.string(), "its checksum is wrong");
+  if (stored != sum_) throw DamagedEntry(path_.string(), "its checksum is wrong");
 }
 
 }  // namespace tokspur

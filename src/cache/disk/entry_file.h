@@ -1,5 +1,5 @@
 // One stored page or state: the tokens of its page, and a list of parts. docs/memory.md has the
-// layout. Every fault is a FileError.
+// layout. Every fault is a FileError, and a DamagedEntry if it lies in the contents.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 
 #include "backend/buffer.h"
 #include "base/descriptor.h"
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/token.h"
 
@@ -18,6 +19,11 @@ namespace tokspur {
 inline constexpr uint32_t kDiskFormatVersion = 1;
 // Parts pass through the host's memory, and into the checksum, in pieces of this size.
 inline constexpr size_t kPieceBytes = 1 << 20;
+
+class DamagedEntry : public FileError {
+ public:
+  using FileError::FileError;
+};
 
 struct EntryContents {
   Hash parent;  // of the model and of all tokens before this page

@@ -40,7 +40,7 @@ void add_request_metrics(Exposition& out, const ActivityReport& ended, const Que
   out.add("turns_total", "Requests that have ended, in any way.", ended.turns);
   out.add("turns_cancelled_total", "Requests whose client left.", ended.cancelled);
   out.add("turns_failed_total", "Requests that ended in an error.", ended.failed);
-  out.add("turns_running", "Requests being served.", queue.running ? 1 : 0);
+  out.add("turns_running", "Requests being served.", queue.running.size());
   out.add("turns_waiting", "Requests in the queue.", queue.waiting.size());
   out.add_labelled("tokens_total", "Tokens of requests that have ended.",
                    {{R"(kind="reused")", ended.reused_tokens},

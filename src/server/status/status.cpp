@@ -10,30 +10,31 @@
 namespace tokspur {
 namespace {
 
-Json queued_members(const QueueState::Turn& turn) {
-  const std::chrono::duration<double> age = std::chrono::steady_clock::now() - turn.arrival;
-  return {{"kind", kind_name(turn.kind)},
-          {"prompt_tokens", turn.prompt_tokens},
+Json waiting_status(const QueueState::Entry& request) {
+  const std::chrono::duration<double> age = std::chrono::steady_clock::now() - request.arrival;
+  return {{"kind", kind_name(request.kind)},
+          {"prompt_tokens", request.prompt_tokens},
           {"age_seconds", age.count()}};
 }
 
-Json running_status(const QueueState& queue) {
-  if (!queue.running) return {};
-  Json members = queued_members(*queue.running);
-  members["reused_tokens"] = queue.progress.reused_tokens;
-  members["read_tokens"] = queue.progress.read_tokens;
-  members["generated_tokens"] = queue.progress.generated_tokens;
+Json running_status(const QueueState::Entry& request) {
+  Json members = waiting_status(request);
+  members["reused_tokens"] = request.progress.reused_tokens;
+  members["read_tokens"] = request.progress.read_tokens;
+  members["generated_tokens"] = request.progress.generated_tokens;
   return members;
 }
 
 Json queue_status(const QueueState& queue) {
-  std::vector<Json> waiting;
-  waiting.reserve(queue.waiting.size());
-  for (const QueueState::Turn& turn : queue.waiting) {
-    waiting.push_back(queued_members(turn));
-  }
-  return {
-      {"running", running_status(queue)}, {"waiting", waiting}, {"capacity", Engine::kMaxQueued}};
+  Json running = Json::array();
+  Json waiting = Json::array();
+  for (const QueueState::Entry& request : queue.running) running.push_back(running_status(request));
+  for (const QueueState::Entry& request : queue.waiting) waiting.push_back(waiting_status(request));
+  return {{"running", running.empty() ? Json() : running.front()},
+          {"all_running", running},
+          {"waiting", waiting},
+          {"parallel", queue.parallel},
+          {"capacity", Engine::kMaxQueued}};
 }
 
 Json past_request_status(const PastRequest& turn) {

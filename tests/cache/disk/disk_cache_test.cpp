@@ -50,7 +50,9 @@ class DiskTest : public testing::TestWithParam<const char*> {
     return sequence;
   }
 
-  DiskCache open(uint64_t quota = kLargeQuota) { return {model, ledger, {cache, quota}}; }
+  DiskCache open(uint64_t quota = kLargeQuota) {
+    return {model, ledger, {.folder = cache, .quota = quota, .rationed_states = 1000}};
+  }
   void store(DiskCache& tier, const Tokens& tokens) {
     EXPECT_TRUE(tier.store(tokens, read(tokens), Need::latest, never));
   }
@@ -281,6 +283,26 @@ TEST_P(DiskTest, DamageThatWasNotReachedIsMendedToo) {
   EXPECT_EQ(restored(tokens), 300);
 }
 
+TEST_P(DiskTest, TooManyOpenFilesAreAMissThatDeletesNothing) {
+  const Tokens tokens = extended({}, 200);
+  DiskCache tier = open();
+  store(tier, tokens);
+  const size_t files = entries().size();
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const int lowest_free = dup(0);
+  close(lowest_free);
+  // One more lets a folder be listed, and none of its files be opened.
+  const rlimit few = {static_cast<rlim_t>(lowest_free) + 1, before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  const bool found = tier.restore(tokens, {}, never).has_value();
+  setrlimit(RLIMIT_NOFILE, &before);
+  EXPECT_FALSE(found);
+  EXPECT_THAT(take_log(), HasSubstr("cannot be read now"));
+  EXPECT_EQ(entries().size(), files);
+  EXPECT_EQ(restored(tier, tokens), 200);
+}
+
 TEST_P(DiskTest, AWriteThatFailsHalfWayIsLoggedAndLeavesNothing) {
   const Tokens tokens = extended({}, 100);
   DiskCache tier = open();
@@ -346,6 +368,24 @@ TEST_P(DiskTest, AHundredShortTurnsWriteEachPageOnceAndTheirEndsWithinTheCap) {
   EXPECT_TRUE(tier.store(tokens, sequence, Need::latest, never));
   EXPECT_EQ(tier.figures().written_bytes, 893 / kPageTokens * page_bytes() + 6 * ending_bytes());
   EXPECT_EQ(restored(tokens), 893);
+}
+
+TEST_P(DiskTest, ARestartDoesNotRenewTheRationOfStates) {
+  const DiskOptions options = {.folder = cache, .quota = kLargeQuota, .rationed_states = 4};
+  const auto taken = [&](Need need) {
+    DiskCache tier(model, ledger, options);
+    for (int count = 0;; ++count) {
+      const Tokens tokens = extended({}, 10);
+      if (count == 9 || !tier.store(tokens, read(tokens), need, never)) return count;
+    }
+  };
+  EXPECT_EQ(taken(Need::earlier), recurrent ? 3 : 9);
+  EXPECT_EQ(taken(Need::latest), recurrent ? 1 : 9);
+  EXPECT_EQ(taken(Need::current), recurrent ? 0 : 9);
+  const Tokens evicted = extended({}, 10);
+  EXPECT_TRUE(
+      DiskCache(model, ledger, options).store_now(evicted, read(evicted), Need::latest, never));
+  EXPECT_EQ(restored(evicted), 10);
 }
 
 TEST_P(DiskTest, AnInterruptionAtAnyPointLeavesOnlyWholeFiles) {

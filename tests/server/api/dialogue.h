@@ -26,17 +26,19 @@ class Dialogue final : public Runner {
   }
 
   // The tokens go through the sampler, so a constraint that forbids the reply shows.
-  void generate(const Request& request, Sampler& sampler, OutputStream& sink) override {
+  double run(const Step& /*step*/, Requests requests) override {
+    ActiveRequest& active = *requests.front();
+    const Request& request = active.request();
     std::ofstream(file("prompt", turns_)) << model_.tokenizer.decode(request.prompt);
     std::ifstream script(file("reply", turns_++));
     if (!script) give_up("the dialogue has no more replies");
     const std::string reply(std::istreambuf_iterator<char>(script), {});
     for (std::string_view rest = reply;;) {
-      const SampledToken sampled = sampler.next(logits_for(rest));
+      const SampledToken sampled = active.sampler->next(logits_for(rest));
       const std::string_view bytes = model_.tokenizer.bytes(sampled.token);
       if (rest.empty() ? sampled.token != model_.end_tokens.back() : !rest.starts_with(bytes))
         give_up(formatted("the sampler chose '{}' before '{}'", bytes, rest));
-      if (!sink.take(sampled) || rest.empty()) return;
+      if (!active.deliver(sampled) || rest.empty()) return 1;
       rest.remove_prefix(bytes.size());
     }
   }

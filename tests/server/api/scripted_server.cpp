@@ -1,4 +1,4 @@
-// The real server over a scripted token source, for tests of what a model's reply leads to.
+// The real server over a scripted runner, for tests of what a model's reply leads to.
 //
 //     scripted_server MODEL CONTEXT [DIALOGUE]
 //
@@ -22,7 +22,15 @@ class ScriptedRunner final : public Runner {
  public:
   explicit ScriptedRunner(const ServedModel& model) : model_(model) {}
 
-  void generate(const Request& request, Sampler& /*sampler*/, OutputStream& sink) override {
+  // A whole script is one step.
+  double run(const Step& /*step*/, Requests requests) override {
+    play(*requests.front());
+    return 1;
+  }
+
+ private:
+  void play(ActiveRequest& active) const {
+    const Request& request = active.request();
     std::istringstream script(script_of(request));
     for (std::string step; script >> step;) {
       if (step == "fail") throw DeviceError("the script asked for a failure");
@@ -32,18 +40,17 @@ class ScriptedRunner final : public Runner {
         int milliseconds = 0;
         script >> milliseconds;
         log_line("pausing");
-        for (; milliseconds > 0 && !sink.cancelled(); milliseconds -= 20) {
+        for (; milliseconds > 0 && !active.cancelled(); milliseconds -= 20) {
           std::this_thread::sleep_for(std::chrono::milliseconds(20));
         }
-        if (sink.cancelled()) return;
-      } else if (!sink.take({.token = std::stoi(step)})) {
+        if (active.cancelled()) return;
+      } else if (!active.deliver({.token = std::stoi(step)})) {
         return;
       }
     }
-    sink.take({.token = model_.end_tokens.front()});
+    active.deliver({.token = model_.end_tokens.front()});
   }
 
- private:
   void show(const Request& request) const {
     const Json shown = {{"kind", kind_name(request.metadata.kind)},
                         {"conversation", request.metadata.conversation},
@@ -66,10 +73,10 @@ class ScriptedRunner final : public Runner {
 void serve_scripts(const char* path, uint32_t context, const char* folder) {
   ServedModel model = describe_model(ModelFiles(path));
   model.context = context;
-  ScriptedRunner source(model);
+  ScriptedRunner runner(model);
   std::optional<Dialogue> dialogue;
   if (folder != nullptr) dialogue.emplace(model, folder);
-  Engine engine(model, dialogue ? static_cast<Runner&>(*dialogue) : source, log_line);
+  Engine engine(model, dialogue ? static_cast<Runner&>(*dialogue) : runner, log_line);
   Server server({.port = 0});
   const auto handler = [&](const ApiRequest& request, Responder& responder) {
     if (dialogue) dialogue->record(request);

@@ -21,8 +21,9 @@ ENDLESS = {
 
 
 def test_every_unanswered_request_gets_an_error(built, tmp_path):
+    model = write_small_model(tmp_path / "m", LONG_HYBRID)
     with (
-        serve(built("tokspur"), write_small_model(tmp_path / "m", LONG_HYBRID)) as server,
+        serve(built("tokspur"), model, "--parallel", "1") as server,
         contextlib.ExitStack() as stack,
     ):
 

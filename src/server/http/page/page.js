@@ -51,16 +51,20 @@ const figuresOf = (names, source, suffix) =>
   Object.fromEntries(Object.keys(names).map((name) => [name, source[name + suffix]]));
 const turnBar = (turn, whole) => bar(figuresOf(TURN_PARTS, turn, "_tokens"), whole);
 
-function showQueue({ running, waiting }) {
-  if (running) {
-    const unread = running.prompt_tokens - running.reused_tokens;
-    const doing = running.generated_tokens > 0
-      ? `Writing: ${count(running.generated_tokens)} tokens so far`
-      : `Reading the prompt: ${count(running.read_tokens)} of ${count(unread)} tokens`;
-    fill("running", element("p", "", doing),
-      turnBar(running, running.prompt_tokens + running.generated_tokens),
-      element("p", "quiet", listed(KINDS[running.kind], `${count(running.reused_tokens)} reused`,
-        `arrived ${seconds(running.age_seconds)} ago`)));
+function describeRunning(request) {
+  const unread = request.prompt_tokens - request.reused_tokens;
+  const doing = request.generated_tokens > 0
+    ? `Writing: ${count(request.generated_tokens)} tokens so far`
+    : `Reading the prompt: ${count(request.read_tokens)} of ${count(unread)} tokens`;
+  return [element("p", "", doing),
+    turnBar(request, request.prompt_tokens + request.generated_tokens),
+    element("p", "quiet", listed(KINDS[request.kind], `${count(request.reused_tokens)} reused`,
+      `arrived ${seconds(request.age_seconds)} ago`))];
+}
+
+function showQueue({ all_running: running, waiting }) {
+  if (running.length > 0) {
+    fill("running", ...running.flatMap(describeRunning));
   } else {
     fill("running", element("p", "", "Idle, and ready for a request."));
   }
@@ -165,7 +169,7 @@ async function refresh() {
   showMemory(status);
   showTurns(status.turns);
   showSpeculation(status.speculation);
-  fill("chat", ...(status.chat?.description ?? ["This model cannot chat."]).map((line) => element("p", "quiet", line)));
+  fill("chat", ...(status.chat?.description ?? ["This model cannot chat."]).map((line) => element("div", "quiet", line)));
   showCommands();
 }
 
