@@ -20,7 +20,7 @@ class Matrix {
 
   uint32_t rows() const { return rows_; }
   uint32_t columns() const { return columns_; }
-  size_t bytes() const { return bytes_; }  // read by one product
+  size_t bytes() const { return bytes_; }  // read by one matmul
 
  protected:
   Matrix(uint32_t rows, uint32_t columns, size_t bytes)
@@ -32,7 +32,7 @@ class Matrix {
   size_t bytes_;
 };
 
-// N(x) = gain * x / sqrt(mean(x^2) + epsilon), or x itself if the gain is null.
+// N(x) = weight * x / sqrt(mean(x^2) + epsilon), or x itself if the weight is null.
 struct Norm {
   std::unique_ptr<Buffer> weight;
   float epsilon = 0;
@@ -55,7 +55,7 @@ struct Experts {
   uint32_t used = 0;
   // [count][hidden]. Beside a shared expert it has one more row, whose sigmoid weighs that one.
   std::unique_ptr<Matrix> router;
-  std::unique_ptr<Matrix> gate_up;  // [count * width][hidden], from Backend::load_gate_up
+  std::unique_ptr<Matrix> gate_up;  // [count * width][hidden], from MatrixLoader::load_gate_up
   std::unique_ptr<Matrix> down;     // [count * hidden][width], of one type
 
   uint32_t width() const { return down->columns(); }
@@ -65,7 +65,7 @@ struct Experts {
 struct FeedForward {
   Norm norm;
   // With experts, these two are the shared expert, or null.
-  std::unique_ptr<Matrix> gate_up;  // from Backend::load_gate_up
+  std::unique_ptr<Matrix> gate_up;  // from MatrixLoader::load_gate_up
   std::unique_ptr<Matrix> down;
   std::optional<Experts> experts;
 };

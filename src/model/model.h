@@ -74,8 +74,8 @@ class Model {
   // The same for up to kMaxDecodeRows rows, left in the back end's memory until the next call. It
   // reads the head's weights once, and does not wait.
   Rows logit_rows(const ForwardResult& result, uint32_t first_row, uint32_t count);
-  // Backend::top_k() for any run of the rows that logit_rows() last gave, which spares a GPU their
-  // download. Waits for the back end.
+  // Operators::top_k() for any run of the rows that logit_rows() last gave, which spares a GPU
+  // their download. Waits for the back end.
   TopLogits highest(Rows logits, uint32_t count);
 
   // Up to `count` draft tokens that follow `next`, which is the token after the sequence. Every

@@ -19,7 +19,7 @@ struct Tolerances {
 inline constexpr double kEmbedTolerance = 1e-6;
 
 // A GPU rounds to bfloat16, which costs 0.0017 of a value, in the root mean square, and independent
-// roundings add in squares. A product makes four (input, scales, offsets, weights). Attention adds
+// roundings add in squares. A matmul makes four (input, scales, offsets, weights). Attention adds
 // values and their weights, and queries and keys, which count four times each under scores with a
 // deviation of 2. The largest of some 10^5 errors stays within six deviations. A narrow
 // feed-forward layer has heavier tails: with its roundings simulated at a width of 32, the largest

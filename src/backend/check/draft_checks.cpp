@@ -13,7 +13,7 @@ constexpr uint32_t kDraftRows = 8;
 // For operators that stay in float32: some tens of roundings.
 constexpr double kFloatTolerance = 1e-5;
 
-// Two inputs side by side, one normalised and one not, then a product with no norm of its own.
+// Two inputs side by side, one normalised and one not, then a matmul with no norm of its own.
 class ConcatCheck final : public OperatorCheck {
  public:
   static constexpr uint32_t kWidth = 1056;  // more than one load for each of a GPU's threads

@@ -98,7 +98,7 @@ class RowChooser {
   }
 
   ExpertsCase spec_;
-  std::vector<std::vector<float>> weights_;  // [count][hidden]: the router times the norm's gain
+  std::vector<std::vector<float>> weights_;  // [count][hidden]: the router times the norm's weight
 };
 
 class MoeCheck final : public OperatorCheck {

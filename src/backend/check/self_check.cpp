@@ -92,7 +92,7 @@ CheckResult check_drafting(Backend& backend, const Tolerances& tolerances) {
       });
 }
 
-// Products choose their kernel by the token count. The long rows take a decode kernel round its
+// Matmuls choose their kernel by the token count. The long rows take a decode kernel round its
 // loop twice, and a second block of tokens takes the other prefill kernel.
 CheckResult check_row_counts(Backend& backend) {
   return check_kinds({"products at any row count"}, [&](const TensorKind& kind, CheckResult&) {

@@ -29,7 +29,7 @@
 
 namespace tokspur::cpu {
 
-// One task of a product is a strip of the matrix's rows times a *tile* of the tokens.
+// One task of a matmul is a strip of the matrix's rows times a *tile* of the tokens.
 inline constexpr uint32_t kTileTokens = 32;
 // A token's arithmetic is one long chain; this many side by side keep the processor busy.
 inline constexpr size_t kTokensAtOnce = 4;
@@ -46,13 +46,13 @@ struct CodedCell {
 
 using FloatCell = std::array<float, kCellColumns>;
 
-// The input of a product, as [tile][cell][token], in the forms that the matrix's parts read.
+// The input of a matmul, as [tile][cell][token], in the forms that the matrix's parts read.
 struct InputCells {
   uint32_t tokens = 0;
   uint32_t cells = 0;
   CodedCell* coded = nullptr;
   FloatCell* floats = nullptr;
-  CodedCell* remainders = nullptr;  // what `coded` misses, for a product that needs 16 bits
+  CodedCell* remainders = nullptr;  // what `coded` misses, for a matmul that needs 16 bits
 
   // The room of `count` tokens, as an input of its own.
   InputCells part(uint32_t first, uint32_t count) const {
@@ -71,7 +71,7 @@ struct InputCells {
   }
 };
 
-// Where a product goes: out[token][row] = product + addend[token][row].
+// Where a matmul goes: out[token][row] = result + addend[token][row].
 struct Destination {
   float* out = nullptr;
   size_t stride = 0;
@@ -138,7 +138,7 @@ struct Kernels {
   uint32_t lanes;
   uint32_t query_tile;  // the most queries that attend_split() takes
 
-  // Products.
+  // Matmuls.
   void (*read_row)(const PackedPart& part, uint32_t row, float* out);
   void (*normalize)(const Norm& norm, const float* x, const InputCells& out, uint32_t token);
   void (*multiply)(const PackedPart& part, uint32_t strip, const InputCells& in, uint32_t tile,

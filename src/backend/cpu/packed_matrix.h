@@ -1,6 +1,6 @@
 // Weights in the order in which the kernels read them.
 //
-// A *panel* is as many rows as a vector has lanes. Each lane owns one row, so that no product needs
+// A *panel* is as many rows as a vector has lanes. Each lane owns one row, so that no matmul needs
 // a horizontal sum, and the panel's bytes are read once, front to back. A *cell* is 32 columns.
 //
 // A *strip* is the panels of 32 rows. A part is stored as [panel of the strip][strip], so that a

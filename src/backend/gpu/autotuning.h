@@ -1,4 +1,4 @@
-// Gives each matrix its plan, and times products for the planner that asks.
+// Gives each matrix its config, and times matmuls for the autotuner that asks.
 #pragma once
 
 #include <set>
@@ -12,12 +12,12 @@ namespace tokspur {
 
 class Autotuning {
  public:
-  // With no planner, every product is the usual one.
+  // With no autotuner, every matmul is the usual one.
   Autotuning(DeviceMemory& memory, Device& device, Autotuner autotuner)
       : memory_(memory), device_(device), autotuner_(std::move(autotuner)) {}
 
   std::unique_ptr<Matrix> planned(std::unique_ptr<PackedMatrix> matrix);
-  // The end of Backend::numerics(): the shapes whose plans change the rounding, if any.
+  // The end of Backend::numerics(): the shapes whose configs change the rounding, if any.
   std::string numerics() const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace tokspur {
 
-// Runs every kernel of the device's library, unless wrong packed products settle the matter first.
+// Runs every kernel of the device's library, unless wrong packed matmuls settle the matter first.
 std::vector<CheckResult> check_device(Device& device);
 
 }  // namespace tokspur

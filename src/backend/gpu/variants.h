@@ -49,7 +49,7 @@ struct KernelConfig {
   std::array<Variant, kTokenRanges.size()> variants{};
 
   bool is_packed() const;
-  // The variants' names, with spaces between. What is not a sound plan does not parse.
+  // The variants' names, with spaces between. What is not a sound config does not parse.
   std::string text() const;
   static std::optional<KernelConfig> parse(const std::string& text, bool may_be_packed);
 };
@@ -67,7 +67,7 @@ struct MatmulShape {
   bool may_be_packed = false;
 };
 
-// Seconds for one product of `range.most` tokens. Throws MemoryError.
+// Seconds for one matmul of `range.most` tokens. Throws MemoryError.
 using Stopwatch = std::function<double(Variant, TokenRange range)>;
 // Asked about each matrix as it is loaded.
 using Autotuner = std::function<KernelConfig(const MatmulShape&, const Stopwatch&)>;

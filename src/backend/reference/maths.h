@@ -22,7 +22,7 @@ void softmax(Vector& scores);
 // x[i] += terms[i].
 void add_rows(const std::vector<Vector>& terms, Rows x);
 
-// N(x), or x itself if the norm has no gain.
+// N(x), or x itself if the norm has no weight.
 Vector normalized(const Norm& norm, Vector x);
 
 // Tensors as their files stored them, one below the other.

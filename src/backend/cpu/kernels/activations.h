@@ -1,4 +1,4 @@
-// Functions of one row of activations, and its way into a product.
+// Functions of one row of activations, and its way into a matmul.
 #pragma once
 
 #include "backend/cpu/kernels/vectors.h"

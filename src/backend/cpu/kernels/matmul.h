@@ -69,7 +69,7 @@ inline void multiply(const PackedPart& part, uint32_t strip, const InputCells& i
   }
 }
 
-// A strip of this product is one cell of the next product's input.
+// A strip of this matmul is one cell of the next matmul's input.
 inline void multiply_gated(const PackedPart& gate, const PackedPart& up, uint32_t strip,
                            const InputCells& in, uint32_t tile, const InputCells& out) {
   StripSums gates;

@@ -1,4 +1,4 @@
-// What the products with coded and with float panels share.
+// What the matmuls with coded and with float panels share.
 //
 // Both read several panels of a strip abreast. That draws more bandwidth than one stream, and
 // keeps a few tokens' sums from waiting for each other.

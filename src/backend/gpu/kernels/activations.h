@@ -1,4 +1,4 @@
-// An operand is the input of a product: bfloat activations, laid out as the blocks that the matrix
+// Activations are the input of a matmul: bfloat values, laid out as the blocks that the matrix
 // primitive loads. In chunks of eight columns, the order is
 //
 //   [token / 8][step][slice][token % 8][unit],  for column = 128 * step + 32 * unit + 8 * slice.

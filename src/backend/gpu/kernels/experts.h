@@ -1,4 +1,4 @@
-// The routing around a mixture of experts' products. A token has a slot for each expert that it
+// The routing around a mixture of experts' matmuls. A token has a slot for each expert that it
 // uses and then, if there is one, for the shared expert. Each slot has a place: its row of results.
 #pragma once
 
@@ -105,7 +105,7 @@ struct GroupByExpert {
   X(2, const uint4, activations) \
   X(3, uint4, gathered)
 
-// Copies the token group_x of an operand to the place of each expert that it uses.
+// Copies the token group_x of the activations to the place of each expert that it uses.
 struct GatherTokens {
   enum { threads = kGroupingThreads };
   typedef RoutingArgs Args;

@@ -1,5 +1,5 @@
 // Every entry point. TENSOR_OPS is the Apple tier: 0 for simdgroup matrices, 1 for tensor
-// operations, and 2 for those and the packed products.
+// operations, and 2 for those and the packed matmuls.
 // clang-format off
 #include "dialect.h"
 #include "params.h"

@@ -1,4 +1,4 @@
-// What the decode and prefill products share: their buffers, and the way out for their results.
+// What the decode and prefill matmuls share: their buffers, and the way out for their results.
 #pragma once
 
 #define MATMUL_BUFFERS(X)        \
@@ -10,7 +10,7 @@
   X(6, const Block, blocks)      \
   X(7, const uint4, shared_weights)
 
-// Up to `most` tokens from `first` on, of a product that is not routed.
+// Up to `most` tokens from `first` on, of a matmul that is not routed.
 FN Block plain_block(constant MatmulArgs& a, uint first, uint most) {
   return Block{0, min(a.tokens - first, most), first, first};
 }

@@ -1,4 +1,4 @@
-// weights * operand for a few tokens, at the speed of memory. A threadgroup takes TILES rows of
+// weights * activations for a few tokens, at the speed of memory. A threadgroup takes TILES rows of
 // tiles and TOKENS tokens. Simdgroup s sums steps s, s + kDecodeSimds, ..., and the parts are added
 // in order, so that every variant gives the same bytes. AHEAD steps of weights are in flight.
 // The variant for 8 tokens also serves experts, with group_y as the block.

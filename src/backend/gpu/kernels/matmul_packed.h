@@ -1,4 +1,4 @@
-// A decode product that hands 4-bit codes to the M5's matrix units as they lie in memory, and
+// A decode matmul that hands 4-bit codes to the M5's matrix units as they lie in memory, and
 // applies the factors to the sums. Its weights are never rounded, so its bytes are not those of
 // DecodeMatmul, though they are the same for any TILES and any token count.
 //

@@ -1,4 +1,4 @@
-// weights * operand for many tokens, at the speed of the matrix units. A threadgroup takes 64
+// weights * activations for many tokens, at the speed of the matrix units. A threadgroup takes 64
 // tokens (group_x), which it stages a step ahead. Each simdgroup unpacks TILES rows of tiles
 // straight into registers. Steps are summed in order, so that every variant gives the same bytes.
 // For experts, group_y is the block of tokens and group_x the tiles.

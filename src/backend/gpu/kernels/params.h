@@ -61,11 +61,11 @@ struct WeightArgs {
   Levels levels;
 };
 
-// The input of a product is an operand (activations.h): bfloat rows, padded to whole tiles of
+// The input of a matmul is as in activations.h: bfloat rows, padded to whole tiles of
 // columns and to this many tokens.
 enum { kActivationTokens = 64 };
 
-// What a product does with its results.
+// What a matmul does with its results.
 enum MatmulOutcome {
   kStore,        // out = result
   kStoreBiased,  // out = result + bias
@@ -74,8 +74,8 @@ enum MatmulOutcome {
   kUpAfterGate,  // hidden = silu(out) * result
 };
 
-// Tokens that one expert multiplies. They stand at `input` in the gate's operand, and at `place`
-// from there on.
+// Tokens that one expert multiplies. They stand at `input` in the gate's activations, and at
+// `place` from there on.
 struct Block {
   uint32_t expert, tokens, input, place;
 };
@@ -91,13 +91,13 @@ struct MatmulArgs {
   uint32_t outcome;
   uint32_t out_stride;
   uint32_t aligned;       // whether every row of `out` starts at a multiple of 16 bytes
-  uint32_t hidden_steps;  // tiles across the operand `hidden`
+  uint32_t hidden_steps;  // tiles across the activations `hidden`
   uint32_t routing;
   uint32_t experts;  // the one after the last is the shared expert
 };
 
 enum {
-  // A decode product sums in this many interleaved parts, whatever its token count.
+  // A decode matmul sums in this many interleaved parts, whatever its token count.
   kDecodeSimds = 8,
   kShortSimds = 4,
   kPrefillSimds = 4,
@@ -131,7 +131,7 @@ struct NormArgs {
   float epsilon;
   // For normalize_any alone.
   uint32_t plain;       // whether x passes unchanged
-  uint32_t out_stride;  // of float rows, which take the operand's place; or 0
+  uint32_t out_stride;  // of float rows, which take the activations' place; or 0
   uint32_t adds;        // whether it adds to those rows
 };
 enum { kNormThreads = 256 };
@@ -171,7 +171,7 @@ struct AttentionArgs {
   uint32_t page_offset;  // in units of 16 bytes
   uint32_t run_chunks;   // of 16 bytes, for one KV head
   uint32_t byte_codes;   // whether keys and values are stored as bytes
-  uint32_t out_steps;    // tiles across the operand that is written
+  uint32_t out_steps;    // tiles across the activations that are written
   uint32_t norm_queries, norm_keys;
   float query_epsilon, key_epsilon;
   float rope_scale;      // multiplies the dimensions that rotate
@@ -197,7 +197,7 @@ struct DeltaNetArgs {
   uint32_t channels;
   uint32_t width;      // of a projected row
   uint32_t advance;    // whether the state is written back
-  uint32_t out_steps;  // tiles across the operand that is written
+  uint32_t out_steps;  // tiles across the activations that are written
   float epsilon;
 };
 
