@@ -35,13 +35,16 @@ void expect_same_proposal(Model& model, Member& member) {
   EXPECT_TRUE(same_bytes(propose(member.batched), propose(member.alone), kRandomVocabulary));
 }
 
-// Some members decode and the others verify. Those commit in the opposite order.
+// Of three members, one decodes, one verifies and accepts some rows, and one may accept none. They
+// commit in the opposite order.
 void expect_same_step(Model& model, std::span<Member> members, Random& random, uint32_t most_rows) {
   Batch batch;
   for (Member& member : members) {
     member.tokens = random_tokens(random, 1 + random.below(most_rows));
-    const bool keeps = random.below(2) == 0;
-    member.accepted = keeps ? random.below(member.tokens.size() + 1) : member.tokens.size();
+    const uint32_t rows = member.tokens.size();
+    const bool keeps = batch.segments.size() % 3 != 0;
+    const uint32_t least = batch.segments.size() % 3 == 1 ? 1 : 0;
+    member.accepted = keeps ? least + random.below(rows + 1 - least) : rows;
     batch.segments.push_back(
         {&member.batched, member.tokens, keeps ? StateUpdate::keep : StateUpdate::advance});
   }

@@ -6,13 +6,13 @@
 
 namespace tokspur {
 
-const std::byte* const* PageTables::of(const Pass& pass) {
+const void* PageTables::of(const Pass& pass) {
   wanted_.clear();
   for (const PassSegment& segment : pass.segments) {
     TOKSPUR_ASSERT(segment.pages.size() * kPageTokens >= size_t{segment.position} + segment.rows);
     for (const Slice& page : segment.pages) wanted_.push_back(page.address);
   }
-  if (tables_[latest_].pages == wanted_) return tables_[latest_].uploaded.as<const std::byte*>();
+  if (tables_[latest_].pages == wanted_) return tables_[latest_].uploaded.address;
 
   latest_ ^= 1;
   Table& table = tables_[latest_];
@@ -23,7 +23,7 @@ const std::byte* const* PageTables::of(const Pass& pass) {
     memory_.upload(table.uploaded, static_cast<const void*>(wanted_.data()));
     table.pages = wanted_;
   }
-  return table.uploaded.as<const std::byte*>();
+  return table.uploaded.address;
 }
 
 void PageTables::forget() {

@@ -17,8 +17,8 @@ class PageTables {
   explicit PageTables(DeviceMemory& memory)
       : memory_(memory), tables_{{{Scratch(memory)}, {Scratch(memory)}}} {}
 
-  // The pages of one segment after another.
-  const std::byte* const* of(const Pass& pass);
+  // Lists the pages of one segment after another.
+  const void* of(const Pass& pass);
   // After a device failure, which may have lost their upload.
   void forget();
 
