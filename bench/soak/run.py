@@ -57,6 +57,9 @@ class Soak:
         except StatusError as error:
             if error.status == 400 and manner is Manner.MALFORMED:
                 self.count("malformed, and refused")
+            elif server in self._ended_by_us and "the server is stopping" in str(error):
+                self.count("cut off by a signal")
+                return False
             elif error.status == 503 and "server_busy" in str(error):
                 self.count("told to retry")
                 time.sleep(0.05)
