@@ -22,12 +22,14 @@ def agent(number):
     return {"x-claude-code-agent-id": str(number)}
 
 
-def queue_once(server, running, waiting):
+def queue_once(server, running, waiting, first="sub_agent"):
     deadline = time.monotonic() + PATIENCE
     while True:
         queue = server.ask("/status")[1]["queue"]
         writing = [each for each in queue["all_running"] if each["generated_tokens"] > 0]
-        if (len(writing), len(queue["waiting"])) == (running, waiting):
+        if (len(writing), len(queue["waiting"])) == (running, waiting) and writing[0][
+            "kind"
+        ] == first:
             return queue
         assert time.monotonic() < deadline, queue
         time.sleep(0.01)
@@ -45,7 +47,7 @@ def test_a_main_request_never_waits_for_sub_agents_and_status_shows_them_all(bui
         assert server.chat([user("Hello.")], max_tokens=8, **LETTERS)["choices"] == alone["choices"]
 
         all_.enter_context(server.send(CHAT, ENDLESS))
-        queue = queue_once(server, 3, 2)
+        queue = queue_once(server, 3, 2, "main")
         assert [each["kind"] for each in queue["all_running"]] == ["main", "sub_agent", "sub_agent"]
         assert (queue["running"]["kind"], queue["parallel"]) == ("main", 3)
         with server.send("/metrics") as connection:
