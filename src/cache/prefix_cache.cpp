@@ -244,6 +244,10 @@ PrefixTree::Pinned PrefixCache::pinned_for(const LiveSequence& live) const {
   return live.user.prefetching ? Pinned::stay : pinned_;
 }
 
+uint64_t PrefixCache::room() const {
+  return ledger_.ceiling() - std::min(ledger_.ceiling(), ledger_.used() - used_bytes());
+}
+
 PrefixCacheUsage PrefixCache::usage() const {
   return {budget_, used_bytes(), tree_.checkpoint_count(), tree_.held_tokens(), tree_.evictions()};
 }

@@ -92,6 +92,8 @@ class PrefixCache {
   void clear() { tree_.clear(); }
 
   PrefixCacheUsage usage() const;
+  // What the ledger's other uses leave to pages and states.
+  uint64_t room() const;
 
  private:
   using Pinned = PrefixTree::Pinned;

@@ -75,7 +75,7 @@ void Engine::run_steps() {
 Step Engine::plan(Requests& requests) {
   const std::lock_guard lock(mutex_);
   drop_cancelled();
-  Step step = scheduler_.plan(StepClock::now());
+  Step step = scheduler_.plan(StepClock::now(), runner_.room());
   for (const RequestId id : step.requests) requests.push_back(requests_.at(id).get());
 
   std::vector<RequestId> ids;

@@ -44,6 +44,7 @@ class ModelRunner final : public Runner {
   Ledger::Grant admit(uint64_t bytes, uint64_t held);
 
   SchedulerLimits limits() const override;
+  uint64_t room() const override { return cache_.room(); }
   double run(const Step& step, Requests requests) override;
   void finish(ActiveRequest& request) override;
   void expect(Requests waiting) override;

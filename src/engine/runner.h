@@ -17,6 +17,8 @@ class Runner {
   virtual ~Runner() = default;
 
   virtual SchedulerLimits limits() const { return {}; }
+  // For Scheduler::plan().
+  virtual uint64_t room() const { return UINT64_MAX; }
 
   // Runs a step for its requests, and returns StepResult::first_cost. A fault of one request is
   // left in its `failure`. If it throws, it is still fit for the next step, and after a MemoryError

@@ -44,8 +44,9 @@ void Scheduler::remove(RequestId id) {
   std::erase_if(jobs_, [id](const Job& job) { return job.id == id; });
 }
 
-Step Scheduler::plan(Time now) {
-  const bool crowded = std::exchange(out_of_memory_, false) || !admit(now);
+Step Scheduler::plan(Time now, uint64_t room) {
+  room_ = room;
+  const bool crowded = std::exchange(out_of_memory_, false) || is_overfull() || !admit(now);
   const std::vector<const Job*> jobs = running();
   if (jobs.empty()) return {};
   Step step = crowded ? Step{Step::Kind::suspend, {jobs.back()->id}} : choose(jobs);
@@ -80,15 +81,29 @@ bool Scheduler::admit_interactive(Job& lead, Time now) {
   return lead.running;
 }
 
+uint64_t Scheduler::bytes_of(const Job& job) const {
+  return limits_.sequence_bytes + limits_.token_bytes * job.position.length;
+}
+
+// A running request's sequence cannot be evicted for another's body or constraint, so several leave
+// room for those: they start within half of it, and are suspended beyond three quarters.
+bool Scheduler::is_overfull() const {
+  const std::vector<const Job*> jobs = running();
+  uint64_t bytes = 0;
+  for (const Job* job : jobs) bytes += bytes_of(*job);
+  return jobs.size() > 1 && bytes > room_ / 4 * 3;
+}
+
 bool Scheduler::fits(const Job& job) const {
   size_t count = 0;
   uint64_t bytes = 0;
   for (const Job& each : jobs_) {
     if (!each.running && &each != &job) continue;
     ++count;
-    bytes += limits_.sequence_bytes + limits_.token_bytes * each.position.length;
+    bytes += bytes_of(each);
   }
-  return count == 1 || (count <= limits_.parallel && bytes <= limits_.memory_bytes);
+  return count == 1 ||
+         (count <= limits_.parallel && bytes <= std::min(limits_.memory_bytes, room_ / 2));
 }
 
 // Sub-agents start together with the same system prompt. One prefills it, and the rest wait for it.

@@ -86,7 +86,8 @@ class Scheduler {
   void remove(RequestId id);
 
   // Each step is recorded before the next is planned, and before its requests are removed.
-  Step plan(Time now);
+  // `room` is the memory that sequences could have now, if every checkpoint were evicted.
+  Step plan(Time now, uint64_t room = UINT64_MAX);
   void record(const Step& step, const StepResult& result, Time now);
 
   std::vector<const Job*> running() const;  // the interactive one first
@@ -95,7 +96,9 @@ class Scheduler {
  private:
   const Job* interactive() const;
   Job& job(RequestId id);
+  uint64_t bytes_of(const Job& job) const;
   bool fits(const Job& job) const;
+  bool is_overfull() const;
   bool follows_a_prefill(const Job& job) const;
   bool admit(Time now);
   bool admit_interactive(Job& lead, Time now);
@@ -107,6 +110,7 @@ class Scheduler {
 
   SchedulerLimits limits_;
   std::vector<Job> jobs_;  // in the order in which they are due
+  uint64_t room_ = UINT64_MAX;
   bool out_of_memory_ = false;
   bool full_ = false;     // memory ran out, and no request has ended since
   Time protected_until_;  // for a request that was starving

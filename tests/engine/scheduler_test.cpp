@@ -49,7 +49,7 @@ class Scheduling : public testing::Test {
   }
 
   Step step(bool out_of_memory = false) {
-    const Step step = scheduler.plan(now());
+    const Step step = scheduler.plan(now(), room);
     if (step.kind == Step::Kind::idle) return step;
     StepResult result = {.out_of_memory = out_of_memory};
     if (step.kind == Step::Kind::decode) result.seconds = kStep * cost(step.requests.size());
@@ -93,6 +93,7 @@ class Scheduling : public testing::Test {
   Scheduler scheduler{{.parallel = 8, .prefill_rows = 2048}};
   std::function<double(size_t)> cost = flat;
   double seconds = 0;
+  uint64_t room = UINT64_MAX;
   std::map<RequestId, Client> clients;
   std::map<RequestId, Stage> stages;
   std::vector<RequestId> ended;
@@ -199,6 +200,16 @@ TEST_F(Scheduling, WhenMemoryRunsOutTheLatestWaitsUntilAnotherEnds) {
   EXPECT_THAT(scheduler.waiting(), ElementsAre(testing::Field(&Scheduler::Job::id, 3)));
   run_for(10);
   EXPECT_THAT(ended, ElementsAre(1, 2, 3));
+}
+
+TEST_F(Scheduling, RunningRequestsLeaveRoomForBodiesAndConstraints) {
+  reset({.parallel = 8, .prefill_rows = 64, .sequence_bytes = 100});
+  for (int i = 0; i < 8; ++i) add(kAgent);
+  for (const auto& [bytes, running] : {std::pair{1000, 5}, {700, 5}, {500, 3}, {0, 1}, {2000, 8}}) {
+    room = bytes;
+    run_for(1);
+    EXPECT_EQ(scheduler.running().size(), running) << bytes;
+  }
 }
 
 TEST_F(Scheduling, APrefixThatIsBeingPrefilledIsWaitedFor) {
