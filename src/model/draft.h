@@ -42,6 +42,7 @@ class Draft {
                                      PassSegment segment) = 0;
 
   Rows logits() const { return logits_; }  // of the latest proposal
+  std::span<const Layer> layers() const { return weights_.layers; }
   const Hash& hash() const { return weights_.hash; }
 
  protected:

@@ -45,6 +45,10 @@ class Model {
   Backend& backend() const { return backend_; }
   const ModelConfig& config() const { return config_; }
   ModelCosts costs() const;
+  std::span<const Layer> layers(PartOwner owner) const {
+    if (owner == PartOwner::model) return weights_.layers;
+    return draft_ != nullptr ? draft_->layers() : std::span<const Layer>();
+  }
   // Equal for two models only if each can go on from the other's pages and states.
   Hash fingerprint() const { return weights_.hash.then(backend_.numerics()); }
 

@@ -76,6 +76,8 @@ DiskCache::DiskCache(Model& model, Ledger& host, DiskOptions options)
       draft_(model.draft_fingerprint()),
       buffers_(host.grant(Use::scratch, kBufferBytes)),
       read_buffer_(kPieceBytes),
+      cleaner_(model, PartOwner::model),
+      draft_cleaner_(model, PartOwner::draft),
       notes_(options_.folder / root_.hex(), std::min(kNotesFileBytes, options_.quota / 16)),
       allowance_(options_.burst_bytes, options_.bytes_per_hour),
       writer_(
@@ -216,19 +218,24 @@ bool DiskCache::offer(std::span<const Token> tokens, const Sequence& sequence, N
     settled = sequence;  // and is stored without its draft's last page
   }
   const EntryChain& chain = offer->chain;
+  const auto cleaned = [&](PageCleaner& cleaner, size_t page, std::vector<Slice> parts) {
+    parts.front() = cleaner.cleaned(parts.front(), chain.tokens(page).size());
+    return parts;
+  };
   for (size_t page = 0; page < chain.pages(); ++page) {
     const bool with_state = model_.config().is_recurrent() && page + 1 == chain.pages();
-    offer->files.push_back(
-        {page,
-         with_state ? chain.state_file() : chain.page_file(page),
-         {chain.parent(page), chain.tokens(page), parts_of_page(settled, page)}});
+    offer->files.push_back({page,
+                            with_state ? chain.state_file() : chain.page_file(page),
+                            {chain.parent(page), chain.tokens(page),
+                             cleaned(cleaner_, page, parts_of_page(settled, page))}});
   }
   for (size_t page = 0; draft_ && page < chain.pages(); ++page) {
     const std::vector<Slice> parts = settled.draft_parts(page);
     if (parts.empty()) continue;
     offer->files.push_back({page,
                             draft_file(offer->files[page].path, *draft_),
-                            {chain.parent(page).then(draft_->hex()), chain.tokens(page), parts}});
+                            {chain.parent(page).then(draft_->hex()), chain.tokens(page),
+                             cleaned(draft_cleaner_, page, parts)}});
   }
   const auto write = [this, offer] { offer->settled = write_offer(*offer); };
   return writer_.attend(model_.backend(), write, interrupted) && offer->settled;

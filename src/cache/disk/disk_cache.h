@@ -14,6 +14,7 @@
 #include "cache/disk/entry_chain.h"
 #include "cache/disk/entry_file.h"
 #include "cache/disk/notes_folder.h"
+#include "cache/disk/page_cleaner.h"
 #include "cache/disk/write_allowance.h"
 #include "cache/disk/writer_thread.h"
 #include "model/model.h"
@@ -97,6 +98,8 @@ class DiskCache final : public BackingStore {
   std::optional<Hash> draft_;
   Ledger::Grant buffers_;
   std::vector<std::byte> read_buffer_;
+  PageCleaner cleaner_;
+  PageCleaner draft_cleaner_;
   NotesFolder notes_;
 
   mutable std::mutex mutex_;  // guards the next seven

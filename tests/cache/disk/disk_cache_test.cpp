@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 
+#include <fstream>
 #include <map>
 #include <random>
 #include <thread>
@@ -136,6 +137,38 @@ TEST_P(DiskTest, ARestoreSharesThePagesThatAreHeld) {
   EXPECT_EQ(tier.restore(tokens, held, never)->page(1).address, held.page(1).address);
   EXPECT_NE(tier.restore(tokens, held, never)->page(2).address, held.page(2).address);
   EXPECT_FALSE(tier.restore(tokens, read(tokens), never));
+}
+
+TEST_P(DiskTest, APartlyFilledPageHoldsNothingOfAnotherBranch) {
+  const Tokens trunk = extended({}, 75);
+  for (const KvType type : {KvType::floats, KvType::bytes}) {
+    Model typed(*backend, ModelFiles(weights), {.kv_type = type});
+    std::vector<float> after_restore(kRandomVocabulary);
+    const auto stored_beside_a_branch = [&] {
+      fs::remove_all(cache);
+      Sequence branch;
+      const Tokens tokens = extended(trunk, 40);
+      const uint32_t rows = trunk.size();
+      const ForwardResult pass = typed.forward({Phase::prefill, {{&branch, tokens}}, {&rows, 1}});
+      DiskCache tier(typed, ledger, {cache, kLargeQuota});
+      EXPECT_TRUE(tier.store(trunk, pass.checkpoints.front(), Need::latest, never));
+      Sequence restored = tier.restore(trunk, {}, never).value();
+      std::vector<float> cold(kRandomVocabulary);
+      typed.logits(pass, rows, cold);
+      const std::span<const Token> next = std::span(tokens).subspan(rows, 1);
+      typed.logits(typed.forward({Phase::prefill, {{&restored, next}}}), 0, after_restore);
+      EXPECT_EQ(after_restore, cold);
+      std::map<fs::path, std::string> files;
+      for (const fs::path& file : entries()) {
+        std::ifstream bytes(file, std::ios::binary);
+        files[file].assign(std::istreambuf_iterator<char>(bytes), {});
+      }
+      return files;
+    };
+    const auto first = stored_beside_a_branch();
+    EXPECT_EQ(first.size(), 2);
+    EXPECT_TRUE(first == stored_beside_a_branch());
+  }
 }
 
 TEST_P(DiskTest, OnlyTheUserCanReadIt) {
