@@ -16,9 +16,9 @@ std::string percent_encoded(std::string_view path) {
 }
 
 std::string percent_decoded(std::string_view text) {
-  if (text.empty()) return "";  // for libcurl, a length of 0 means that a NUL ends the text
+  const std::string ended(text);  // for libcurl, a length of 0 means that a NUL ends the text
   int size = 0;
-  const CurlText decoded(curl_easy_unescape(nullptr, text.data(), std::ssize(text), &size),
+  const CurlText decoded(curl_easy_unescape(nullptr, ended.c_str(), std::ssize(ended), &size),
                          curl_free);
   return {decoded.get(), static_cast<size_t>(size)};
 }
