@@ -164,6 +164,16 @@ void close_think_block(Rendering& rendering) {
   rendering.text.append(formatted("{}\n{}\n\n", opening.ends_with('\n') ? "" : "\n", kThinkClose));
 }
 
+bool quotes_value_end(const std::vector<Message>& messages, const ToolFormat& format) {
+  const std::string_view tag = jinja::stripped(format.spelling.after_value, jinja::Side::both);
+  const auto has_tag = [tag](std::string_view text) { return text.find(tag) != kNoTrace; };
+  return !tag.empty() && std::any_of(messages.begin(), messages.end(), [&](const Message& message) {
+    return has_tag(message.text) ||
+           std::any_of(message.calls.begin(), message.calls.end(),
+                       [&](const ToolCall& call) { return has_tag(call.arguments); });
+  });
+}
+
 std::optional<Token> find_added_token(const Tokenizer& tokenizer, std::string_view spelling) {
   const std::optional<Token> token = tokenizer.find(spelling);
   return token && tokenizer.kind(*token) != TokenKind::ordinary ? token : std::nullopt;
@@ -234,6 +244,7 @@ Prompt ChatFormat::render(const Conversation& conversation) const {
     Prompt prompt =
         encode_rendering(std::move(rendering), conversation.messages, parts_->tokenizer);
     prompt.reply = parts_->reply;
+    prompt.reply.quotes_value_end = quotes_value_end(conversation.messages, *prompt.reply.format);
     if (traits().has_thinking && ending == PromptEnding::new_reply) {
       prompt.reply.start = start_after(std::string_view(prompt.text).substr(reply_start));
     }

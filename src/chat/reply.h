@@ -31,6 +31,8 @@ struct ReplySyntax {
   std::optional<Token> think_open;
   std::optional<Token> think_close;
   std::optional<Token> call_open;
+  // The messages spell the tag that ends a value, so the model may need to write it inside one.
+  bool quotes_value_end = false;
 };
 
 struct ReplyEvent {

@@ -41,7 +41,7 @@ class XmlParameters {
     ends_early_ = grammar.after(grammar.containing(ending), "\n");
   }
 
-  Term all() {
+  Term all(const ReplySyntax& syntax) {
     const JsonTerms::Entry entry = [&](Term key, const Schemas& value,
                                        std::optional<std::string_view> listed) {
       if (listed)
@@ -62,7 +62,7 @@ class XmlParameters {
       const Term entries = json_.entries(object, Quoting::raw, SchemaCase::Place::arguments, entry);
       options.push_back(entries);
       for (const auto& [name, required] : object.properties()) {
-        if (required && is_free_text(object, name))
+        if (syntax.quotes_value_end && required && is_free_text(object, name))
           options.push_back(ending_in_markup(entries, name));
       }
     }
@@ -79,7 +79,8 @@ class XmlParameters {
   }
 
   // The other parameters, and then this one with closing tags among its lines. Only the last may
-  // have them: where a parameter is still due, those tags must lead the model on to it.
+  // have them: where a parameter is still due, those tags must lead the model on to it. They
+  // then no longer force the call to end, so this is only for conversations that quote them.
   Term ending_in_markup(Term entries, std::string_view name) {
     const std::string opening = formatted("{}{}>\n", kParameterOpen, name);
     const std::string closing = formatted("\n{}\n", kParameterClose);
@@ -165,6 +166,7 @@ Term json_arguments(Grammar& grammar, const jinja::Value& schema, Strictness str
 
 CallTerms::CallTerms(Grammar& grammar, const ReplySyntax& syntax)
     : grammar_(grammar),
+      syntax_(syntax),
       format_(*syntax.format),
       opening_(grammar.text(marked_call_open(syntax))),
       space_(grammar.choice(
@@ -214,11 +216,12 @@ Term CallTerms::schema_tail(const Tool& tool) {
   if (!schema.root().is(jinja::Kind::mapping)) {  // a tool without parameters
     schema = ToolSchema(R"({"function": {"parameters": {"properties": {}}}})");
   }
-  const Term tail = !format_.is_json()
-                        ? grammar_.sequence({grammar_.text("\n"),
-                                             XmlParameters(grammar_, schema, strictness).all(),
-                                             grammar_.text(kFunctionClose), closing_tag()})
-                        : json_tail(json_arguments(grammar_, schema.root(), strictness));
+  const Term tail =
+      !format_.is_json()
+          ? grammar_.sequence({grammar_.text("\n"),
+                               XmlParameters(grammar_, schema, strictness).all(syntax_),
+                               grammar_.text(kFunctionClose), closing_tag()})
+          : json_tail(json_arguments(grammar_, schema.root(), strictness));
   if (tail == Term::nothing) throw RequestError("", "no arguments that can be written meet it");
   return tail;
 }

@@ -35,6 +35,7 @@ class CallTerms {
   Term closing_tag();
 
   Grammar& grammar_;
+  ReplySyntax syntax_;
   const ToolFormat& format_;
   Term opening_;
   Term space_;
