@@ -59,12 +59,17 @@ struct Trial {
   Constraints constraints;
   size_t limit = 400;
   bool has_tag_tokens = true;
+  bool quotes_value_end = false;
 
   ReplySyntax syntax() const {
     if (!has_tag_tokens) return {format, start};
     const Tokenizer& tokenizer = test_vocabulary().tokenizer;
-    return {format, start, tokenizer.find(kThinkOpen), tokenizer.find(kThinkClose),
-            tokenizer.find(format->call_open)};
+    return {format,
+            start,
+            tokenizer.find(kThinkOpen),
+            tokenizer.find(kThinkClose),
+            tokenizer.find(format->call_open),
+            quotes_value_end};
   }
   ConstraintMatcher constraint() const {
     return {test_vocabulary(), syntax(), tools, constraints, limit};
@@ -335,6 +340,9 @@ TEST(ConstraintMatcher, TheLastTextOfAStrictCallMayHoldClosingTags) {
                      "path": {"type": "string"}, "text": {"type": "string"}}})")}};
   trial.tools[0].strict = true;
   const std::string head = "<tool_call>\n<function=write>\n<parameter=path>\na\n</parameter>\n";
+  EXPECT_THAT(trial.refusals(head + "<parameter=text>\na\n</parameter>\nb"),
+              testing::EndsWith("¬b"));
+  trial.quotes_value_end = true;
   for (const std::string text : {"a\n</parameter>\n</function>\n b", "\n</parameter>\nb\n",
                                  "a\n</parameter>\n</function>\n"}) {
     const std::string call =

@@ -136,6 +136,17 @@ def test_strict_calls_meet_the_schemas_that_agents_send(servers, shared_data, di
         assert any(is_called_validly(servers[dialect], schema, seed) for seed in seeds), schema
 
 
+def test_a_strict_value_may_hold_its_closing_tag_once_the_conversation_quotes_it(servers):
+    """The model writes the tag whenever it can, and otherwise a letter."""
+    schema = {"properties": {"text": {"type": "string"}}, "required": ["text"]}
+    schema["additionalProperties"] = False
+    fields = {"tools": [tool("put", schema, strict=True)], "tool_choice": "required"}
+    fields |= {"logit_bias": {str(TOKENS_WITH_TEXT): 100, str(ord("a")): 50}, "thinking_budget": 0}
+    fields |= {"parallel_tool_calls": False, "temperature": 0, "max_tokens": 200}
+    replies = [servers["xml"].chat([user(text)], **fields) for text in ["Go.", "</parameter>"]]
+    assert [reply["choices"][0]["finish_reason"] for reply in replies] == ["tool_calls", "length"]
+
+
 @pytest.mark.parametrize("dialect", ["json", "xml"])
 def test_tool_choice_holds_against_a_model_that_wants_otherwise(servers, dialect):
     server = servers[dialect]

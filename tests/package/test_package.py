@@ -125,7 +125,7 @@ def test_the_units_commands_start_a_server(unpacked, real_model, tmp_path):
     agent = plistlib.loads((unpacked / "share/tokspur/tokspur.plist").read_bytes())
     *shell, script = agent["ProgramArguments"]
     subprocess.run([*shell, script + " --port none"], env={"HOME": str(tmp_path)}, check=False)
-    assert "--port: 'none' is not" in (tmp_path / "Library/Logs/tokspur.log").read_text()
+    assert "--port: Value none not in range" in (tmp_path / "Library/Logs/tokspur.log").read_text()
 
 
 def test_the_formula_pins_the_metal_cpp_that_cmake_does(source_dir):

@@ -48,8 +48,9 @@ def test_a_test_of_the_server(
 ):
     monkeypatch.setenv("FAKE_METAL", machine)
     passed_before("Metal tensor operations")
+    program = on_fake_metal("tokspur")
     with pytest.raises((pytest.skip.Exception, pytest.fail.Exception), match=reason) as raised:
-        require_gpu(on_fake_metal("tokspur"), tmp_path / "model")
+        require_gpu(program, tmp_path / "model")
     assert raised.type is outcome.Exception
 
 
