@@ -1,6 +1,8 @@
 """One agent's attempt at one task."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -94,12 +96,16 @@ class Bench:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
+            process_group=0,  # killed alone just as it starts, it would leave its child running
         ) as process:
             try:
                 output = process.communicate(timeout=self.seconds)[0]
             except subprocess.TimeoutExpired:
-                process.kill()
+                os.killpg(process.pid, signal.SIGKILL)
                 return None, process.communicate()[0]
+            except KeyboardInterrupt:  # the terminal's signal does not reach that group
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
         return process.returncode, output
 
     def counts_when_idle(self) -> Json:

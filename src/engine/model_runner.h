@@ -68,7 +68,7 @@ class ModelRunner final : public Runner {
     std::vector<Role> speakers;  // whose forms are yet to be prefetched, the most urgent last
   };
 
-  void start(ActiveRequest& request);
+  void start(ActiveRequest& active);
   void prefill(ActiveRequest& request, uint32_t rows);
   void explain_miss(ActiveRequest& request);
   double decode(Requests requests, bool interactive);

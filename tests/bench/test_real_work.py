@@ -55,6 +55,7 @@ def test_attempts_are_recorded_in_parts(built, build_dir, source_dir, tmp_path):
         return subprocess.check_output(words, cwd=source_dir, text=True, timeout=300)
 
     run("--tasks", "rectangle")
+    first_prompt = (tmp_path / "prompt-0").read_text()
     table = run("--tasks", "parity", "--seconds", "0.001")
     record = json.loads((out / "record.json").read_text())
     first, second = record["attempts"]
@@ -63,5 +64,5 @@ def test_attempts_are_recorded_in_parts(built, build_dir, source_dir, tmp_path):
     assert (second["mended"], second["exit_status"]) == (False, None)
     assert "(out of time)" in table and "codex: 1 of 2 attempts" in table
     transcript = (out / first["transcript"]).read_text()
-    assert (tmp_path / "prompt-0").read_text() in transcript and "It is mended." in transcript
+    assert first_prompt in transcript and "It is mended." in transcript
     assert not (tmp_path / "escaped").exists()
