@@ -114,6 +114,7 @@ class Batching : public testing::TestWithParam<const char*> {
         engine.submit({.prompt = {1}, .metadata = {.kind = RequestKind::sub_agent}});
     submitted.get_future().wait();
     std::vector<std::optional<RequestHandle>> all;
+    all.reserve(handles.size());
     for (std::optional<RequestHandle>& handle : handles) all.push_back(std::move(handle));
     return all;
   }
