@@ -78,7 +78,8 @@ CUDA_OBJECTS = src/backend/gpu/CMakeFiles/tokspur_gpu.dir/cuda
 .PHONY: cuda-check apple-fit fuzz tsan
 cuda-check:
 	@bash scripts/install.sh build
-	@$(CONFIGURE) -B "$(BUILD)/cuda" -DTOKSPUR_CUDA=ON -DCMAKE_CUDA_FLAGS=-Ofc=max >/dev/null
+	@$(CONFIGURE) -B "$(BUILD)/cuda" -DTOKSPUR_CUDA=ON -DCMAKE_CUDA_FLAGS=-Ofc=max \
+	  -DCMAKE_CUDA_ARCHITECTURES=90-real >/dev/null
 	@cmake --build "$(BUILD)/cuda" --target $(CUDA_OBJECTS)/kernels.cu.o $(CUDA_OBJECTS)/cuda_device.cpp.o
 
 KERNELS = *

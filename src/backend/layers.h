@@ -84,7 +84,7 @@ struct FeedForward {
   std::optional<Experts> experts;
 
   const Norm& router_norm() const {
-    return experts->router_norm.weight != nullptr ? experts->router_norm : norm;
+    return experts && experts->router_norm.weight != nullptr ? experts->router_norm : norm;
   }
 };
 

@@ -39,11 +39,17 @@ struct Epilogue {
   Rows out;
   const Buffer* bias = nullptr;
   bool adds = false;
+  // If given, the next matmul of Normed rows, or moe(), takes this norm of all of `out` in the same
+  // phase, and nothing changes `out` before that. A GPU then rounds that norm differently. It is
+  // not for a matmul of Normed rows.
+  const Norm* next_norm = nullptr;
 
   // out = result + bias
   static Epilogue store(Rows out, const Buffer* bias = nullptr) { return {out, bias}; }
   // out += result
-  static Epilogue add_to(Rows out) { return {out, nullptr, true}; }
+  static Epilogue add_to(Rows out, const Norm* next_norm = nullptr) {
+    return {out, nullptr, true, next_norm};
+  }
 };
 
 // A convolution down the rows of one call, on either side of a block draft's sublayer:
@@ -86,6 +92,8 @@ class Operators {
   // The same for tokens in the back end's memory, which spares a wait for top_k().
   virtual void embed_device_tokens(const Matrix& table, Slice tokens, Rows x) = 0;
 
+  // An epilogue that stores may take only the first rows of a matrix of one part, in a multiple of
+  // 32. The other rows are then not read.
   virtual void matmul(const Matrix& matrix, const MatmulInput& in, const Epilogue& to,
                       Phase phase) = 0;
   // A matmul whose epilogue is activation(gate * in) * (up * in), for the matrix `next`.
@@ -96,8 +104,8 @@ class Operators {
     matmul(*projection.matrix, Normed{projection.norm, x},
            Epilogue::store(out, projection.bias.get()), phase);
   }
-  // sum += the weighted outputs of the layer's experts for N(x). The two may be the same rows.
-  virtual void moe(const FeedForward& layer, Rows x, Rows sum, Phase phase) = 0;
+  // The weighted outputs of the layer's experts for N(x). The epilogue adds, and may add to x.
+  virtual void moe(const FeedForward& layer, Rows x, const Epilogue& to, Phase phase) = 0;
 
   // The mixers take their projected rows, which they leave as they were, and give the input of
   // layer.output.

@@ -45,7 +45,8 @@ bool LayerStack::run(Rows x, const Pass& pass, const Visitor& visit, Rows kept) 
   Streams streams = streams_of(x);
   for (size_t i = 0; i < layers_.size(); ++i) {
     if (visit && !visit(i, streams)) return false;
-    run_layer(layers_[i], streams, layers_[i].windowed ? windowed : pass, kept);
+    const Layer* next = i + 1 < layers_.size() ? &layers_[i + 1] : nullptr;
+    run_layer(layers_[i], next, streams, layers_[i].windowed ? windowed : pass, kept);
   }
   if (streams.pending) backend_.inject(streams);
   return !visit || visit(layers_.size(), streams);
@@ -53,7 +54,8 @@ bool LayerStack::run(Rows x, const Pass& pass, const Visitor& visit, Rows kept) 
 
 // Each norm is the prologue of the matmul after it, and each residual the epilogue of the one
 // before it.
-void LayerStack::run_layer(const Layer& layer, Streams& x, const Pass& pass, Rows kept) {
+void LayerStack::run_layer(const Layer& layer, const Layer* next, Streams& x, const Pass& pass,
+                           Rows kept) {
   if (layer.sandwich) {
     const Rows outputs = sandwich_scratch_.rows(2 * x.all.count, x.all.width);
     run_mixer(layer, x.all, Epilogue::store(outputs.part(0, x.all.count)), pass, kept);
@@ -61,9 +63,14 @@ void LayerStack::run_layer(const Layer& layer, Streams& x, const Pass& pass, Row
   }
   if (layer.ngrams) add_ngrams(*layer.ngrams, x, pass);
   const Rows mixer_input = input_of(layer.mixer_mix, x, pass.phase);
-  run_mixer(layer, mixer_input, Epilogue::add_to(x.output), pass, kept);
+  run_mixer(layer, mixer_input,
+            Epilogue::add_to(x.output, streams_ == 1 ? &layer.feed_forward.router_norm() : nullptr),
+            pass, kept);
   const Rows feed_forward_input = input_of(layer.feed_forward_mix, x, pass.phase);
-  add_feed_forward(backend_, layer.feed_forward, feed_forward_input, x.output, pass.phase);
+  add_feed_forward(
+      backend_, layer.feed_forward, feed_forward_input,
+      Epilogue::add_to(x.output, streams_ == 1 && next != nullptr ? &next->input.norm : nullptr),
+      pass.phase);
 }
 
 Rows LayerStack::input_of(const std::optional<StreamMix>& mix, Streams& x, Phase phase) {
@@ -122,7 +129,7 @@ void LayerStack::finish_sandwich(const FeedForward& dense, const Sandwich& sandw
     const Rows both = outputs.part(x.count, x.count);
     backend_.normalize(sandwich.after_dense, output, both, 0);
     backend_.rescale(output, 0, 0);
-    backend_.moe(sandwich.beside, x, output, phase);
+    backend_.moe(sandwich.beside, x, Epilogue::add_to(output), phase);
     backend_.add_norm(sandwich.after_experts, output, both);
     output = both;
   }
@@ -130,10 +137,10 @@ void LayerStack::finish_sandwich(const FeedForward& dense, const Sandwich& sandw
   backend_.rescale(x, sandwich.scale, 0);
 }
 
-void add_feed_forward(Operators& operators, const FeedForward& layer, Rows x, Rows sum,
+void add_feed_forward(Operators& operators, const FeedForward& layer, Rows x, const Epilogue& to,
                       Phase phase) {
-  if (layer.experts) return operators.moe(layer, x, sum, phase);
-  run_dense(operators, layer, x, Epilogue::add_to(sum), phase);
+  if (layer.experts) return operators.moe(layer, x, to, phase);
+  run_dense(operators, layer, x, to, phase);
 }
 
 void project_logits(Operators& operators, const Weights& weights, Rows x, Rows logits) {

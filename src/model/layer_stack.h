@@ -12,8 +12,8 @@
 
 namespace tokspur {
 
-// sum += the layer's output for N(x). The two may be the same rows.
-void add_feed_forward(Operators& operators, const FeedForward& layer, Rows x, Rows sum,
+// The layer's output for N(x). The epilogue adds, and may add to x.
+void add_feed_forward(Operators& operators, const FeedForward& layer, Rows x, const Epilogue& to,
                       Phase phase);
 // For rows that have left the last layer. It has the decode arithmetic, which serves any row count
 // and reads the head's weights once.
@@ -27,7 +27,8 @@ inline void scale_embedded(Operators& operators, const Weights& weights, Rows x)
 class LayerStack {
  public:
   // Is shown the residual that enters each layer, and at last that which leaves. It must call
-  // Operators::inject() before it reads them. It stops the pass by returning false.
+  // Operators::inject() before it reads them, and must not multiply them. It stops the pass by
+  // returning false.
   using Visitor = std::function<bool(size_t layers_done, Streams& x)>;
 
   // The layers must outlive the stack.
@@ -53,7 +54,7 @@ class LayerStack {
  private:
   Streams streams_of(Rows x);
   Rows input_of(const std::optional<StreamMix>& mix, Streams& x, Phase phase);
-  void run_layer(const Layer& layer, Streams& x, const Pass& pass, Rows kept);
+  void run_layer(const Layer& layer, const Layer* next, Streams& x, const Pass& pass, Rows kept);
   void run_mixer(const Layer& layer, Rows in, const Epilogue& to, const Pass& pass, Rows kept);
   void add_ngrams(const Ngrams& ngrams, Streams& x, const Pass& pass);
   size_t ngram_state_offset() const { return recurrent_count_ * recurrent_shape_.state_bytes(); }

@@ -40,7 +40,7 @@ std::vector<float> experts_output(Backend& backend, Feature feature, Phase phase
   const auto x = uploaded(backend, random.normals(size_t{kRows} * kHidden, 1));
   const auto sum = uploaded(backend, std::vector<float>(size_t{kRows} * kHidden));
   backend.moe(layer, {x->all().as<float>(), kRows, kHidden},
-              {sum->all().as<float>(), kRows, kHidden}, phase);
+              Epilogue::add_to({sum->all().as<float>(), kRows, kHidden}), phase);
   return downloaded(backend, sum->all());
 }
 

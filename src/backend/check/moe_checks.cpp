@@ -32,6 +32,7 @@ struct ExpertsCase {
   bool ties = false;       // the second half of the router repeats the first
   // Sigmoid routing has a shared expert without a gate, and scaled routing has GELU.
   std::optional<Feature> routing;
+  bool between_norms = false;
 };
 
 // Seeded tensors, which stay in place.
@@ -136,7 +137,13 @@ class MoeCheck final : public OperatorCheck {
                                                                row % 8 != 3, layer_.norm.epsilon);
       input.insert(input.end(), next.begin(), next.end());
     }
-    set_output(std::move(input), spec.hidden);
+    if (!spec.between_norms) {
+      set_output(std::move(input), spec.hidden);
+      return;
+    }
+    between_.emplace(backend, random, spec.router, spec.hidden);
+    set_input(std::move(input), spec.hidden);
+    set_output(std::vector<float>(size_t{rows} * BetweenNorms::kWidth), BetweenNorms::kWidth);
   }
 
  private:
@@ -152,10 +159,13 @@ class MoeCheck final : public OperatorCheck {
   }
 
   void call(uint32_t first, uint32_t count, Phase phase) override {
-    backend_.moe(layer_, output_.part(first, count), output_.part(first, count), phase);
+    const Rows x = output_.part(first, count);
+    if (between_) return between_->run(layer_, input_.part(first, count), x, phase);
+    backend_.moe(layer_, x, Epilogue::add_to(x), phase);
   }
 
   FeedForward layer_;
+  std::optional<BetweenNorms> between_;
 };
 
 std::string described(const ExpertKinds& kinds) {
@@ -180,10 +190,11 @@ std::vector<CheckCase> expert_cases(SuiteSize size, std::optional<TensorKind> on
   const bool full = size == SuiteSize::full;
   std::vector<CheckCase> cases;
   const auto add = [&](const ExpertsCase& spec) {
-    cases.push_back({formatted("{} of {} experts over {} columns, {}, {} router{}{}", spec.used,
+    cases.push_back({formatted("{} of {} experts over {} columns, {}, {} router{}{}{}", spec.used,
                                spec.count, spec.hidden, described(spec.experts), spec.router.name(),
                                spec.ties ? " with ties" : "",
-                               spec.shared.width > 0 ? ", shared " + described(spec.shared) : ""),
+                               spec.shared.width > 0 ? ", shared " + described(spec.shared) : "",
+                               spec.between_norms ? ", between norms" : ""),
                      [spec](Backend& backend, uint32_t rows) -> std::unique_ptr<OperatorCheck> {
                        return std::make_unique<MoeCheck>(backend, spec, rows);
                      }});
@@ -191,19 +202,25 @@ std::vector<CheckCase> expert_cases(SuiteSize size, std::optional<TensorKind> on
   const auto all = [](TensorKind kind, uint32_t width) {
     return ExpertKinds{kind, kind, kind, width};
   };
+  const auto add_also_between_norms = [&](ExpertsCase spec) {
+    add(spec);
+    spec.between_norms = true;
+    add(spec);
+  };
   if (only) {
     const uint32_t columns = only->least_columns();
-    add({4, 2, std::max(columns, 64U), *only, all(*only, columns), all(*only, columns), *only});
+    add_also_between_norms(
+        {4, 2, std::max(columns, 64U), *only, all(*only, columns), all(*only, columns), *only});
     return cases;
   }
   // The mixes of published files: MLX, then GGUF.
-  add({full ? 32U : 6U,
-       full ? 8U : 2U,
-       64,
-       {q8_0},
-       all({affine4}, 64),
-       all({affine4}, 64),
-       {q8_0}});
+  add_also_between_norms({full ? 32U : 6U,
+                          full ? 8U : 2U,
+                          64,
+                          {q8_0},
+                          all({affine4}, 64),
+                          all({affine4}, 64),
+                          {q8_0}});
   add({full ? 12U : 4U,
        full ? 4U : 2U,
        256,
@@ -211,7 +228,8 @@ std::vector<CheckCase> expert_cases(SuiteSize size, std::optional<TensorKind> on
        {{q4_k}, {q4_k}, {q5_k}, 256},
        all({q8_0}, 96),
        {f32}});
-  add({5, 3, 96, {bf16}, {{q4_0}, {q8_0}, {f16}, 32}, {{bf16}, {q4_0}, {q8_0}, 64}, {f32}});
+  add_also_between_norms(
+      {5, 3, 96, {bf16}, {{q4_0}, {q8_0}, {f16}, 32}, {{bf16}, {q4_0}, {q8_0}, 64}, {f32}});
   add({8, 3, 64, {f32}, all({q8_0}, 32), {}, {}, true});
   add({2, 2, 32, {f16}, all({bf16}, 32)});
   // Rows long enough for a GPU to share each among several simdgroups.

@@ -39,6 +39,7 @@ struct ProjectionCase {
   uint32_t columns = 0;
   bool bias = false;
   Codes codes = Codes::random;
+  uint32_t first_rows = 0;  // that are asked for, if not all
 };
 
 class ProjectionCheck final : public OperatorCheck {
@@ -53,7 +54,7 @@ class ProjectionCheck final : public OperatorCheck {
       parts.push_back(owned.back().tensor);
     }
     layer_.matrix = backend.load_matrix(parts);
-    const uint32_t width = layer_.matrix->rows();
+    const uint32_t width = spec.first_rows > 0 ? spec.first_rows : layer_.matrix->rows();
     if (spec.bias) layer_.bias = uploaded(backend, random.normals(width, 1));
     layer_.norm = random_norm(backend, random, spec.columns);
     std::vector<float> input = hidden_rows(random, rows, spec.columns);
@@ -83,6 +84,7 @@ struct FeedForwardCase {
   uint32_t hidden = 0;
   uint32_t inner = 0;
   Activation activation = Activation::silu;
+  bool between_norms = false;
 };
 
 class FeedForwardCheck final : public OperatorCheck {
@@ -96,18 +98,26 @@ class FeedForwardCheck final : public OperatorCheck {
     layer_.gate_up = backend.load_gate_up(std::array{gate.tensor, up.tensor});
     layer_.gate_up->activation = spec.activation;
     layer_.down = random_matrix(backend, random, spec.down, spec.hidden, spec.inner);
-    set_output(hidden_rows(random, rows, spec.hidden), spec.hidden);
+    if (!spec.between_norms) {
+      set_output(hidden_rows(random, rows, spec.hidden), spec.hidden);
+      return;
+    }
+    between_.emplace(backend, random, spec.gate, spec.hidden);
+    set_input(hidden_rows(random, rows, spec.hidden), spec.hidden);
+    set_output(std::vector<float>(size_t{rows} * BetweenNorms::kWidth), BetweenNorms::kWidth);
   }
 
  private:
   void call(uint32_t first, uint32_t count, Phase phase) override {
     const Rows x = output_.part(first, count);
+    if (between_) return between_->run(layer_, input_.part(first, count), x, phase);
     backend_.matmul(*layer_.down,
                     backend_.gated_matmul(*layer_.gate_up, {layer_.norm, x}, *layer_.down, phase),
                     Epilogue::add_to(x), phase);
   }
 
   FeedForward layer_;
+  std::optional<BetweenNorms> between_;
 };
 
 std::vector<AttentionCase> sparse_specs(bool full) {
@@ -177,6 +187,28 @@ Outcome OperatorCheck::run(Phase phase, const std::vector<uint32_t>& calls, uint
           "rows beyond the last call's have changed");
   output.resize(written);
   return {std::move(output), final_state()};
+}
+
+BetweenNorms::BetweenNorms(Backend& backend, Random& random, TensorKind kind, uint32_t hidden)
+    : backend_(backend),
+      after_{random_norm(backend, random, hidden),
+             random_matrix(backend, random, kind, kWidth, hidden)} {}
+
+void BetweenNorms::run(const FeedForward& layer, Rows in, Rows out, Phase phase) {
+  const auto add_dense = [&](Rows from, const Epilogue& to) {
+    backend_.matmul(*layer.down,
+                    backend_.gated_matmul(*layer.gate_up, {layer.norm, from}, *layer.down, phase),
+                    to, phase);
+  };
+  const Rows x = x_.rows(in.count, in.width);
+  backend_.copy(x.slice(), in.slice());
+  add_dense(zeros_.rows(in.count, in.width), Epilogue::add_to(x, &layer.router_norm()));
+  if (layer.experts) {
+    backend_.moe(layer, x, Epilogue::add_to(x, &after_.norm), phase);
+  } else {
+    add_dense(x, Epilogue::add_to(x, &after_.norm));
+  }
+  backend_.project(after_, x, out, phase);
 }
 
 AttentionCheck::AttentionCheck(Backend& backend, const AttentionCase& spec, uint32_t hidden,
@@ -349,6 +381,8 @@ std::vector<CheckCase> projection_cases(SuiteSize size, std::optional<TensorKind
   add({{{{q5_k}, 40}, {{q4_k}, 17}, {{f32}, 3}, {{q8_0}, 3}}, 256});
   add({{{{q4_0}, 5}, {{q4_0}, 30}, {{q6_k}, 1}, {{affine4}, 9}, {{bf16}, 2}}, 256, true});
   add({{{{affine4}, 19}, {{affine4, 32, f16}, 6}, {{f16}, 7}}, 576, true});
+  add({.parts = {{{affine4}, 100}}, .columns = 64, .first_rows = 64});
+  add({.parts = {{{q8_0}, 50}}, .columns = 64, .first_rows = 32});
   if (full) add({{{{q4_k}, 530}, {{q6_k}, 72}}, 2304});
   return cases;
 }
@@ -359,8 +393,9 @@ std::vector<CheckCase> feed_forward_cases(SuiteSize size, std::optional<TensorKi
   std::vector<CheckCase> cases;
   const auto add = [&](const FeedForwardCase& spec) {
     cases.push_back(check_case<FeedForwardCheck>(
-        formatted("gate {}, up {}, down {}, {} to {}", spec.gate.name(), spec.up.name(),
-                  spec.down.name(), spec.hidden, spec.inner),
+        formatted("gate {}, up {}, down {}, {} to {}{}", spec.gate.name(), spec.up.name(),
+                  spec.down.name(), spec.hidden, spec.inner,
+                  spec.between_norms ? ", between norms" : ""),
         spec));
   };
   for (const TensorKind kind : all_kinds_or(only)) {
@@ -370,7 +405,15 @@ std::vector<CheckCase> feed_forward_cases(SuiteSize size, std::optional<TensorKi
       add(only ? FeedForwardCase{kind, kind, kind, 256, kind.least_columns()}
                : FeedForwardCase{kind, kind, {q8_0}, 256, 32});
   }
-  if (only) return cases;
+  const auto add_between_norms = [&](TensorKind gate, TensorKind up, uint32_t hidden) {
+    add({gate, up, gate, hidden, std::max(gate.least_columns(), 64U), Activation::silu, true});
+  };
+  if (only) {
+    add_between_norms(*only, *only, 256);
+    return cases;
+  }
+  add_between_norms({q4_0}, {q8_0}, 96);
+  add_between_norms({affine4}, {affine4}, full ? 5376 : 1088);
   add({{q4_k}, {q5_k}, {q4_0}, 256, 96});
   add({{q4_0}, {bf16}, {q6_k}, 32, 256});
   add({{q8_0}, {affine4}, {affine4}, full ? 576U : 64U, 192});

@@ -9,6 +9,7 @@
 
 #include "backend/check/deviation.h"
 #include "backend/check/model_needs.h"
+#include "backend/scratch.h"
 #include "base/error.h"
 
 namespace tokspur {
@@ -64,6 +65,24 @@ class OperatorCheck {
   std::vector<float> initial_output_;
   std::unique_ptr<Buffer> input_buffer_;
   std::unique_ptr<Buffer> output_buffer_;  // with a guard row at its end
+};
+
+// Runs a feed-forward layer as a stack does, where the operator before each norm is told of it. The
+// first of those adds zeros, and the output is a projection of the layer's result.
+class BetweenNorms {
+ public:
+  static constexpr uint32_t kWidth = 24;  // of the output
+
+  BetweenNorms(Backend& backend, Random& random, TensorKind kind, uint32_t hidden);
+
+  // The layer must have a dense part.
+  void run(const FeedForward& layer, Rows in, Rows out, Phase phase);
+
+ private:
+  Backend& backend_;
+  Projection after_;
+  Scratch zeros_{backend_};
+  Scratch x_{backend_};
 };
 
 struct AttentionCase {

@@ -130,7 +130,7 @@ class CpuBackend final : public HostBackend {
     return result;
   }
 
-  void moe(const FeedForward& layer, Rows x, Rows sum, Phase phase) override {
+  void moe(const FeedForward& layer, Rows x, const Epilogue& to, Phase phase) override {
     const Experts& experts = *layer.experts;
     // A small error in a logit can change a token's experts, and the router is a small matrix.
     const Rows logits = heads_.rows(x.count, experts.router->rows());
@@ -147,7 +147,7 @@ class CpuBackend final : public HostBackend {
              Epilogue::store(outputs.part(routed, x.count)), phase);
     }
     pool_.run(x.count, [&](uint32_t token) {
-      kernels_.add_choices(routing_.choices(token), outputs, sum.row(token));
+      kernels_.add_choices(routing_.choices(token), outputs, to.out.row(token));
     });
   }
 
@@ -300,6 +300,7 @@ class CpuBackend final : public HostBackend {
     const std::span<const PackedPart> parts = parts_of(matrix);
     uint32_t strips = 0;
     for (const PackedPart& part : parts) strips += part.strips();
+    if (to.stride < matrix.rows()) strips = to.stride / kStripRows;
     pool_.run(in.tiles() * strips, [&](uint32_t task) {
       uint32_t strip = task % strips;
       const PackedPart* part = parts.data();

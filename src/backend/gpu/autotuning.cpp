@@ -27,10 +27,12 @@ MatmulShape shape_of(const MatrixPart& part, const Device& device) {
       .kernels = gpu.kernels,
       .cores = gpu.cores,
       .offered = variants_in(gpu.kernels, is_slab)};
+  if (gpu.has_warpgroups)
+    shape.offered.insert(shape.offered.end(), {Variant::warpgroup128, Variant::warpgroup256});
   MatmulShape working = shape;
   std::erase_if(working.offered, [&](Variant variant) {
     return device.is_barred(matmul_kernel(variant, coding)) ||
-           (spec_of(variant).reads_sorted && device.is_barred(sorting_kernel(coding)));
+           (spec_of(variant).reads_sorted && device.is_barred(sorting_kernel(variant, coding)));
   });
   const bool works =
       !offered_for(working, Phase::decode).empty() && !offered_for(working, Phase::prefill).empty();

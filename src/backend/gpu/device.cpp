@@ -19,6 +19,12 @@ void Device::run_dispatch(const Dispatch& dispatch) {
   profiled_->push_back({std::string(dispatch.kernel), dispatch.grid});
 }
 
+void Device::upload_filled(Slice to, const Fill& fill) {
+  std::vector<std::byte> bytes(to.bytes);
+  fill(bytes);
+  upload(to, bytes.data());
+}
+
 // Both count from the last interval, since work that threw may have left marks.
 double Device::seconds_of(const std::function<void()>& queue) {
   TOKSPUR_ASSERT(profiled_ == nullptr);

@@ -62,6 +62,8 @@ struct DeviceFacts {
   // The most work that one dispatch should hold, where the system stops those that run long. The
   // device itself keeps its command buffers within this.
   double dispatch_flops = std::numeric_limits<double>::infinity();
+  bool has_warpgroups =
+      false;                  // Hopper's matrix instructions, and kernels that were built for them
   uint32_t apple_family = 0;  // 7 is the M1, 8 the M2, 9 the M3 and M4, 10 the M5; 0 is not Apple's
 };
 
@@ -94,7 +96,10 @@ class Device {
   virtual DeviceUse memory_use() noexcept { return {}; }
 
   virtual void upload(Slice to, const void* from) = 0;  // `from` is free again on return
-  virtual void download(void* to, Slice from) = 0;      // waits
+  // The same for bytes that `fill` writes, all of them, to host memory of the device's choice.
+  using Fill = std::function<void(std::span<std::byte>)>;
+  virtual void upload_filled(Slice to, const Fill& fill);
+  virtual void download(void* to, Slice from) = 0;  // waits
   virtual void copy(Slice to, Slice from) = 0;
   virtual void submit(const Dispatch& dispatch) = 0;  // first builds the kernel, if need be
   virtual void finish() = 0;

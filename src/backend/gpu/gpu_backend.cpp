@@ -1,5 +1,6 @@
 #include "backend/gpu/gpu_backend.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/gpu/attention.h"
@@ -22,7 +23,7 @@ namespace {
 
 // Names the kernels' rounding and their layout of pages and states. Changing it retires users' disk
 // caches, so change it only with those; bench/upgrade.py tells.
-constexpr std::string_view kArithmetic = "b71e04c95a2d6f83";
+constexpr std::string_view kArithmetic = "6c2f9a41d07be358";
 
 class DeviceBuffer final : public Buffer {
  public:
@@ -66,10 +67,10 @@ class GpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
-    return autotuning_.configured(PackedMatrix::stack(*this, parts));
+    return autotuning_.configured(PackedMatrix::stack(*this, *device_, parts));
   }
   std::unique_ptr<Matrix> load_gate_up(std::span<const Tensor> parts) override {
-    return autotuning_.configured(PackedMatrix::gate_up(*this, parts));
+    return autotuning_.configured(PackedMatrix::gate_up(*this, *device_, parts));
   }
 
   std::unique_ptr<VisionOperators> vision_operators() override {
@@ -97,9 +98,10 @@ class GpuBackend final : public Backend {
   void matmul(const Matrix& matrix, const MatmulInput& in, const Epilogue& to,
               Phase phase) override {
     const Normed* normed = std::get_if<Normed>(&in);
-    matmuls_.matmul(matrix,
-                    normed != nullptr ? matmuls_.normalize(*normed) : std::get<Activations>(in), to,
-                    phase);
+    TOKSPUR_ASSERT(normed == nullptr || to.next_norm == nullptr);
+    matmuls_.matmul(
+        matrix, normed != nullptr ? matmuls_.normalize(*normed) : Inputs{std::get<Activations>(in)},
+        to, phase);
   }
 
   Activations gated_matmul(const Matrix& gate_up, const Normed& in, const Matrix& /*next*/,
@@ -107,8 +109,8 @@ class GpuBackend final : public Backend {
     return matmuls_.gate_up(gate_up, matmuls_.normalize(in), phase);
   }
 
-  void moe(const FeedForward& layer, Rows x, Rows sum, Phase phase) override {
-    moe_.add(layer, x, sum, phase);
+  void moe(const FeedForward& layer, Rows x, const Epilogue& to, Phase phase) override {
+    moe_.add(layer, x, to, phase);
   }
 
   Activations attention(const Attention& layer, Rows projected, const Pass& pass) override {
@@ -124,8 +126,9 @@ class GpuBackend final : public Backend {
 
   Activations delta_net(const DeltaNet& layer, Rows projected, const Pass& pass,
                         size_t state_offset) override {
-    DeltaNetCall call(*device_, mixer_scratch_, layer, projected);
     const Activations mixed = matmuls_.mixed(projected.count, layer.shape.value_heads * kDeltaDim);
+    const uint32_t longest = std::ranges::max_element(pass.segments, {}, &PassSegment::rows)->rows;
+    DeltaNetCall call(*device_, mixer_scratch_, layer, projected, longest, mixed);
     for (const PassSegment& segment : pass.segments) {
       between_checkpoints(layer, segment, state_offset,
                           [&](uint32_t first, uint32_t rows, Slice state) {
@@ -135,12 +138,12 @@ class GpuBackend final : public Backend {
                             if (!segment.checkpoints.empty()) call.flush();
                           });
     }
-    call.finish(mixed);
+    call.finish();
     return mixed;
   }
 
   void commit(const DeltaNet& layer, Rows projected, Slice state) override {
-    DeltaNetCall call(*device_, mixer_scratch_, layer, projected);
+    DeltaNetCall call(*device_, mixer_scratch_, layer, projected, projected.count, {});
     call.step(0, projected.count, state, StateUpdate::advance);
     call.flush();
   }
@@ -196,6 +199,7 @@ class GpuBackend final : public Backend {
     waiting();
   } catch (const DeviceError&) {
     attention_.forget_uploads();
+    mixer_scratch_.readers.release();
     throw;
   }
 

@@ -40,7 +40,7 @@ class GpuVision final : public VisionOperators {
       : memory_(memory), device_(device), autotuning_(autotuning) {}
 
   std::unique_ptr<Matrix> load_matrix(const Tensor& tensor) override {
-    return autotuning_.configured(PackedMatrix::stack(memory_, {&tensor, 1}));
+    return autotuning_.configured(PackedMatrix::stack(memory_, device_, {&tensor, 1}));
   }
 
   MatmulInput cut_patches(Slice pixels, const PixelScaling& scaling, PatchRange range) override {

@@ -13,6 +13,13 @@ namespace tokspur {
 // Activations are bfloat, in the layout of kernels/activations.h, and have this many tiles across.
 uint32_t steps_of(const Activations& activations);
 
+// Activations that may still lack their norm's factor, as kernels/deferred_norm.h describes.
+struct Inputs {
+  Activations activations;
+  const void* squares = nullptr;
+  DeferredNormArgs norm{};
+};
+
 // Each width has its own memory, so that its padding columns stay zero.
 class ActivationScratch {
  public:
@@ -27,7 +34,7 @@ class ActivationScratch {
 
 std::string matmul_kernel(Variant variant, const WeightCoding& coding);
 // The one that runs first, for variants that read sorted activations.
-std::string sorting_kernel(const WeightCoding& coding);
+std::string sorting_kernel(Variant variant, const WeightCoding& coding);
 
 // Sends each Block of tokens through its own expert of a stacked matrix. By default, nothing is
 // routed.
@@ -55,13 +62,17 @@ class Matmuls {
         mixed_(memory),
         gates_(memory),
         sorted_(memory),
+        squares_(memory),
         prepared_rows_(memory),
         prepared_rounded_(memory) {}
 
   // For a mixer to write its result to. It lasts until the next call of this or of gate_up().
   Activations mixed(uint32_t tokens, uint32_t columns) { return mixed_.reserve(tokens, columns); }
   // N(x). It lasts until the next call of this.
-  Activations normalize(const Normed& in);
+  Inputs normalize(const Normed& in);
+  // For the kernel that runs the epilogue: where it is to leave its results for the next norm. That
+  // norm then needs no dispatch. Without `squares`, the kernel is to leave nothing.
+  Inputs defer_norm(const Epilogue& to, Phase phase);
 
   // For a kernel that leaves its result in both forms. Until the next call of this, normalize()
   // knows the rows and, without a norm, has nothing to do for them.
@@ -72,9 +83,9 @@ class Matmuls {
   Prepared prepare_input(uint32_t tokens, uint32_t columns);
 
   // activation(gate * input) * (up * input).
-  Activations gate_up(const Matrix& matrix, const Activations& input, Phase phase,
+  Activations gate_up(const Matrix& matrix, const Inputs& input, Phase phase,
                       const Route& route = {});
-  void matmul(const Matrix& matrix, const Activations& input, const Epilogue& epilogue, Phase phase,
+  void matmul(const Matrix& matrix, const Inputs& input, const Epilogue& epilogue, Phase phase,
               const Route& route = {});
   // N(x) as floats, from `column` on in each row.
   void normalize(const Normed& in, const Epilogue& to, uint32_t column);
@@ -88,17 +99,23 @@ class Matmuls {
 
   void run_norm(const Normed& in, const void* to, NormArgs arguments);
   // `index` is the part's in its matrix.
-  void multiply(const MatrixPart& part, size_t index, const Activations& input,
-                const Destination& to, Phase phase, const Route& route);
-  const void* reserve_sorted(MatmulArgs& arguments, uint32_t tokens);
-  const void* sort(const MatrixPart& part, const Activations& input, const Route& route,
-                   MatmulArgs& arguments);
+  void multiply(const MatrixPart& part, size_t index, const Inputs& input, const Destination& to,
+                Phase phase, const Route& route);
+  const void* reserve_sorted(Variant variant, MatmulArgs& arguments, uint32_t tokens);
+  const void* sort(const MatrixPart& part, Variant variant, const Activations& input,
+                   const Route& route, MatmulArgs& arguments);
 
   Device& device_;
   ActivationScratch normalized_;
   ActivationScratch mixed_;
   Scratch gates_;
   Scratch sorted_;
+  Scratch squares_;  // and then their totals
+  struct Deferred {
+    const Norm* norm = nullptr;
+    Rows x;
+    Inputs inputs;
+  } deferred_;
   Scratch prepared_rows_;
   ActivationScratch prepared_rounded_;
   Prepared prepared_;

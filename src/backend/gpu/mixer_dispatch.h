@@ -12,11 +12,13 @@ namespace tokspur {
 
 // Only one mixer runs at a time, so they share these.
 struct MixerScratch {
-  explicit MixerScratch(DeviceMemory& memory) : heads(memory), sums(memory), factors(memory) {}
+  explicit MixerScratch(DeviceMemory& memory)
+      : heads(memory), sums(memory), factors(memory), readers(memory) {}
 
   Scratch heads;  // their prepared input
   Scratch sums;
   Scratch factors;  // that go with each head
+  Scratch readers;  // StepDeltaNet's counters, which are zero unless a dispatch has failed
 };
 
 inline const void* address_or_null(const std::unique_ptr<Buffer>& buffer) {

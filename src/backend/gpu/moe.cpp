@@ -30,7 +30,7 @@ bool worth_grouping(const Experts& experts, uint32_t tokens, Phase phase) {
 
 }  // namespace
 
-void GpuMoe::add(const FeedForward& layer, Rows x, Rows sum, Phase phase) {
+void GpuMoe::add(const FeedForward& layer, Rows x, const Epilogue& to, Phase phase) {
   const Experts& experts = *layer.experts;
   const bool has_shared = layer.down != nullptr;
   const bool grouped = worth_grouping(experts, x.count, phase);
@@ -41,7 +41,7 @@ void GpuMoe::add(const FeedForward& layer, Rows x, Rows sum, Phase phase) {
   const uint32_t routed = x.count * experts.used;
   const uint32_t expert_tokens =
       grouped ? std::min(divide_up(2 * routed, experts.count), x.count) : 1;
-  const RoutingArgs arguments{
+  RoutingArgs arguments{
       .tokens = x.count,
       .experts = experts.count,
       .used = experts.used,
@@ -57,7 +57,7 @@ void GpuMoe::add(const FeedForward& layer, Rows x, Rows sum, Phase phase) {
   const uint32_t slots = x.count * arguments.slots;
   const uint32_t block_count = grouped ? routed / arguments.block_tokens + experts.count : slots;
 
-  Activations input = matmuls_.normalize({layer.router_norm(), x});
+  Inputs input = matmuls_.normalize({layer.router_norm(), x});
   const Rows logits = logits_.rows(x.count, experts.router->rows());
   matmuls_.matmul(*experts.router, input, Epilogue::store(logits), phase);
   if (&layer.router_norm() != &layer.norm) input = matmuls_.normalize({layer.norm, x});
@@ -79,37 +79,47 @@ void GpuMoe::add(const FeedForward& layer, Rows x, Rows sum, Phase phase) {
               .slots = shared_joins ? slots : routed,
               .experts = experts.count,
               .places = arguments.shared_place + std::max(x.count, widest_tile)};
-  Activations gathered = input;
+  Inputs gathered = input;
   if (grouped) {
-    gathered = gathered_.reserve(route.places, x.width);
+    arguments.square_quads = input.norm.quads;
+    gathered.activations = gathered_.reserve(route.places, x.width);
+    if (input.squares != nullptr)
+      gathered.squares = gathered_squares_.rows(route.places, 4 * input.norm.quads).address;
     device_.run("group_by_expert", {kGroupingThreads, experts.count}, arguments, routing);
     device_.run("gather_tokens",
                 {.threads = kGroupingThreads,
                  .x = x.count,
                  .work = {.bytes = 2.0 * (routed + x.count) * x.width}},
-                arguments, {places, input.memory.address, gathered.memory.address});
+                arguments,
+                {places, input.activations.memory.address, gathered.activations.memory.address,
+                 input.squares, gathered.squares});
   }
   if (shared_joins) route.shared = layer.gate_up.get();
   const Activations hidden = matmuls_.gate_up(*experts.gate_up, gathered, phase, route);
   const Rows results = results_.rows(route.places, x.width);
   if (shared_joins) route.shared = layer.down.get();
   route.reads_places = true;
-  matmuls_.matmul(*experts.down, hidden, Epilogue::store(results), phase, route);
+  matmuls_.matmul(*experts.down, {hidden}, Epilogue::store(results), phase, route);
   if (has_shared && !shared_joins) {
     // With fewer tokens it would have joined the others, and its bytes must not depend on that.
     const auto like = [&](const Matrix& stack) {
       return Route{.like = shared_is_alike ? &stack : nullptr};
     };
     matmuls_.matmul(
-        *layer.down, matmuls_.gate_up(*layer.gate_up, input, phase, like(*experts.gate_up)),
+        *layer.down, {matmuls_.gate_up(*layer.gate_up, input, phase, like(*experts.gate_up))},
         Epilogue::store(results.part(arguments.shared_place, x.count)), phase, like(*experts.down));
   }
+  const Inputs next = matmuls_.defer_norm(to, phase);
+  arguments.for_norm = next.squares != nullptr;
   device_.run("mix_experts",
               {.threads = kMixThreads,
                .x = divide_up(x.width / 4, kMixThreads),
                .y = x.count,
                .work = {2.0 * slots * x.width, 4.0 * (slots + 2 * x.count) * x.width}},
-              arguments, {places, weights, results.address, sum.address});
+              arguments,
+              {places, weights, results.address, to.out.address,
+               next.squares != nullptr ? to.next_norm->weight->all().address : nullptr,
+               next.activations.memory.address, next.squares});
 }
 
 }  // namespace tokspur

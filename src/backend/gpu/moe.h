@@ -11,7 +11,7 @@ class GpuMoe {
       : memory_(memory), device_(device), matmuls_(matmuls) {}
 
   // As Operators::moe().
-  void add(const FeedForward& layer, Rows x, Rows sum, Phase phase);
+  void add(const FeedForward& layer, Rows x, const Epilogue& to, Phase phase);
 
  private:
   DeviceMemory& memory_;
@@ -24,6 +24,7 @@ class GpuMoe {
   Scratch blocks_{memory_};
   Scratch results_{memory_};
   ActivationScratch gathered_{memory_};
+  Scratch gathered_squares_{memory_};
 };
 
 }  // namespace tokspur

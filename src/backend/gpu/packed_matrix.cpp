@@ -25,7 +25,7 @@ constexpr std::array kWeightFormats = {WEIGHT_FORMATS(DESCRIBE_FORMAT)};
 #undef DESCRIBE_FORMAT
 
 // Packed on the host and uploaded at a time. It bounds what loading adds to resident memory.
-constexpr size_t kStagingBytes = size_t{64} << 20;
+constexpr size_t kStagingBytes = size_t{32} << 20;
 
 Factors factors_for(const CodeLayout& layout) {
   if (layout.block != layout.group && layout.bits == 2) return kNestedNibbles;
@@ -75,7 +75,8 @@ WeightArgs weight_arguments(const WeightCoding& coding, uint32_t columns) {
   return arguments;
 }
 
-MatrixPart pack_part(DeviceMemory& memory, std::span<const SourceRow> rows, uint32_t result_rows) {
+MatrixPart pack_part(DeviceMemory& memory, Device& device, std::span<const SourceRow> rows,
+                     uint32_t result_rows) {
   const Tensor& first = *rows.front().tensor;
   TOKSPUR_ASSERT(first.columns % kUnitColumns == 0);
   const WeightCoding coding = coding_of(first);
@@ -96,26 +97,28 @@ MatrixPart pack_part(DeviceMemory& memory, std::span<const SourceRow> rows, uint
   }
 
   const size_t batch = std::clamp<size_t>(kStagingBytes / row_bytes, 1, down);
-  const std::unique_ptr<std::byte[]> staging(new std::byte[batch * row_bytes]);
   for (size_t done = 0; done < down; done += batch) {
     const size_t count = std::min(batch, down - done);
-    parallel_for(count, [&](size_t i) {
-      const std::span<const SourceRow> rest = rows.subspan((done + i) * height);
-      pack_tile_row(coding, rest.first(std::min<size_t>(rest.size(), height)),
-                    {&staging[i * row_bytes], row_bytes});
-    });
-    memory.upload(part.buffer->all().part(done * row_bytes, count * row_bytes), staging.get());
+    const auto pack = [&](std::span<std::byte> staging) {
+      parallel_for(count, [&](size_t i) {
+        const std::span<const SourceRow> rest = rows.subspan((done + i) * height);
+        pack_tile_row(coding, rest.first(std::min<size_t>(rest.size(), height)),
+                      staging.subspan(i * row_bytes, row_bytes));
+      });
+    };
+    device.upload_filled(part.buffer->all().part(done * row_bytes, count * row_bytes), pack);
   }
   return part;
 }
 
-std::vector<MatrixPart> pack_stack(DeviceMemory& memory, std::span<const Tensor> tensors) {
+std::vector<MatrixPart> pack_stack(DeviceMemory& memory, Device& device,
+                                   std::span<const Tensor> tensors) {
   std::vector<MatrixPart> parts;
   std::vector<SourceRow> rows;
   for (size_t i = 0; i < tensors.size(); ++i) {
     for (uint32_t row = 0; row < tensors[i].rows; ++row) rows.push_back({&tensors[i], row});
     if (i + 1 == tensors.size() || coding_of(tensors[i]) != coding_of(tensors[i + 1])) {
-      parts.push_back(pack_part(memory, rows, static_cast<uint32_t>(rows.size())));
+      parts.push_back(pack_part(memory, device, rows, static_cast<uint32_t>(rows.size())));
       rows.clear();
     }
   }
@@ -143,14 +146,15 @@ std::string_view WeightCoding::slab_format() const {
 PackedMatrix::PackedMatrix(uint32_t rows, uint32_t columns, std::vector<MatrixPart> parts)
     : Matrix(rows, columns, total_bytes(parts)), parts_(std::move(parts)) {}
 
-std::unique_ptr<PackedMatrix> PackedMatrix::stack(DeviceMemory& memory,
+std::unique_ptr<PackedMatrix> PackedMatrix::stack(DeviceMemory& memory, Device& device,
                                                   std::span<const Tensor> tensors) {
   uint32_t rows = 0;
   for (const Tensor& tensor : tensors) rows += tensor.rows;
-  return std::make_unique<PackedMatrix>(rows, tensors.front().columns, pack_stack(memory, tensors));
+  return std::make_unique<PackedMatrix>(rows, tensors.front().columns,
+                                        pack_stack(memory, device, tensors));
 }
 
-std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(DeviceMemory& memory,
+std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(DeviceMemory& memory, Device& device,
                                                     std::span<const Tensor> tensors) {
   const uint32_t count = tensors.size() / 2;
   const uint32_t width = tensors.front().rows;
@@ -163,9 +167,9 @@ std::unique_ptr<PackedMatrix> PackedMatrix::gate_up(DeviceMemory& memory,
       const uint32_t row = i / kTileRows * 8 + i % 8;
       rows.push_back({&tensors[i / 8 % 2 * count + row / width], row % width});
     }
-    parts.push_back(pack_part(memory, rows, count * width));
+    parts.push_back(pack_part(memory, device, rows, count * width));
   } else {
-    parts = pack_stack(memory, tensors);
+    parts = pack_stack(memory, device, tensors);
   }
   return std::make_unique<PackedMatrix>(count * width, tensors.front().columns, std::move(parts));
 }

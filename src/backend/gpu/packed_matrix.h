@@ -58,9 +58,10 @@ struct MatrixPart {
 class PackedMatrix final : public Matrix {
  public:
   // Neighbouring tensors of one coding share a part.
-  static std::unique_ptr<PackedMatrix> stack(DeviceMemory& memory, std::span<const Tensor> tensors);
+  static std::unique_ptr<PackedMatrix> stack(DeviceMemory& memory, Device& device,
+                                             std::span<const Tensor> tensors);
   // Gates and ups of one coding make one part, whose tiles hold 8 rows of each. Otherwise, two.
-  static std::unique_ptr<PackedMatrix> gate_up(DeviceMemory& memory,
+  static std::unique_ptr<PackedMatrix> gate_up(DeviceMemory& memory, Device& device,
                                                std::span<const Tensor> tensors);
 
   PackedMatrix(uint32_t rows, uint32_t columns, std::vector<MatrixPart> parts);

@@ -92,7 +92,7 @@ Rows GpuStreams::mix(const StreamMix& mix, Streams& streams, Phase phase) {
           false,
           {2.0 * a.injected * width * tokens, 11.0 * width * tokens}},
          a);
-  matmuls_.matmul(*mix.down, normed, Epilogue::store(low), phase);
+  matmuls_.matmul(*mix.down, {normed}, Epilogue::store(low), phase);
   streams.pending = mix.inject != nullptr;
 
   const Matmuls::Prepared x = matmuls_.prepare_input(tokens, a.hidden);
@@ -114,7 +114,7 @@ Rows GpuStreams::mix(const StreamMix& mix, Streams& streams, Phase phase) {
   const Activations activated = set(low.address, activations_.reserve(tokens, a.rank));
   in.run(device_, "activate_streams", quad_grid(a.rank, tokens, 6), a);
   const Rows gates = scratch_.sums.rows(tokens, width);
-  matmuls_.matmul(*mix.up, activated, Epilogue::store(gates), phase);
+  matmuls_.matmul(*mix.up, {activated}, Epilogue::store(gates), phase);
   set(gates.address, x.rounded);
   in.run(device_, "finish_streams", quad_grid(a.hidden, tokens, 8.0 * a.streams + 10), a);
   return x.rows;

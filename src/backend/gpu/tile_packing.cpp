@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/numbers.h"
@@ -25,6 +26,23 @@ uint32_t gather_pairs(uint64_t codes, uint32_t shift, uint32_t mask, uint32_t sp
   return squeeze(codes >> shift & in_every_pair) | squeeze(codes >> (8 + shift) & in_every_pair)
                                                        << 16;
 }
+
+// gather_pairs(codes, 0, 15, 4) for a whole unit, in a form that compilers vectorise.
+std::array<uint32_t, 4> gather_nibbles(const uint8_t* codes) {
+  std::array<uint32_t, 8> fours;
+  std::memcpy(fours.data(), codes, kUnitColumns);
+  for (uint32_t& four : fours) {
+    four &= 0x0f0f0f0f;
+    four |= four >> 12;
+    four = (four & 0xff) | (four & 0xff00) << 8;
+  }
+  std::array<uint32_t, 4> words;
+  for (size_t i = 0; i < words.size(); ++i) words[i] = fours[2 * i] | fours[2 * i + 1] << 8;
+  return words;
+}
+
+// Groups and blocks are powers of two, and a division would take longer than the rest of a unit.
+uint32_t divided(uint32_t column, uint32_t size) { return column >> std::countr_zero(size); }
 
 // Codes of whole bytes keep their order, in planes of 16 bytes for each unit.
 void pack_bytes(uint32_t bits, const void* codes, std::byte* tile, uint32_t unit) {
@@ -60,7 +78,7 @@ void pack_codes(const WeightFormat& format, const uint8_t* codes, std::byte* til
   if (lower == 2) {
     pack_planes(slices, 0, 2, 0, tile, unit);
   } else {
-    for (uint32_t i = 0; i < 4; ++i) put(tile, 4 * unit + i, gather_pairs(slices[i], 0, 15, 4));
+    put(tile, unit, gather_nibbles(codes));
   }
   if (format.bits > lower) pack_planes(slices, lower, format.bits - lower, lower, tile, unit);
 }
@@ -68,9 +86,9 @@ void pack_codes(const WeightFormat& format, const uint8_t* codes, std::byte* til
 void pack_factors(const WeightCoding& coding, const CodeLayout& layout, const CodedRow& row,
                   uint32_t column, std::byte* tile, uint32_t unit) {
   const WeightFormat& format = *coding.format;
-  const uint32_t group = column / layout.group;
-  const float scale = row.block_scales[column / layout.block];
-  const float offset = row.block_offsets[column / layout.block];
+  const uint32_t group = divided(column, layout.group);
+  const float scale = row.block_scales[divided(column, layout.block)];
+  const float offset = row.block_offsets[divided(column, layout.block)];
   std::byte* groups = tile + format.groups_at;
   const uint32_t across = format.factors == kAffine && !coding.extended ? 2 : 4;
   const uint32_t line = unit / 4;
@@ -82,11 +100,12 @@ void pack_factors(const WeightCoding& coding, const CodeLayout& layout, const Co
   if (format.factors == kScalePer32) {
     put(groups, at, float_to_f16(scale));
   } else if (format.factors == kAffine) {
-    const auto narrow = coding.halves ? float_to_f16 : float_to_bf16;
+    if (!coding.extended && unit % 2 == 1) return;  // the unit before it has put them
+    const auto narrow = [&](float v) { return coding.halves ? float_to_f16(v) : float_to_bf16(v); };
     put(groups, at,
         std::array{narrow(scale), narrow(offset - static_cast<float>(layout.zero) * scale)});
   } else {
-    const uint32_t later_group = (column + 16) / layout.group;
+    const uint32_t later_group = divided(column + 16, layout.group);
     auto first = static_cast<uint8_t>(row.group_scales[group]);
     auto second = static_cast<uint8_t>(row.group_scales[later_group]);
     if (format.factors == kNestedAffine) second = row.group_offsets[group];
@@ -115,8 +134,8 @@ void pack_fp4_unit(const WeightCoding& coding, const CodeLayout& layout, const C
         gather_pairs(codes[i], 0, 7, 3) | gather_pairs(codes[i], 3, 1, 1) << 12);
   }
   put(tile + coding.format->groups_at, unit,
-      std::array{row.scale_bytes[column / layout.group],
-                 row.scale_bytes[(column + 16) / layout.group]});
+      std::array{row.scale_bytes[divided(column, layout.group)],
+                 row.scale_bytes[divided(column + 16, layout.group)]});
 }
 
 void pack_fp8_unit(const std::byte* values, std::byte* tile, uint32_t unit) {
@@ -141,7 +160,7 @@ void pack_grid_unit(const WeightCoding& coding, const CodeLayout& layout, const 
     std::copy_n(points + 4 * (plane - 1), lower.size(), lower.begin());
     put(tile, plane * kTileUnits + unit, lower);
   }
-  const int8_t* scales = &row.group_scales[column / layout.group];
+  const int8_t* scales = &row.group_scales[divided(column, layout.group)];
   std::byte* groups = tile + coding.format->groups_at;
   uint32_t fields = 0;
   if (coding.extended) {
@@ -150,7 +169,7 @@ void pack_grid_unit(const WeightCoding& coding, const CodeLayout& layout, const 
   }
   if (unit % 4 != 0) return;
   put(tile + coding.format->blocks_at, unit / 4,
-      float_to_f16(row.block_scales[column / layout.block]));
+      float_to_f16(row.block_scales[divided(column, layout.block)]));
   if (coding.extended) return;
   for (uint32_t i = 0; i < 4; ++i) fields |= scales[i] / 2 << 4 * i;
   put(groups, unit / 4, static_cast<uint16_t>(fields));

@@ -10,7 +10,7 @@
 namespace tokspur {
 namespace {
 
-constexpr std::array<VariantSpec, 19> kVariantSpecs = {{
+constexpr std::array<VariantSpec, 21> kVariantSpecs = {{
     {"usual"},
     {"decode8", Rounding::unpacked, kDecodeSimds, 8},
     {"decode16", Rounding::unpacked, kDecodeSimds, 16},
@@ -30,19 +30,25 @@ constexpr std::array<VariantSpec, 19> kVariantSpecs = {{
     {"packed8", Rounding::packed, kSlabSimds, 8},
     {"packed16", Rounding::packed, kSlabSimds, 16, true},
     {"packed32", Rounding::packed, kSlabSimds, 32, true},
+    {"warpgroup128", Rounding::unpacked, kWarpgroupSimds, kWarpgroupTokens, true},
+    {"warpgroup256", Rounding::unpacked, 2 * kWarpgroupSimds, 2 * kWarpgroupTokens, true},
 }};
-static_assert(kVariantSpecs.size() == static_cast<size_t>(Variant::packed32) + 1);
+static_assert(kVariantSpecs.size() == static_cast<size_t>(Variant::warpgroup256) + 1);
 
 bool serves(Variant variant, Phase phase) {
   using enum Variant;
   if (variant == packed16 || variant == packed32) return true;
-  const bool prefills =
-      (variant >= serial8 && variant <= prefill_direct) || variant == packed_serial16;
+  const bool prefills = (variant >= serial8 && variant <= prefill_direct) ||
+                        variant == packed_serial16 || needs_warpgroups(variant);
   return prefills == (phase == Phase::prefill);
 }
 
 // Whether a prefill tile is neither mostly empty nor so large that cores go without.
 bool suits(Variant variant, const MatmulShape& shape, uint32_t tokens) {
+  if (needs_warpgroups(variant)) {
+    return 2 * tokens > spec_of(variant).tokens &&
+           2 * threadgroups_for(variant, shape, Phase::prefill, tokens) >= shape.cores;
+  }
   // The tensor units multiply 16 tokens in any case, so a smaller tile only adds blocks there.
   const bool has_tensors = std::ranges::count(shape.offered, Variant::prefill_staged) > 0;
   const bool is_smallest = has_tensors && variant == Variant::serial16;
@@ -128,6 +134,11 @@ Variant KernelConfig::variant_for(const MatmulShape& shape, Phase phase, uint32_
     variant = variants[i];
     if (tokens <= kTokenRanges[i].most) break;
   }
+  // One range has both tiles' sizes, and is timed at the larger.
+  if (variant == Variant::warpgroup256 && tokens > kActivationTokens &&
+      tokens <= kWarpgroupTokens && std::ranges::count(shape.offered, Variant::warpgroup128) > 0) {
+    return Variant::warpgroup128;
+  }
   if (variant != Variant::usual) return variant;
   return usual_variant(shape, usual_rounding(shape, phase), phase, tokens);
 }
@@ -169,8 +180,11 @@ std::vector<KernelConfig> configs_to_check(const MatmulShape& shape) {
     std::vector<Variant> plain;
     std::vector<Variant> bold;
     for (const Variant variant : offered_for(shape, phase)) {
-      const bool is_bold =
-          variant == scalar1 || variant == scalar2 || spec_of(variant).rounding == Rounding::packed;
+      const bool is_bold = variant == scalar1 || variant == scalar2 ||
+                           spec_of(variant).rounding == Rounding::packed ||
+                           needs_warpgroups(variant);
+      // Warpgroups must give the bytes of the others.
+      if (needs_warpgroups(variant) && bold.empty() && !plain.empty()) bold.push_back(plain[0]);
       (is_bold ? bold : plain).push_back(variant);
       // The scalar kernels must give a matrix kernel's bytes.
       if (variant == matrix16 && !bold.empty()) bold.push_back(variant);
@@ -190,7 +204,7 @@ Tiling tiling_of(Variant variant, const MatmulShape& shape, Phase phase) {
     const auto part_bits = static_cast<uint32_t>(std::bit_width(parts) - 1);
     return {2 * spec.simds >> part_bits, part_bits};
   }
-  if (spec.tokens == kActivationTokens)
+  if (spec.tokens >= kActivationTokens)
     return {spec.simds * (variant == Variant::prefill_wide ? 2 : 1)};
   return {variant == Variant::decode32 && shape.kernels == KernelSet::cuda ? 2U : 1U};
 }

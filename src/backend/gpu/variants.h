@@ -35,6 +35,8 @@ enum class Variant : uint8_t {
   packed8,
   packed16,
   packed32,
+  warpgroup128,
+  warpgroup256,
 };
 
 // In one phase, the variants that round alike give the same bytes.
@@ -51,10 +53,12 @@ struct VariantSpec {
   Rounding rounding = Rounding::unpacked;
   uint32_t simds = 0;  // of a threadgroup
   uint32_t tokens = 0;
-  bool reads_sorted = false;  // activations, as kernels/sorted_activations.h writes them
+  bool reads_sorted = false;  // activations that a dispatch before it has put in another order
 };
 
 const VariantSpec& spec_of(Variant variant);
+// Those that only a GPU with DeviceFacts::has_warpgroups offers. They serve no experts.
+inline bool needs_warpgroups(Variant variant) { return variant >= Variant::warpgroup128; }
 std::string_view name_of(Rounding rounding);
 
 // One matrix on one GPU.

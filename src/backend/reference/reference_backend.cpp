@@ -70,7 +70,7 @@ class ReferenceBackend final : public HostBackend {
               Phase /*phase*/) override {
     const auto inputs = std::visit([](const auto& form) { return rows_of(form); }, in);
     TOKSPUR_ASSERT(inputs.size() == to.out.count && inputs.front().size() == matrix.columns());
-    TOKSPUR_ASSERT(to.out.width == matrix.rows());
+    TOKSPUR_ASSERT(to.out.width == matrix.rows() || (to.out.width < matrix.rows() && !to.adds));
     const std::vector<Vector> results = StackedMatrix::from(matrix).times(inputs);
     if (to.adds) return add_rows(results, to.out);
     for (uint32_t i = 0; i < to.out.count; ++i) {
@@ -86,10 +86,10 @@ class ReferenceBackend final : public HostBackend {
     return activations_of(gated_rows(gate_up, rows_of(in)));
   }
 
-  void moe(const FeedForward& layer, Rows x, Rows sum, Phase /*phase*/) override {
+  void moe(const FeedForward& layer, Rows x, const Epilogue& to, Phase /*phase*/) override {
     add_rows(
         moe_outputs(layer, rows_of(Normed{layer.norm, x}), rows_of(Normed{layer.router_norm(), x})),
-        sum);
+        to.out);
   }
 
   Activations attention(const Attention& layer, Rows projected, const Pass& pass) override {

@@ -75,7 +75,7 @@ class BlockDraft final : public LoadedDraft {
                         Epilogue::add_to(out), Phase::decode);
       };
       const auto feed = [&](Rows rows) {
-        add_feed_forward(backend_, layer.feed_forward, rows, rows, Phase::decode);
+        add_feed_forward(backend_, layer.feed_forward, rows, Epilogue::add_to(rows), Phase::decode);
       };
       if (settings_.is_second_version()) {
         convolve_around(wrappings_[2 * i], x, [&](Rows rows) { attend(rows, rows); });
@@ -87,7 +87,7 @@ class BlockDraft final : public LoadedDraft {
         feed(x);
       }
     }
-    reserve_logits(count);
+    reserve_logits(count, weights_.head.matrix->rows());
     backend_.project(weights_.head, x.part(1, count), logits_, Phase::decode);
     const Rows scores = scores_.rows(count, settings_.candidates);
     const Slice candidates = chosen_.reserve(scores.slice().bytes);

@@ -1,10 +1,22 @@
 #include "speculation/drafts/loaded_draft.h"
 
-namespace tokspur {
+#include <algorithm>
 
-std::vector<Token> LoadedDraft::chain(uint32_t count,
+namespace tokspur {
+namespace {
+
+// A tokenizer numbers its merges from the commonest, so nearly all of code and English lies below
+// this id. In Qwen3.8's head, the rows above it would be half of what an MTP draft reads.
+constexpr Token kCommonTokens = 98304;
+
+}  // namespace
+
+// After a rarer token, as in Chinese text, any token may be drafted.
+std::vector<Token> LoadedDraft::chain(Token last, uint32_t count,
                                       const std::function<Rows(uint32_t, Slice)>& step) {
-  reserve_logits(count);
+  const uint32_t vocabulary = weights_.head.matrix->rows();
+  reserve_logits(count,
+                 last < kCommonTokens ? std::min<uint32_t>(kCommonTokens, vocabulary) : vocabulary);
   const Slice tokens = chosen_.reserve(sizeof(Token) * count);
   Slice previous;
   for (uint32_t i = 0; i < count; ++i) {
@@ -15,9 +27,9 @@ std::vector<Token> LoadedDraft::chain(uint32_t count,
   return downloaded_tokens(tokens);
 }
 
-void LoadedDraft::reserve_logits(uint32_t rows) {
+void LoadedDraft::reserve_logits(uint32_t rows, uint32_t width) {
   logits_ = {};
-  logits_ = logit_scratch_.rows(rows, weights_.head.matrix->rows());
+  logits_ = logit_scratch_.rows(rows, width);
 }
 
 std::vector<Token> LoadedDraft::downloaded_tokens(Slice tokens) {

@@ -17,9 +17,10 @@ class LoadedDraft : public Draft {
 
  protected:
   // Drafts one token after another. step(i, previous) gives the hidden row of token i; the token
-  // before it stays in the back end's memory.
-  std::vector<Token> chain(uint32_t count, const std::function<Rows(uint32_t, Slice)>& step);
-  void reserve_logits(uint32_t rows);
+  // before it stays in the back end's memory. The first follows `last`.
+  std::vector<Token> chain(Token last, uint32_t count,
+                           const std::function<Rows(uint32_t, Slice)>& step);
+  void reserve_logits(uint32_t rows, uint32_t width);
   std::vector<Token> downloaded_tokens(Slice tokens);
   Norm take_norm(const std::string& name) {
     return {std::move(weights_.vectors.at(name)), weights_.head.norm.epsilon};

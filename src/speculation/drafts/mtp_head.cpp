@@ -58,7 +58,7 @@ class MtpHead final : public LoadedDraft {
                              PassSegment segment) override {
     const Rows x = x_.rows(1, join_.matrix->rows());
     const Rows own = earlier_.rows(1, x.width);
-    return chain(count, [&](uint32_t step, Slice previous) {
+    return chain(tokens.back(), count, [&](uint32_t step, Slice previous) {
       if (step == 0) {
         backend_.embed(*weights_.embedding, tokens, x);
       } else {

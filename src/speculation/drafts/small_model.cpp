@@ -28,7 +28,7 @@ class SmallModel final : public LoadedDraft {
       if (segment.rows > 1) segment.checkpoints = {{segment.rows - 1, state}};
     }
     Rows x = embedded(tokens);
-    return chain(count, [&](uint32_t step, Slice previous) {
+    return chain(tokens.back(), count, [&](uint32_t step, Slice previous) {
       if (step > 0) {
         const Rows embeddings = stack_.embedding_rows(x);
         backend_.embed_device_tokens(*weights_.embedding, previous, embeddings);

@@ -54,7 +54,7 @@ class StreamsMtpHead final : public LoadedDraft {
     const Rows embedding = embeddings_.rows(1, width_);
     const Rows x = x_.rows(1, streams_ * width_);
     const Rows own = earlier_.rows(1, x.width);
-    return chain(count, [&](uint32_t step, Slice previous) {
+    return chain(tokens.back(), count, [&](uint32_t step, Slice previous) {
       if (step == 0) {
         backend_.embed(*weights_.embedding, tokens, embedding);
       } else {

@@ -154,7 +154,7 @@ TEST_P(CpuKernels, AQuantisedRouterReadsSixteenBitsOfItsInput) {
                            backend.load_matrix({&downs.tensor, 1})}};
     const std::unique_ptr<Buffer> rows = uploaded(backend, x);
     const Rows all = {rows->all().as<float>(), 35, 64};
-    backend.moe(layer, all, all, Phase::prefill);
+    backend.moe(layer, all, Epilogue::add_to(all), Phase::prefill);
     return downloaded(backend, rows->all());
   };
   EXPECT_LT(worst_error(output(*backend_), output(*reference_)), 3e-4);

@@ -13,15 +13,13 @@ KernelConfig packed_if_possible(const MatmulShape& shape, const Stopwatch& /*sto
 }
 
 BackendUnderTest on(const std::string& name, const std::function<std::unique_ptr<Device>()>& open,
-                    SuiteSize size) {
-  return {
-      .name = name,
-      .make =
-          [open](Ledger& ledger) { return make_gpu_backend(open(), ledger, packed_if_possible); },
-      .prefill = kGpuTolerances,
-      .decode = kGpuTolerances,
-      .phases_agree = false,
-      .size = size};
+                    SuiteSize size, const Autotuner& autotuner = packed_if_possible) {
+  return {.name = name,
+          .make = [=](Ledger& ledger) { return make_gpu_backend(open(), ledger, autotuner); },
+          .prefill = kGpuTolerances,
+          .decode = kGpuTolerances,
+          .phases_agree = false,
+          .size = size};
 }
 
 std::unique_ptr<Device> open_emulator() {
@@ -29,7 +27,8 @@ std::unique_ptr<Device> open_emulator() {
 }
 
 const auto kSubjects = testing::Values(on("emulator", open_emulator, SuiteSize::small),
-                                       on("device", open_gpu, SuiteSize::full));
+                                       on("device", open_gpu, SuiteSize::full),
+                                       on("device_untimed", open_gpu, SuiteSize::full, nullptr));
 
 INSTANTIATE_TEST_SUITE_P(Gpu, OperatorSuite, kSubjects, testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, ModelSuite, kSubjects, testing::PrintToStringParamName());

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -19,6 +21,42 @@ void check(cudaError_t status, std::string_view doing) {
   cudaGetLastError();
   throw DeviceError(formatted("the GPU failed in {}: {}", doing, cudaGetErrorString(status)));
 }
+
+// Host memory that the GPU reads by itself, in the background.
+class PinnedBuffer {
+ public:
+  // Waits until the last send() is done.
+  std::span<std::byte> reserve(size_t bytes) {
+    if (sent_) check(cudaEventSynchronize(sent_.get()), "an upload");
+    if (bytes > capacity_) {
+      *this = {};
+      void* address = nullptr;
+      cudaEvent_t event = nullptr;
+      check(cudaMallocHost(&address, std::bit_ceil(bytes)), "an upload");
+      memory_.reset(address);
+      check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "an upload");
+      sent_.reset(event);
+      capacity_ = std::bit_ceil(bytes);
+    }
+    return {static_cast<std::byte*>(memory_.get()), bytes};
+  }
+
+  void send(Slice to, cudaStream_t stream) {
+    check(cudaMemcpyAsync(to.address, memory_.get(), to.bytes, cudaMemcpyHostToDevice, stream),
+          "an upload");
+    check(cudaEventRecord(sent_.get(), stream), "an upload");
+  }
+
+ private:
+  template <auto kRelease>
+  struct Releasing {
+    void operator()(auto* held) const { kRelease(held); }
+  };
+
+  std::unique_ptr<void, Releasing<cudaFreeHost>> memory_;
+  std::unique_ptr<CUevent_st, Releasing<cudaEventDestroy>> sent_;
+  size_t capacity_ = 0;
+};
 
 class CudaDevice final : public Device {
  public:
@@ -43,6 +81,7 @@ class CudaDevice final : public Device {
     check(cudaFuncGetAttributes(&compiled, cuda_kernels().begin()->second.function),
           "loading kernels");
     overlap_dispatches_ = compiled.ptxVersion >= 90;
+    facts_.has_warpgroups = properties.major == 9 && compiled.ptxVersion == 90;
     size_t total = 0;
     check(cudaMemGetInfo(&facts_.memory_bytes, &total), "starting");
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "starting");
@@ -107,6 +146,14 @@ class CudaDevice final : public Device {
           "an upload");
   }
 
+  // One buffer is filled while the GPU reads the other.
+  void upload_filled(Slice to, const Fill& fill) override {
+    std::swap(staging_[0], staging_[1]);
+    PinnedBuffer& staging = staging_[0];
+    fill(staging.reserve(to.bytes));
+    staging.send(to, stream_);
+  }
+
   void download(void* to, Slice from) override {
     check(cudaMemcpyAsync(to, from.address, from.bytes, cudaMemcpyDeviceToHost, stream_),
           "a download");
@@ -133,6 +180,12 @@ class CudaDevice final : public Device {
     cudaLaunchConfig_t launch{};
     launch.gridDim = {dispatch.grid.x, dispatch.grid.y, 1};
     launch.blockDim = {kernel.threads, 1, 1};
+    launch.dynamicSmemBytes = kernel.dynamic_bytes;
+    if (kernel.dynamic_bytes > 0) {
+      check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 static_cast<int>(kernel.dynamic_bytes)),
+            dispatch.kernel);
+    }
     launch.stream = stream_;
     launch.attrs = &overlap;
     launch.numAttrs = overlap_dispatches_ && !dispatch.grid.long_running ? 1 : 0;
@@ -140,7 +193,10 @@ class CudaDevice final : public Device {
           dispatch.kernel);
   }
 
-  void finish() override { check(cudaStreamSynchronize(stream_), "its queued work"); }
+  void finish() override {
+    check(cudaStreamSynchronize(stream_), "its queued work");
+    staging_ = {};
+  }
 
  private:
   static constexpr int kFirstWithPoolLimit = 12020;  // CUDA 12.2
@@ -186,7 +242,8 @@ class CudaDevice final : public Device {
   cudaMemPool_t pool_ = nullptr;
   bool overlap_dispatches_ = false;
   cudaStream_t stream_ = nullptr;
-  std::vector<cudaEvent_t> events_;  // of which the first `marks_` are in use
+  std::array<PinnedBuffer, 2> staging_;  // kept until the GPU is next waited for
+  std::vector<cudaEvent_t> events_;      // of which the first `marks_` are in use
   size_t marks_ = 0;
 };
 

@@ -28,6 +28,8 @@ FN uint load_once(const ushort* from) {
   return v;
 }
 
+FN void prefetch(const float* from) { asm volatile("prefetch.global.L2 [%0];" : : "l"(from)); }
+
 // A copy of what a loop loaded in its turn before. A plain one would be moved up into that turn,
 // where it waits for the load. `zero` must be one that the compiler cannot know.
 template <class T>

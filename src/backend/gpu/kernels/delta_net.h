@@ -1,5 +1,5 @@
 // Gated DeltaNet in three steps: convolution, recurrence, gated norm. Prefill, decode and commit
-// run the same kernels, token by token, and so leave the same state.
+// run the same arithmetic, token by token, and so leave the same state.
 //
 // A state is float [value head][value][key], then the convolution's history [3][channel].
 #pragma once
@@ -10,6 +10,10 @@ enum { kHeadQuads = kDeltaDim / 4, kHistory = kDeltaTaps - 1 };
 FN device const float* convolution_input(constant DeltaNetArgs& a, device const float* projected,
                                          device const float* history, uint index) {
   return index < kHistory ? history + index * a.channels : projected + (index - kHistory) * a.width;
+}
+
+FN uint key_head_of(constant DeltaNetArgs& a, uint value_head) {
+  return a.tiled_heads != 0 ? value_head % a.key_heads : value_head / (a.value_heads / a.key_heads);
 }
 
 #define CONVOLVE_BUFFERS(X)     \
@@ -34,6 +38,32 @@ struct Convolve {
     return max(v, 0.0f) + (sum == 1.0f ? small : precise::log(sum) * small / (sum - 1.0f));
   }
 
+  // A lane's four values of one head of q, k or v.
+  static FN float4 head_quad(constant DeltaNetArgs& a, device const float* projected,
+                             device const float* history, device const float4* taps, uint token,
+                             uint head, uint lane) {
+    const uint quad = head * kHeadQuads + lane, quads = a.channels / 4;
+    float4 v = 0.0f;
+    UNROLL for (int tap = 0; tap < kDeltaTaps; ++tap) {
+      v += taps[tap * quads + quad] *
+           load_four(convolution_input(a, projected, history, token + tap) + 4 * quad);
+    }
+    v = silu(v);
+    if (head >= 2 * a.key_heads) return v;
+    const float inverse_length = precise::rsqrt(simd_sum(dot(v, v)) + 1e-6f);
+    return v * (head < a.key_heads ? inverse_length * precise::rsqrt(float(kDeltaDim))
+                                   : inverse_length);
+  }
+
+  static FN float4 decay_and_strength(constant DeltaNetArgs& a, device const float* projected,
+                                      device const float* decay_rate,
+                                      device const float* decay_bias, uint token, uint value_head) {
+    device const float* ab = projected + (token + 1) * a.width - 2 * a.value_heads + value_head;
+    const float decay =
+        precise::exp(decay_rate[value_head] * softplus(ab[0] + decay_bias[value_head]));
+    return float4(decay, sigmoid(ab[a.value_heads]), 0.0f, 0.0f);
+  }
+
   static FN void run(constant Args& all CONVOLVE_BUFFERS(PARAMETER), threadgroup Shared&,
                      Thread t) {
     const uint row = all.of[0].first_row + t.group_y, segment = segment_at(all, row);
@@ -42,26 +72,13 @@ struct Convolve {
         state_of(segment STATE_BUFFERS(ARGUMENT)) + a.value_heads * kDeltaDim * kDeltaDim;
     projected += a.first_row * a.width;
     const uint head = t.group_x * kHeadSimds + t.simd, token = row - a.first_row;
-    const uint quad = head * kHeadQuads + t.lane, quads = a.channels / 4;
-    if (quad >= quads) return;
-    float4 v = 0.0f;
-    UNROLL for (int tap = 0; tap < kDeltaTaps; ++tap) {
-      v += taps[tap * quads + quad] *
-           load_four(convolution_input(a, projected, history, token + tap) + 4 * quad);
-    }
-    v = silu(v);
-    if (head < 2 * a.key_heads) {
-      const float inverse_length = precise::rsqrt(simd_sum(dot(v, v)) + 1e-6f);
-      v *= head < a.key_heads ? inverse_length * precise::rsqrt(float(kDeltaDim)) : inverse_length;
-    } else if (t.lane == 0) {
-      const uint value_head = head - 2 * a.key_heads;
-      device const float* ab = projected + (token + 1) * a.width - 2 * a.value_heads + value_head;
-      const float decay =
-          precise::exp(decay_rate[value_head] * softplus(ab[0] + decay_bias[value_head]));
-      gates[row * a.value_heads + value_head] =
-          float4(decay, sigmoid(ab[a.value_heads]), 0.0f, 0.0f);
-    }
-    convolved[row * quads + quad] = v;
+    if (head * kDeltaDim >= a.channels) return;
+    convolved[row * (a.channels / 4) + head * kHeadQuads + t.lane] =
+        head_quad(a, projected, history, taps, token, head, t.lane);
+    if (head < 2 * a.key_heads || t.lane != 0) return;
+    const uint value_head = head - 2 * a.key_heads;
+    gates[row * a.value_heads + value_head] =
+        decay_and_strength(a, projected, decay_rate, decay_bias, token, value_head);
   }
 };
 
@@ -72,6 +89,12 @@ struct Convolve {
   X(7, const uint4, gates)     \
   X(8, float2, outputs)
 
+// What ROWS rows of a state matrix take of one token.
+template <int ROWS>
+struct TokenInputs {
+  uint4 query_and_key[2 * kHeadQuads], values[ROWS / 4], gate;
+};
+
 // Steps the state over all tokens, in registers, and writes outputs[token][value head][value].
 // Rows of a state matrix are independent: eight lanes share two of them. group_y is the value head,
 // and each segment has `groups` of group_x.
@@ -80,9 +103,7 @@ struct Recur {
   enum { batch = kRoomyGpu ? 8 : 4, copies = kRoomyGpu ? 2 : 1 };
   enum { value_quads = kRecurrenceRows / 4, groups = kDeltaDim / kRecurrenceRows };
   typedef Segments<DeltaNetArgs> Args;
-  struct Inputs {
-    uint4 query_and_key[2 * kHeadQuads], values[value_quads], gate;
-  };
+  typedef TokenInputs<kRecurrenceRows> Inputs;
   // A step takes less time than a load, so tokens are staged in batches: where copies are
   // asynchronous, a batch ahead. Elsewhere the core's other threadgroups hide the wait.
   struct Shared {
@@ -94,9 +115,7 @@ struct Recur {
                              Thread t) {
     static_assert(threads == 2 * kHeadQuads && threads >= 8 * batch, "who stages what");
     const uint head = t.group_y, stride = a.channels / 4;
-    const uint key_head =
-        a.tiled_heads != 0 ? head % a.key_heads : head / (a.value_heads / a.key_heads);
-    const uint quad = (t.simd * a.key_heads + key_head) * kHeadQuads + t.lane;
+    const uint quad = (t.simd * a.key_heads + key_head_of(a, head)) * kHeadQuads + t.lane;
     UNROLL for (uint i = 0; i < batch; ++i) {
       if (first + i < a.tokens)
         stage(to[i].query_and_key + t.index, convolved + (first + i) * stride + quad);
@@ -140,8 +159,9 @@ struct Recur {
   }
 
   // Returns this lane's share of the outputs of its two rows.
-  static FN float2 step_token(thread float4 (&matrix)[2][quads], threadgroup const Inputs& in,
-                              uint index) {
+  template <int ROWS>
+  static FN float2 step_token(thread float4 (&matrix)[2][quads],
+                              threadgroup const TokenInputs<ROWS>& in, uint index) {
     float4 query[quads], key[quads];
     UNROLL for (int i = 0; i < quads; ++i) {
       query[i] = as_type<float4>(in.query_and_key[i * lanes + index % lanes]);
@@ -228,26 +248,32 @@ struct Recur {
 
 // mixed = N(output) * silu(z), or sigmoid(z). A simdgroup takes one value head, of the token
 // group_y.
-template <bool SIGMOID>
 struct GateHeads {
   enum { threads = 32 * kHeadSimds };
   typedef DeltaNetArgs Args;
   typedef NothingShared Shared;
 
-  static FN float4 gate_of(float4 z) {
-    if (SIGMOID) return sigmoids(z);
-    return silu(z);
+  // Both of these take a lane's four values of one head, in a row of the pass.
+  static FN float4 gate_quad(constant Args& a, device const float* projected,
+                             device const float4* weight, uint row, uint head, uint lane) {
+    const float4 z =
+        load_four(projected + row * a.width + a.channels + head * kDeltaDim + 4 * lane);
+    float4 gate = sigmoids(z);
+    if (a.sigmoid_gate == 0) gate = z * gate;
+    return weight[lane] * gate;
+  }
+
+  static FN void store_gated(constant Args& a, device uint4* mixed, float4 v, float4 gate, uint row,
+                             uint head, uint lane) {
+    const float scale = precise::rsqrt(simd_sum(dot(v, v)) / float(kDeltaDim) + a.epsilon);
+    store_activation_quad(mixed, a.out_steps, row, head * kDeltaDim + 4 * lane, v * scale * gate);
   }
 
   static FN void run(constant Args& a GATE_HEADS_BUFFERS(PARAMETER), threadgroup Shared&,
                      Thread t) {
-    const uint head = t.group_x * kHeadSimds + t.simd, token = t.group_y;
+    const uint head = t.group_x * kHeadSimds + t.simd, row = t.group_y;
     if (head >= a.value_heads) return;
-    const uint column = head * kDeltaDim + 4 * t.lane;
-    const float4 v = outputs[(token * a.value_heads * kDeltaDim + column) / 4];
-    const float4 gate =
-        weight[t.lane] * gate_of(load_four(projected + token * a.width + a.channels + column));
-    const float scale = precise::rsqrt(simd_sum(dot(v, v)) / float(kDeltaDim) + a.epsilon);
-    store_activation_quad(mixed, a.out_steps, token, column, v * scale * gate);
+    store_gated(a, mixed, outputs[(row * a.value_heads + head) * kHeadQuads + t.lane],
+                gate_quad(a, projected, weight, row, head, t.lane), row, head, t.lane);
   }
 };

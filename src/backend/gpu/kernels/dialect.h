@@ -32,10 +32,10 @@ struct NothingShared {
 #define FN __device__ __forceinline__
 #include "../cuda/intrinsics.h"
 // Whether a thread may have 255 registers and ample threadgroup memory. An Apple GPU has neither.
-enum { kRoomyGpu = 1 };
+enum { kRoomyGpu = 1, kMostSharedBytes = 48 << 10 };
 #define UNROLL_IF_ROOMY UNROLL
 #else
-enum { kRoomyGpu = 0 };
+enum { kRoomyGpu = 0, kMostSharedBytes = 32 << 10 };
 #define UNROLL_IF_ROOMY ROLLED
 #ifndef FN
 #define FN inline __attribute__((always_inline))
@@ -48,6 +48,9 @@ template <class T>
 FN T load_once(device const T* from) {
   return *from;
 }
+
+// A hint that the 128 bytes here will soon be read.
+FN void prefetch(device const float*) {}
 
 // A copy of what a loop loaded in its turn before. `zero` is one that no compiler can know.
 template <class T>
@@ -77,10 +80,10 @@ FN void await_earlier_dispatches() {}
 
 // KERNEL(name, BUFFERS, Body) defines an entry point. Body is a struct with Args, Shared, threads
 // and run(). BUFFERS(X) lists X(slot, element type, name); slot 0 holds the argument block.
-#define KERNEL(name, BUFFERS, ...)                                                       \
-  typedef __VA_ARGS__ name##_body;                                                       \
-  static_assert(sizeof(name##_body::Shared) <= 32768, "threadgroup memory over 32 KiB"); \
-  static_assert(sizeof(name##_body::Args) <= 4096, "argument block over 4 KiB");         \
+#define KERNEL(name, BUFFERS, ...)                                                               \
+  typedef __VA_ARGS__ name##_body;                                                               \
+  static_assert(sizeof(name##_body::Shared) <= kMostSharedBytes, "too much threadgroup memory"); \
+  static_assert(sizeof(name##_body::Args) <= 4096, "argument block over 4 KiB");                 \
   ENTRY_FOR(name)(name, name##_body, BUFFERS)
 #define PARAMETER(slot, T, name) , device T* name
 #define ARGUMENT(slot, T, name) , name

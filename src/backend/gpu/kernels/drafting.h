@@ -9,38 +9,56 @@
 
 // Lists the best of one stretch (group_x) of the row group_y. The lists make a shorter row, which
 // comes here again until it is one list.
+//
+// Lane r knows the best that is left of the stretch's r-th run of 32 scores. So a rank takes one
+// look at those, and one at the run that has won.
 struct TopK {
-  enum { threads = 32, each = kTopKStretch / 32 };
+  enum { threads = 32, runs = kTopKStretch / 32 };
+  static_assert(runs == 32, "a lane for each run, and a bit");
   typedef TopKArgs Args;
   typedef NothingShared Shared;
 
+  static FN float absent() { return -3.3e38f; }
+
+  static FN float score_at(constant Args& a, device const float* scores, uint at) {
+    const float highest = 3e38f, score = scores[min(at, a.width - 1)];
+    return at >= a.width ? absent() : (score < highest ? max(score, -highest) : highest);
+  }
+
+  static FN uint first_lane_with(bool holds, uint lane) {
+    return uint(-simd_max(holds ? -float(lane) : -31.0f));
+  }
+
   static FN void run(constant Args& a TOP_K_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
-    const float highest = 3e38f, absent = -3.3e38f;
     const uint first = t.group_x * kTopKStretch, row = t.group_y * a.width;
-    float v[each];
-    UNROLL for (int i = 0; i < each; ++i) {
-      const uint at = first + 32 * i + t.lane;
-      const float score = scores[row + min(at, a.width - 1)];
-      v[i] = at >= a.width ? absent : (score < highest ? max(score, -highest) : highest);
+    scores += row;
+    float v[runs], best = absent();
+    UNROLL for (int i = 0; i < runs; ++i)
+      v[i] = score_at(a, scores, first + 32 * i + t.lane);
+    UNROLL for (uint i = 0; i < runs; ++i) {
+      const float top = simd_max(v[i]);
+      best = t.lane == i ? top : best;
     }
-    for (uint rank = 0; rank < a.count; ++rank) {
-      float best = v[0];
-      uint place = t.lane;
-      UNROLL for (int i = 1; i < each; ++i) {
-        place = v[i] > best ? 32 * i + t.lane : place;
-        best = max(best, v[i]);
-      }
+    uint taken = 0;  // the runs in which this lane's score has been listed
+    ROLLED for (uint rank = 0; rank < a.count; ++rank) {
       const float top = simd_max(best);
-      place = uint(-simd_max(best == top ? -float(place) : absent));
-      UNROLL for (int i = 0; i < each; ++i)
-        v[i] = 32 * i + t.lane == place ? absent : v[i];
-      if (t.lane == 0) {
-        const uint at = min(first + place, a.width - 1);
-        const uint to = (t.group_y * a.stretches + t.group_x) * a.count + rank;
-        chosen_scores[to] = top;
-        chosen_tokens[to] = a.listed != 0 ? tokens[row + at] : at;
-      }
+      const uint winner = first_lane_with(best == top, t.lane), at = first + 32 * winner + t.lane;
+      const float own = (taken >> winner & 1u) != 0 ? absent() : score_at(a, scores, at);
+      const bool is_listed = t.lane == first_lane_with(own == top, t.lane);
+      const float rest = simd_max(is_listed ? absent() : own);
+      best = t.lane == winner ? rest : best;
+      if (!is_listed) continue;
+      taken |= 1u << winner;
+      const uint to = (t.group_y * a.stretches + t.group_x) * a.count + rank;
+      chosen_scores[to] = own;
+      chosen_tokens[to] = min(at, a.width - 1);
     }
+    if (a.listed == 0) return;
+    // Looked up only now, so that no rank waits for its token.
+    simdgroup_barrier(mem_flags::mem_device);
+    chosen_tokens += (t.group_y * a.stretches + t.group_x) * a.count;
+    for (uint rank = t.lane; rank < a.count; rank += 32)
+      chosen_tokens[rank] = tokens[row + chosen_tokens[rank]];
   }
 };
 

@@ -111,9 +111,12 @@ struct GroupByExpert {
 #define GATHER_BUFFERS(X)        \
   X(1, const uint, places)       \
   X(2, const uint4, activations) \
-  X(3, uint4, gathered)
+  X(3, uint4, gathered)          \
+  X(4, const float4, squares)    \
+  X(5, float4, gathered_squares)
 
-// Copies the token group_x of the activations to the place of each expert that it uses.
+// Copies the token group_x of the activations, with the squares of a deferred norm, to the place of
+// each expert that it uses.
 struct GatherTokens {
   enum { threads = kGroupingThreads };
   typedef RoutingArgs Args;
@@ -126,14 +129,22 @@ struct GatherTokens {
       for (uint slot = 0; slot < a.used; ++slot)
         gathered[activation_chunk(steps, places[t.group_x * a.slots + slot], column)] = chunk;
     }
+    for (uint quad = t.index; quad < a.square_quads; quad += threads) {
+      const float4 four = squares[t.group_x * a.square_quads + quad];
+      for (uint slot = 0; slot < a.used; ++slot)
+        gathered_squares[places[t.group_x * a.slots + slot] * a.square_quads + quad] = four;
+    }
   }
 };
 
-#define MIX_BUFFERS(X)        \
-  X(1, const uint, places)    \
-  X(2, const float, shares)   \
-  X(3, const float4, results) \
-  X(4, float4, x)
+#define MIX_BUFFERS(X)           \
+  X(1, const uint, places)       \
+  X(2, const float, shares)      \
+  X(3, const float4, results)    \
+  X(4, float4, x)                \
+  X(5, const float, norm_weight) \
+  X(6, uint4, activations)       \
+  X(7, float, squares)
 
 // x += the sum of share * result over the slots of the token group_y, in the order of the slots.
 struct MixExperts {
@@ -143,10 +154,11 @@ struct MixExperts {
 
   // A batch of loads is in flight at once, as in Normalize.
   static FN void run(constant Args& a MIX_BUFFERS(PARAMETER), threadgroup Shared&, Thread t) {
-    const uint quad = t.group_x * threads + t.index, quads = a.columns / 4;
-    if (quad >= quads) return;
+    const uint quads = a.columns / 4, own = t.group_x * threads + t.index;
+    const uint quad = min(own, quads - 1);
     x += t.group_y * quads + quad;
-    const float4 residual = *x;
+    float4 residual = 0.0f;
+    if (own < quads) residual = *x;
     float4 sum = 0.0f;
     for (uint first = 0; first < a.slots; first += batch) {
       float4 result[batch];
@@ -160,6 +172,14 @@ struct MixExperts {
         if (first + i < a.slots) sum = fma(result[i], float4(share[i]), sum);
       }
     }
-    *x = residual + sum;
+    sum = residual + sum;
+    if (own < quads) *x = sum;
+    if (a.for_norm == 0) return;
+    const uint steps = (a.columns + kTileColumns - 1) / kTileColumns;
+    float square = 0.0f;
+    if (own < quads)
+      square = leave_for_norm(activations, steps, norm_weight, t.group_y, 4 * quad, sum);
+    square += simd_shuffle_xor(square, 1);
+    if (own < quads && quad % 2 == 0) squares[(t.group_y * quads + quad) / 2] = square;
   }
 };

@@ -12,10 +12,14 @@
 #include "grid_weights.h"
 #include "embed.h"
 #include "norm.h"
+#include "deferred_norm.h"
 #include "matmul.h"
 #include "matmul_decode.h"
 #include "matmul_prefill.h"
-#ifndef __CUDACC__
+#ifdef __CUDACC__
+#include "../cuda/warpgroup.h"
+#include "../cuda/matmul_warpgroup.h"
+#else
 #include "matmul_slab.h"
 #include "sorted_activations.h"
 #if TENSOR_OPS == 0
@@ -41,6 +45,7 @@
 #include "sparse_index.h"
 #include "sparse_attention.h"
 #include "delta_net.h"
+#include "delta_net_step.h"
 #include "streams.h"
 #include "ngram.h"
 #include "drafting.h"
@@ -54,6 +59,7 @@
 KERNEL(multiply_at_peak, PEAK_BUFFERS, MultiplyAtPeak)
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize<false>)
 KERNEL(normalize_any, NORM_BUFFERS, Normalize<true>)
+KERNEL(total_squares, TOTAL_BUFFERS, TotalSquares)
 KERNEL(rescale_rows, RESCALE_BUFFERS, Rescale)
 
 KERNEL(top_k_experts, ROUTING_BUFFERS, TopKExperts)
@@ -98,8 +104,8 @@ KERNEL(reduce_sparse, SPARSE_ATTENTION_BUFFERS, ReduceSparse)
 
 KERNEL(convolve, CONVOLVE_BUFFERS, Convolve)
 KERNEL(recur, RECUR_BUFFERS, Recur)
-KERNEL(gate_heads, GATE_HEADS_BUFFERS, GateHeads<false>)
-KERNEL(gate_heads_sigmoid, GATE_HEADS_BUFFERS, GateHeads<true>)
+KERNEL(gate_heads, GATE_HEADS_BUFFERS, GateHeads)
+KERNEL(step_delta_net, STEP_BUFFERS, StepDeltaNet)
 
 #define MIX_STREAMS_KERNEL(format) \
   KERNEL(mix_streams_##format, MIX_STREAMS_BUFFERS, MixStreams<format##_unit>)

@@ -1,14 +1,15 @@
 // What the decode and prefill matmuls share: their buffers, and the way out for their results.
 #pragma once
 
-#define MATMUL_BUFFERS(X)        \
-  X(1, const uint4, weights)     \
-  X(2, const uint4, activations) \
-  X(3, const float, bias)        \
-  X(4, float, out)               \
-  X(5, uint4, hidden)            \
-  X(6, const Block, blocks)      \
-  X(7, const uint4, shared_weights)
+#define MATMUL_BUFFERS(X)           \
+  X(1, const uint4, weights)        \
+  X(2, const uint4, activations)    \
+  X(3, const float, bias)           \
+  X(4, float, out)                  \
+  X(5, uint4, hidden)               \
+  X(6, const Block, blocks)         \
+  X(7, const uint4, shared_weights) \
+  X(8, float, squares)
 
 // Up to `most` tokens from `first` on, of a matmul that is not routed.
 FN Block plain_block(constant MatmulArgs& a, uint first, uint most) {
@@ -117,4 +118,35 @@ FN void emit(constant MatmulArgs& a MATMUL_BUFFERS(PARAMETER), uint token, uint 
     emit_rows(a MATMUL_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * side, top);
     emit_rows(a MATMUL_BUFFERS(ARGUMENT), token, kTileRows * tile + 4 * side + 8, bottom);
   }
+}
+
+// Finds what a decode matmul multiplies each token's results by. A barrier must follow.
+FN void find_norm_factors(constant MatmulArgs& a, device const float* squares, Block block,
+                          threadgroup float* factors, uint simds, Thread t) {
+  if (a.norm.quads == 0) return;
+  ROLLED for (uint token = t.simd; token < block.tokens; token += simds) {
+    const float total = total_of_squares(squares, a.norm.quads, block.input + token, t.lane);
+    if (t.lane == 0) factors[token] = precise::rsqrt(total / a.norm.columns + a.norm.epsilon);
+  }
+}
+
+// emit(), with either end of a deferred norm.
+FN void emit_decoded(constant MatmulArgs& a MATMUL_BUFFERS(PARAMETER), uint token, uint tile,
+                     uint side, float4 top, float4 bottom, threadgroup const float* factor) {
+  if (a.norm.quads != 0) {
+    top *= *factor;
+    bottom *= *factor;
+  }
+  if (a.outcome != kAddForNorm)
+    return emit(a MATMUL_BUFFERS(ARGUMENT), token, tile, side, top, bottom);
+  if (tile >= a.tiles) return;
+  const uint row = kTileRows * tile + 4 * side;
+  device float4* x = (device float4*)(out + token * a.out_stride + row);
+  top += x[0];
+  bottom += x[2];
+  x[0] = top;
+  x[2] = bottom;
+  squares[token * (a.rows / 8) + 2 * tile + side] =
+      leave_for_norm(hidden, a.hidden_steps, bias, token, row, top) +
+      leave_for_norm(hidden, a.hidden_steps, bias, token, row + 8, bottom);
 }

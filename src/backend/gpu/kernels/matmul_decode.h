@@ -22,6 +22,7 @@ struct DecodeMatmul {
   typedef MatmulArgs Args;
   struct Shared {
     float4 parts[simds][TILES][TOKENS][4];
+    float factors[TOKENS];
   };
 
   static FN void add_slice(thread Sums (&sums)[TILES][across], constant Args& a,
@@ -57,6 +58,7 @@ struct DecodeMatmul {
       if (t.simd + k * simds < a.weights.steps) rows.load(ring[k], a.weights, t.simd + k * simds);
     }
     await_earlier_dispatches();
+    find_norm_factors(a, squares, mine, s.factors, simds, t);
 
     Sums sums[TILES][across] = {};
     for (uint first_step = t.simd; first_step < a.weights.steps; first_step += AHEAD * simds) {
@@ -90,6 +92,7 @@ struct DecodeMatmul {
       top += s.parts[i][tile][token][side];
       bottom += s.parts[i][tile][token][2 + side];
     }
-    emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, first_tile + tile, side, top, bottom);
+    emit_decoded(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, first_tile + tile, side, top,
+                 bottom, s.factors + token);
   }
 };

@@ -7,6 +7,44 @@
 // through the cache.
 #pragma once
 
+// emit() for a whole tile that is added to the residual, which it would wait for token by token.
+template <int ACROSS>
+FN void add_parked(constant MatmulArgs& a, device float* out, threadgroup const float4* room,
+                   int tokens, uint lane) {
+  enum { batch = kRoomyGpu ? 8 : 2 };  // of loads in flight
+  static_assert(2 * ACROSS % batch == 0, "whole batches");
+  device float4* own = (device float4*)out + lane % 4;
+  ROLLED for (int first = lane / 4; first < min(16 * ACROSS, tokens); first += 8 * batch) {
+    float4 x[batch];
+    UNROLL for (int i = 0; i < batch; ++i)
+      x[i] = own[(first + 8 * i < tokens ? first + 8 * i : first) * (a.out_stride / 4)];
+    UNROLL for (int i = 0; i < batch; ++i) {
+      const int token = first + 8 * i;
+      if (token < tokens)
+        own[token * (a.out_stride / 4)] = float4(room[4 * token + lane % 4]) + x[i];
+    }
+  }
+}
+
+// Gives out a simdgroup's sums for one tile and the first `tokens` of 16 * ACROSS, through `room`.
+template <int ACROSS>
+FN void emit_tile(constant MatmulArgs& a MATMUL_BUFFERS(PARAMETER), threadgroup float4* room,
+                  thread const Sums* sums, uint place, int tokens, uint tile, uint lane) {
+  UNROLL for (int n = 0; n < ACROSS; ++n)
+    park_sums(room + 16 * n * 4, sums[n], 16, lane);
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  if (a.outcome == kAdd && a.aligned != 0 && (tile + 1) * kTileRows <= a.rows) {
+    add_parked<ACROSS>(a, out + ulong(place) * a.out_stride + tile * kTileRows, room, tokens, lane);
+  } else {
+    const uint side = lane % 2;
+    for (int i = lane / 2; i < 16 * ACROSS && i < tokens; i += 16) {
+      emit(a MATMUL_BUFFERS(ARGUMENT), place + i, tile, side, room[4 * i + side],
+           room[4 * i + 2 + side]);
+    }
+  }
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+}
+
 template <class Format, int TILES, int SIMDS, int STAGES>
 struct PrefillMatmul {
   enum { threads = 32 * SIMDS, tokens = kActivationTokens, across = tokens / 16 };
@@ -100,15 +138,9 @@ struct PrefillMatmul {
     threadgroup float4* room = (threadgroup float4*)staged + t.simd * parked * 4;
     UNROLL for (int turn = 0; turn < TILES * tokens / parked; ++turn) {
       const uint tile = turn * parked / tokens, first = turn * parked % tokens;
-      UNROLL for (int n = 0; n < parked / 16; ++n)
-        park_sums(room + 16 * n * 4, sums[tile][first / 16 + n], 16, t.lane);
-      simdgroup_barrier(mem_flags::mem_threadgroup);
-      const uint side = t.lane % 2;
-      for (uint i = t.lane / 2; i < parked && first + i < mine.tokens; i += 16) {
-        emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + first + i, first_tile + tile, side,
-             room[4 * i + side], room[4 * i + 2 + side]);
-      }
-      simdgroup_barrier(mem_flags::mem_threadgroup);
+      emit_tile<parked / 16>(a MATMUL_BUFFERS(ARGUMENT), room, &sums[tile][first / 16],
+                             mine.place + first, int(mine.tokens - first), first_tile + tile,
+                             t.lane);
     }
   }
 };

@@ -71,6 +71,7 @@ struct SlabMatmul {
   typedef MatmulArgs Args;
   struct Shared {
     float4 rooms[SIMDS][Core::room];
+    float factors[Core::tokens];
   };
 
   static FN void run(constant Args& a MATMUL_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
@@ -82,6 +83,7 @@ struct SlabMatmul {
     const uint first_slab = share.rows * slabs, slab = first_slab + (t.simd >> a.part_bits);
     const uint steps = 2 * slab < a.tiles ? a.weights.steps : 0;
     weights += ulong(slab * steps) * Format::chunks;
+    find_norm_factors(a, squares, mine, s.factors, SIMDS, t);
 
     Core core;
     core.start(a, activations, mine, t.lane);
@@ -101,8 +103,8 @@ struct SlabMatmul {
           top += s.rooms[tile / 2 * parts + part][at];
           bottom += s.rooms[tile / 2 * parts + part][at + 2];
         }
-        emit(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, 2 * first_slab + tile, side, top,
-             bottom);
+        emit_decoded(a MATMUL_BUFFERS(ARGUMENT), mine.place + token, 2 * first_slab + tile, side,
+                     top, bottom, s.factors + token);
       }
     }
   }

@@ -25,7 +25,10 @@ enum { kDecode32Tiles = 2 };
 #define SERIAL_AHEAD(bits) (bits < 8 ? 4 : bits < 32 ? 2 : 1)
 #define PREFILL_KERNELS(name)                                                    \
   MATMUL(prefill_narrow_##name, PrefillMatmul<name##_unit, 1, kPrefillSimds, 2>) \
-  MATMUL(prefill_wide_##name, PrefillMatmul<name##_unit, 2, kPrefillSimds, 2>)
+  MATMUL(prefill_wide_##name, PrefillMatmul<name##_unit, 2, kPrefillSimds, 2>)   \
+  MATMUL(warpgroup128_##name, WarpgroupMatmul<name##_unit, kWarpgroupTokens>)    \
+  MATMUL(warpgroup256_##name, WarpgroupMatmul<name##_unit, 2 * kWarpgroupTokens>)
+KERNEL(transpose_activations, TRANSPOSE_BUFFERS, TransposeActivations)
 WEIGHT_FORMATS(FORMAT_KERNELS)
 WEIGHT_FORMATS(DECODE_KERNELS)
 #else

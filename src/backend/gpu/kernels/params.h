@@ -130,6 +130,7 @@ enum MatmulOutcome {
   kStore,        // out = result
   kStoreBiased,  // out = result + bias
   kAdd,          // out += result
+  kAddForNorm,   // the same, and leaves `out` to a deferred norm whose weight is `bias`
   kGateAndUp,    // hidden = activation(a tile's first 8 rows) * its last 8
   kUpAfterGate,  // hidden = activation(out) * result
 };
@@ -143,8 +144,15 @@ struct Block {
 // Which tokens a threadgroup takes, if a table of blocks says so.
 enum Routing { kUnrouted, kBlockInputs, kBlockPlaces };
 
+// Of activations that still lack their norm's factor, as deferred_norm.h describes.
+struct DeferredNormArgs {
+  uint32_t quads;  // of squares for each token, or 0 if the activations lack nothing
+  float columns, epsilon;
+};
+
 struct MatmulArgs {
   WeightArgs weights;
+  DeferredNormArgs norm;
   uint32_t tiles;  // down the matrix, or down one expert
   uint32_t rows;   // of results, likewise
   uint32_t tokens;
@@ -154,11 +162,10 @@ struct MatmulArgs {
   uint32_t hidden_steps;  // tiles across the activations `hidden`
   uint32_t gelu;          // whether that is the activation, and not silu
   uint32_t routing;
-  uint32_t experts;  // the one after the last is the shared expert
-  uint32_t first_y;  // added to group_y, where a matmul takes several dispatches
-  // For matmul_slab.h alone.
-  uint32_t part_bits;      // a row is summed in 2^part_bits interleaved parts
-  uint32_t sorted_tokens;  // that the sorted activations have room for
+  uint32_t experts;        // the one after the last is the shared expert
+  uint32_t first_y;        // added to group_y, where a matmul takes several dispatches
+  uint32_t part_bits;      // matmul_slab.h sums a row in 2^part_bits interleaved parts
+  uint32_t sorted_tokens;  // that sorted or transposed activations have room for
 };
 
 enum {
@@ -167,6 +174,8 @@ enum {
   kPrefillSimds = 4,
   kPrefillStagedSimds = 8,
   kSlabSimds = 8,
+  kWarpgroupSimds = 4,
+  kWarpgroupTokens = 128,
   kSortThreads = 128,
   kSortTokens = 32,
 };
@@ -187,6 +196,8 @@ struct RoutingArgs {
   uint32_t router_rows;   // `experts`, and one more if the shared expert has a gate
   uint32_t sigmoid_scores;
   uint32_t has_scales;
+  uint32_t square_quads;  // as in DeferredNormArgs, of the input
+  uint32_t for_norm;      // whether the result is left to a deferred norm
 };
 enum { kMaxExperts = 512, kChoiceSimds = 4, kGroupingThreads = 256, kMixThreads = 64 };
 
@@ -333,9 +344,10 @@ struct DeltaNetArgs {
   uint32_t tokens;
   uint32_t key_heads, value_heads, tiled_heads;
   uint32_t channels;
-  uint32_t width;      // of a projected row
-  uint32_t advance;    // whether the state is written back
-  uint32_t out_steps;  // tiles across the activations that are written
+  uint32_t width;         // of a projected row
+  uint32_t advance;       // whether the state is written back
+  uint32_t out_steps;     // tiles across the activations that are written, if any are
+  uint32_t sigmoid_gate;  // whether that is the output's gate, and not silu
   float epsilon;
 };
 
@@ -344,6 +356,8 @@ enum {
   kDeltaTaps = 4,
   kRecurrenceThreads = 64,
   kRecurrenceRows = 16,  // of a state matrix, per threadgroup
+  kStepThreads = 512,
+  kStepTokens = 8,  // the most that StepDeltaNet takes of a segment
 };
 
 struct SparseArgs {

@@ -54,6 +54,12 @@ class MetalDevice final : public Device {
     stream_.upload(*place.buffer, place.offset, from, to.bytes);
   }
 
+  void upload_filled(Slice to, const Fill& fill) override {
+    finish();
+    const Place place = find(to.address);
+    fill({static_cast<std::byte*>(place.buffer->contents()) + place.offset, to.bytes});
+  }
+
   void download(void* to, Slice from) override {
     finish();
     if (from.bytes == 0) return;

@@ -28,7 +28,7 @@ void trace_experts(TracedDevice& device, uint32_t tokens) {
 
   device.dispatches.clear();
   device.counts_multiplies = true;
-  backend->moe(layer, x, x, Phase::prefill);
+  backend->moe(layer, x, Epilogue::add_to(x), Phase::prefill);
   // What comes before the choice of experts is the router's.
   uint64_t multiply_adds = 0;
   for (auto next = std::ranges::find(device.dispatches, "top_k_experts", &TracedDispatch::kernel);
