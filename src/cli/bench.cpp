@@ -1,4 +1,5 @@
 // tokspur bench
+#include <algorithm>
 #include <cstdio>
 
 #include "backend/gpu/limits.h"
@@ -6,6 +7,7 @@
 #include "base/system.h"
 #include "cli/bug_report.h"
 #include "cli/speed_trials.h"
+#include "runtime/draft_choice.h"
 #include "runtime/loading.h"
 #include "runtime/status.h"
 #include "server/status/runtime_sections.h"
@@ -23,10 +25,11 @@ struct BenchReport {
   std::optional<uint64_t> dispatches;  // of a GPU's decode step
   std::vector<Trial> trials;
 
-  // A verification's time in decode steps at the same depth, if those were measured.
+  // The time of a verification or a proposal in decode steps at the same depth, if those were
+  // measured.
   std::optional<double> in_steps(const Trial& trial) const {
     for (const Trial& decode : trials) {
-      if (trial.kind == TrialKind::verify && decode.kind == TrialKind::decode &&
+      if (is_speculation(trial.kind) && decode.kind == TrialKind::decode &&
           decode.depth == trial.depth) {
         return trial.median_seconds() / (decode.median_seconds() / decode.tokens);
       }
@@ -130,7 +133,12 @@ int bench_command(const ModelOptions& model, const BenchOptions& options,
                   std::string_view version) {
   GpuChoice gpu = open_device(model);
   const ModelFiles files(fetch_model(model, gpu.device.get(), Revision::cached_if_any));
-  LoadedModel loaded(files, model, std::move(gpu));
+  std::unique_ptr<DraftFiles> head;
+  if (std::ranges::count(options.propose, 0) < std::ssize(options.propose)) {
+    head = find_head(files, model);
+    if (head == nullptr) throw RequestError("--propose", "this model has no MTP head");
+  }
+  LoadedModel loaded(files, model, std::move(gpu), head.get());
   if (options.profile && loaded.gpu() == nullptr) {
     throw Error("--profile times a GPU's kernels, but the model is on the CPU: " +
                 loaded.gpu_choice().reason());

@@ -26,6 +26,7 @@ struct BenchOptions {
   std::vector<uint32_t> prefill = {512};
   std::vector<uint32_t> decode = {64};
   std::vector<uint32_t> verify = {8, 32};
+  std::vector<uint32_t> propose = {0};
   std::vector<uint32_t> depths = {0};
   bool quick_depth = false;  // reach a depth by copying one page, not by reading tokens
   uint32_t repeats = 5;

@@ -97,6 +97,8 @@ void add_bench_options(CLI::App& command, BenchOptions& options) {
   add_sizes("--prefill", options.prefill, UINT32_MAX, "Tokens to read; 0 for none");
   add_sizes("--decode", options.decode, UINT32_MAX, "Tokens to generate; 0 for none");
   add_sizes("--verify", options.verify, kMaxDecodeRows, "Rows to verify in one pass; 0 for none");
+  add_sizes("--propose", options.propose, kMaxDecodeRows,
+            "Tokens for the model's MTP head to draft");
   add_sizes("--depth", options.depths, UINT32_MAX, "Tokens already in the context");
   command.add_flag("--quick-depth", options.quick_depth,
                    "Fill the context with copies of its first tokens' keys and values");
@@ -112,7 +114,7 @@ void add_perplexity_options(CLI::App& bench, PerplexityOptions& options) {
       bench.add_option("--perplexity", options.file, "Score this text, in place of the timings")
           ->type_name("FILE");
   for (const char* timing :
-       {"--prefill", "--decode", "--verify", "--depth", "--repeats", "--profile"}) {
+       {"--prefill", "--decode", "--verify", "--propose", "--depth", "--repeats", "--profile"}) {
     file->excludes(timing);
   }
   bench.add_option("--window", options.window, "Tokens read at a time; the second half is scored")

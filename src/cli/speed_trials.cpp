@@ -31,12 +31,14 @@ std::vector<Trial> planned_trials(uint32_t context, const BenchOptions& options)
     plan(TrialKind::prefill, options.prefill, depth);
     plan(TrialKind::decode, options.decode, depth);
     plan(TrialKind::verify, options.verify, depth);
+    plan(TrialKind::propose, options.propose, depth);
   }
   return trials;
 }
 
 // A pass reads the weights and the keys and values before it, and reads and writes the state.
 void count_work(const Model& model, Trial& trial) {
+  if (trial.kind == TrialKind::propose) return;
   const ModelCosts costs = model.costs();
   const uint64_t tokens = trial.tokens;
   const uint64_t mean_position = std::min<uint64_t>(trial.depth + tokens / 2, costs.most_attended);
@@ -72,6 +74,10 @@ class TrialRunner {
       for (const Token& token : tokens) {
         fetch_logits(model_.forward({Phase::decode, {{&sequence, {&token, 1}}}}), 0, 1);
       }
+    } else if (kind == TrialKind::propose) {
+      if (model_.propose(sequence, 0, count).size() < count)
+        throw RequestError("--propose",
+                           formatted("the MTP head drafts fewer than {} tokens", count));
     } else {
       ForwardResult result =
           model_.forward({Phase::decode, {{&sequence, tokens, StateUpdate::keep}}});
@@ -81,9 +87,9 @@ class TrialRunner {
     model_.backend().finish();
   }
 
-  // Verification comes in the middle of a reply, when the sequence has a state of its own.
+  // Speculation comes in the middle of a reply, when the sequence has a state of its own.
   Sequence branch(Sequence sequence, TrialKind kind) {
-    if (kind == TrialKind::verify) run(TrialKind::decode, 1, sequence);
+    if (is_speculation(kind)) run(TrialKind::decode, 1, sequence);
     return sequence;
   }
 
@@ -119,7 +125,7 @@ class TrialRunner {
 }  // namespace
 
 const char* Trial::name() const {
-  return std::array{"prefill", "decode", "verify"}[static_cast<size_t>(kind)];
+  return std::array{"prefill", "decode", "verify", "propose"}[static_cast<size_t>(kind)];
 }
 
 double Trial::median_seconds() const {
@@ -141,9 +147,8 @@ std::vector<Trial> run_trials(Model& model, uint32_t context, const BenchOptions
       const uint32_t one_pass =
           trial.kind == TrialKind::decode ? 1 : model.backend().prefill_rows();
       const bool warm_up = repeat == 0;
-      const uint32_t tokens = warm_up && trial.kind != TrialKind::verify
-                                  ? std::min(trial.tokens, one_pass)
-                                  : trial.tokens;
+      const uint32_t tokens =
+          warm_up && !is_speculation(trial.kind) ? std::min(trial.tokens, one_pass) : trial.tokens;
       Sequence sequence = runner.branch(start, trial.kind);
       const auto began = std::chrono::steady_clock::now();
       runner.run(trial.kind, tokens, sequence);

@@ -10,14 +10,16 @@
 
 namespace tokspur {
 
-enum class TrialKind : uint8_t { prefill, decode, verify };
+enum class TrialKind : uint8_t { prefill, decode, verify, propose };
+
+inline bool is_speculation(TrialKind kind) { return kind >= TrialKind::verify; }
 
 struct Trial {
   TrialKind kind = TrialKind::prefill;
   uint32_t tokens = 0;
   uint32_t depth = 0;           // tokens that the sequence held before
   std::vector<double> seconds;  // for all the tokens, once for each repeat, ascending
-  // The least that the model asks for all the tokens.
+  // The least that the model asks for all the tokens. A draft's work is not counted.
   double bytes = 0;
   double operations = 0;
   std::vector<KernelTime> kernels;  // of one more run, if it was profiled

@@ -1,6 +1,8 @@
 #include "model/weights.h"
 
 #include <algorithm>
+#include <future>
+#include <numeric>
 #include <utility>
 
 #include "base/format.h"
@@ -250,6 +252,15 @@ class WeightLoader {
     return buffer;
   }
 
+  Hash hash_with(std::span<const Tensor> parts, WeightKind kind) const {
+    if (!options_.hashed) return hash_;
+    if (!is_per_expert(kind))
+      return std::accumulate(parts.begin(), parts.end(), hash_, with_tensor);
+    std::vector<Hash> hashes(parts.size());
+    parallel_for(parts.size(), [&](size_t i) { hashes[i] = with_tensor(Hash(), parts[i]); });
+    return hash_.then(std::as_bytes(std::span(hashes)));
+  }
+
   // Quantises the parts if that was asked for, has them repacked, and lets their pages go.
   std::unique_ptr<Matrix> load_matrix(
       std::span<const Tensor> parts, WeightKind kind,
@@ -257,26 +268,25 @@ class WeightLoader {
     const TensorStore& store = files_.store;
     std::vector<Tensor> ready(parts.begin(), parts.end());
     std::vector<OwnedTensor> quantized(parts.size());
-    const auto prepare = [&](size_t i, Hash hash) {
+    const auto round = [&](size_t i) {
       const Quantize rounding = rounding_of(parts[i], kind, files_, options_);
-      if (rounding != Quantize::none) {
-        const auto release = [&](std::span<const std::byte> read) { store.release(read); };
-        const bool weighs = importance && rounding == Quantize::q4;
-        quantized[i] =
-            quantize(parts[i], rounding, release, weighs ? importance(i) : std::vector<float>());
-        ready[i] = quantized[i].tensor;
-      }
-      return options_.hashed ? with_tensor(hash, ready[i]) : hash;
+      if (rounding == Quantize::none) return;
+      const auto release = [&](std::span<const std::byte> read) { store.release(read); };
+      const bool weighs = importance && rounding == Quantize::q4;
+      quantized[i] =
+          quantize(parts[i], rounding, release, weighs ? importance(i) : std::vector<float>());
+      ready[i] = quantized[i].tensor;
     };
     if (is_per_expert(kind)) {  // one is too small to keep all processors busy
-      std::vector<Hash> hashes(parts.size());
-      parallel_for(parts.size(), [&](size_t i) { hashes[i] = prepare(i, Hash()); });
-      hash_ = hash_.then(std::as_bytes(std::span(hashes)));
+      parallel_for(parts.size(), round);
     } else {
-      for (size_t i = 0; i < parts.size(); ++i) hash_ = prepare(i, hash_);
+      for (size_t i = 0; i < parts.size(); ++i) round(i);
     }
+    // Neither hashing nor repacking keeps many processors busy by itself.
+    std::future<Hash> hash = std::async(std::launch::async, [&] { return hash_with(ready, kind); });
     std::unique_ptr<Matrix> matrix =
         is_gate_up(kind) ? backend_.load_gate_up(ready) : backend_.load_matrix(ready);
+    hash_ = hash.get();
     matrix->activation = config_.family->activation;
     store.require_unchanged();
     for (const Tensor& part : parts) {

@@ -1,6 +1,7 @@
 """run, pull and bench, as a user types them."""
 
 import contextlib
+import dataclasses
 import http.client
 import json
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.mock_hub import MockHub
-from support.serving import PATIENCE, TEMPLATE, Server, serve, user, write_small_model
+from support.serving import HYBRID, PATIENCE, TEMPLATE, Server, serve, user, write_small_model
 
 PLAIN = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 
@@ -131,6 +132,15 @@ def test_bench_needs_no_tokenizer_and_its_figures_add_up(tokspur, tmp_path):
     assert re.findall(r"\ndecode +3 +(\d+) ", table) == ["9", "70", "300"]
 
 
+def test_bench_times_the_drafts_of_an_mtp_head(tokspur, tmp_path):
+    model = write_small_model(tmp_path / "with a head", dataclasses.replace(HYBRID, mtp=True))
+    sizes = [*on_cpu(model), "--prefill", "0", "--verify", "0", "--decode", "2", "--repeats", "1"]
+    decode, drafts = json.loads(tokspur("bench", *sizes, "--propose", "7", "--json")[1])["trials"]
+    assert (drafts["kind"], drafts["tokens"]) == ("propose", 7)
+    assert drafts["decode_steps"] == drafts["seconds"][0] / (decode["seconds"][0] / 2)
+    assert "drafts fewer than 8" in tokspur("bench", *sizes, "--propose", "8")[2]
+
+
 def test_pull_fills_the_cache_for_use_offline(tokspur, hub):
     status, path, _ = tokspur("pull", hub.name, endpoint=hub.url)
     assert status == 0
@@ -177,6 +187,7 @@ def test_a_default_model_that_cannot_be_had_points_to_others(tokspur):
         (["run", "hi", "--max-memory", "100K"], 1, "over the 100.0 KiB memory ceiling"),
         (["run", "hi", "--context", "9000"], 1, "8192 tokens that the model was trained for"),
         (["bench", "--depth", "8000"], 1, "pass the context"),
+        (["bench", "--propose", "3"], 1, "no MTP head"),
         (["run", "--max-memory", "lots"], 2, "such as 96G"),
         (["run", "--quantize", "q3"], 2, "q3 not in {q8,q4}"),
         (["run", "--temperature", "nan"], 2, "nan is not a number"),

@@ -6,8 +6,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 from bench.model_files import affine_tensors, gguf_shape, tensor_of, write_gguf, write_safetensors
+from bench.random_model import write_random_model
+from bench.shapes import Shape
 from support.draft_oracle import BlockDraft, MtpHead, proposals, save_tensors
 from support.model_conversion import to_gguf, to_mlx, with_stacks, with_whole_gains
 from support.model_oracle import (
@@ -15,6 +19,7 @@ from support.model_oracle import (
     FLOAT32,
     HALF_CACHE,
     ROUNDED_ACTIVATIONS,
+    TOKENS,
     edit_config,
     error,
     oracle_for,
@@ -262,3 +267,25 @@ def test_a_draft_that_does_not_suit_is_refused(probe, tmp_path):
     save_tensors(tmp_path / "head.safetensors", head_for("hybrid2").weights)
     assert "is an MTP head" in refusal(plain, tmp_path / "head.safetensors")
     assert "absent.gguf" in refusal(plain, tmp_path / "absent.gguf")
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_head_drafts_rare_tokens_only_after_one(probe, tmp_path, device):
+    """The embedding of the first rare token is that of token 5, so both give the same logits."""
+    common = 98304
+    shape = Shape("qwen3_5", 64, 4, 2, 1, 64, 64, common + 96, False, 1e6, 8192, 1, 2, mtp=True)
+    write_random_model(tmp_path, shape, "mlx")
+    for file in tmp_path.glob("*.safetensors"):
+        tensors = load_file(file)
+        for name, values in tensors.items():
+            if "embed_tokens" in name:
+                values.view(torch.uint8)[common] = values.view(torch.uint8)[5]
+        save_file(tensors, file, {"format": "mlx"})
+
+    def first_logits(last, width):
+        values = probe.floats("draft", tmp_path, "own", device, *TOKENS[:3], last, *TOKENS[4:])
+        assert values[9 + 7 * width :][:2].tolist() == [55, 7]  # where the next proposal starts
+        assert values[2] == values[9:][:width].argmax()
+        return values[9:][:width]
+
+    assert (first_logits(5, common) == first_logits(common, shape.vocabulary)[:common]).all()

@@ -14,7 +14,7 @@ namespace {
 class AutotuneCacheOnDisk : public WithPrivateCache {
  protected:
   static MatmulShape shape_named(const std::string& name = "affine4 64x128") {
-    return {name, 4, 1, KernelSet::packed, 40, variants_in(KernelSet::packed, true)};
+    return {name, 4, 1, KernelSet::packed, 40, variants_in({.kernels = KernelSet::packed}, true)};
   }
 
   // The config at a new start, on a GPU where one variant is twice as fast as the rest.

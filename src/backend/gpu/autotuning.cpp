@@ -26,9 +26,7 @@ MatmulShape shape_of(const MatrixPart& part, const Device& device) {
       .steps = part.arguments.steps,
       .kernels = gpu.kernels,
       .cores = gpu.cores,
-      .offered = variants_in(gpu.kernels, is_slab)};
-  if (gpu.has_warpgroups)
-    shape.offered.insert(shape.offered.end(), {Variant::warpgroup128, Variant::warpgroup256});
+      .offered = variants_in(gpu, is_slab)};
   MatmulShape working = shape;
   std::erase_if(working.offered, [&](Variant variant) {
     return device.is_barred(matmul_kernel(variant, coding)) ||

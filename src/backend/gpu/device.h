@@ -33,6 +33,7 @@ struct Grid {
   // cores that the dispatch before it leaves first.
   bool long_running = false;
   Work work;
+  uint32_t staged_bytes = 0;  // of threadgroup memory beside the kernel's own, on Hopper alone
 };
 
 struct Dispatch {
@@ -62,8 +63,7 @@ struct DeviceFacts {
   // The most work that one dispatch should hold, where the system stops those that run long. The
   // device itself keeps its command buffers within this.
   double dispatch_flops = std::numeric_limits<double>::infinity();
-  bool has_warpgroups =
-      false;                  // Hopper's matrix instructions, and kernels that were built for them
+  bool is_hopper = false;     // an H100 or H200, with kernels that were built for it
   uint32_t apple_family = 0;  // 7 is the M1, 8 the M2, 9 the M3 and M4, 10 the M5; 0 is not Apple's
 };
 

@@ -59,8 +59,8 @@ double measure_matrix_rate(Device& device) {
   double seconds = 0;
   for (;; arguments.rounds *= 4) {
     seconds = best_seconds(device, [&] {
-      device.run("multiply_at_peak", grid, arguments,
-                 {activations.all().address, out.all().address});
+      device.run(device.facts().is_hopper ? "multiply_at_hopper_peak" : "multiply_at_peak", grid,
+                 arguments, {activations.all().address, out.all().address});
     });
     if (seconds > 0.003 || arguments.rounds >= 1U << 16) break;
   }

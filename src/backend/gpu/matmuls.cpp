@@ -20,7 +20,7 @@ Variant expert_variant(const MatrixPart& experts, Phase phase, uint32_t tokens, 
   if (phase == Phase::prefill || spec_of(variant).rounding != Rounding::unpacked) return variant;
   // Shared among the simdgroups of a threadgroup, such short rows would leave most of them idle.
   if (experts.shape.steps < kDecodeSimds) return Variant::serial8;
-  return routed ? Variant::decode8 : variant;
+  return routed && variant != Variant::bulk8 ? Variant::decode8 : variant;
 }
 
 Variant variant_for(const MatrixPart& part, size_t index, uint32_t tokens, Phase phase,
@@ -40,6 +40,15 @@ Work work_of(const MatrixPart& part, const MatmulArgs& a, const Route& route) {
                                               part.coding.stored_bytes() /
                                               part.coding.format->stored_rows +
                                           rows * (columns + a.rows) * sizeof(uint16_t)};
+}
+
+uint32_t staged_bytes(Variant variant, const WeightCoding& coding) {
+  if (needs_warpgroups(variant))
+    return sizeof(uint16_t) * kWarpgroupStages * spec_of(variant).tokens * kTileColumns;
+  if (variant != Variant::bulk8) return 0;
+  const WeightFormat& format = *coding.format;
+  return BULK_DEPTH(format.bits) * kDecodeSimds * coding.stored_bytes() * kSlabRows /
+         format.stored_rows;
 }
 
 // Into how many dispatches a grid is cut along y, if each row of it does at most `flops`.
@@ -257,6 +266,7 @@ void Matmuls::multiply(const MatrixPart& part, size_t index, const Inputs& input
   const uint32_t down = divide_up(arguments.tiles, tiling.tiles);
   Grid grid{32 * spec.simds, routed ? down : divide_up(input.tokens, spec.tokens),
             routed ? route.block_count : down, phase == Phase::prefill};
+  grid.staged_bytes = staged_bytes(variant, part.coding);
   const Work work = work_of(part, arguments, route);
   const double flops_of_a_row = routed ? work.flops / route.slots * route.block_tokens
                                        : work.flops / arguments.tiles * tiling.tiles;

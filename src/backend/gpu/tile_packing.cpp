@@ -15,6 +15,10 @@ void put(std::byte* plane, uint32_t index, const T& value) {
   std::memcpy(plane + index * sizeof(T), &value, sizeof(T));
 }
 
+// Two values side by side. An array of them would be stored twice and then wait to be loaded.
+uint16_t paired(uint8_t first, uint8_t second) { return first | second << 8; }
+uint32_t paired(uint16_t first, uint16_t second) { return first | uint32_t{second} << 16; }
+
 // Eight codes, one in each byte. The field (`mask` after `shift`) of an even column c goes to bit
 // `spacing * c / 2`, and that of the odd column after it 16 bits higher.
 uint32_t gather_pairs(uint64_t codes, uint32_t shift, uint32_t mask, uint32_t spacing) {
@@ -27,18 +31,20 @@ uint32_t gather_pairs(uint64_t codes, uint32_t shift, uint32_t mask, uint32_t sp
                                                        << 16;
 }
 
-// gather_pairs(codes, 0, 15, 4) for a whole unit, in a form that compilers vectorise.
-std::array<uint32_t, 4> gather_nibbles(const uint8_t* codes) {
-  std::array<uint32_t, 8> fours;
-  std::memcpy(fours.data(), codes, kUnitColumns);
-  for (uint32_t& four : fours) {
-    four &= 0x0f0f0f0f;
-    four |= four >> 12;
-    four = (four & 0xff) | (four & 0xff00) << 8;
-  }
-  std::array<uint32_t, 4> words;
-  for (size_t i = 0; i < words.size(); ++i) words[i] = fours[2 * i] | fours[2 * i + 1] << 8;
-  return words;
+// gather_pairs(codes, 0, 15, 4) for a whole unit.
+using Words = uint32_t __attribute__((vector_size(16)));
+inline Words gather_nibbles(const uint8_t* codes) {
+  const auto fours = [](const uint8_t* sixteen) {
+    Words v;
+    std::memcpy(&v, sixteen, sizeof v);
+    v &= 0x0f0f0f0f;
+    v |= v >> 12;
+    return (v & 0xff) | (v & 0xff00) << 8;
+  };
+  const Words first = fours(codes);
+  const Words second = fours(codes + 16);
+  return __builtin_shufflevector(first, second, 0, 2, 4, 6) |
+         __builtin_shufflevector(first, second, 1, 3, 5, 7) << 8;
 }
 
 // Groups and blocks are powers of two, and a division would take longer than the rest of a unit.
@@ -113,9 +119,9 @@ void pack_factors(const WeightCoding& coding, const CodeLayout& layout, const Co
       first |= row.group_offsets[group] << 4;
       second |= row.group_offsets[later_group] << 4;
     }
-    put(groups, at, std::array{first, second});
+    put(groups, at, paired(first, second));
     if (unit % 4 == 0)
-      put(tile + format.blocks_at, unit / 4, std::array{float_to_f16(scale), float_to_f16(offset)});
+      put(tile + format.blocks_at, unit / 4, paired(float_to_f16(scale), float_to_f16(offset)));
   }
 }
 
@@ -175,6 +181,30 @@ void pack_grid_unit(const WeightCoding& coding, const CodeLayout& layout, const 
   put(groups, unit / 4, static_cast<uint16_t>(fields));
 }
 
+// A row of a slab with affine factors, which is what most of a model in MLX's 4 bits is. Loading
+// spends its time here, so nothing is decided for each unit.
+template <uint16_t (*kNarrow)(float)>
+void pack_affine_slab_row(const WeightCoding& coding, const CodeLayout& layout, const CodedRow& row,
+                          uint32_t line, std::byte* slabs) {
+  const size_t stride = coding.stored_bytes();
+  const uint8_t* const codes = row.codes.data();
+  const size_t units = row.codes.size() / kUnitColumns;
+  for (size_t i = 0; i < units; ++i)
+    put(slabs + i / 4 * stride, 4 * line + i % 4, gather_nibbles(codes + i * kUnitColumns));
+
+  const uint32_t shift = coding.extended ? 0 : 1;  // from units to stored factors
+  const uint32_t block = layout.block;
+  const float* const scales = row.block_scales.data();
+  const float* const offsets = row.block_offsets.data();
+  slabs += coding.format->groups_at;
+  const uint32_t first = (line / kTileRows * 4 >> shift) * kTileRows + line % kTileRows;
+  for (uint32_t i = 0; i < units; i += 1 + shift) {
+    const uint32_t at = divided(i * kUnitColumns, block);
+    put(slabs + i / 4 * stride, first + (i % 4 >> shift) * kTileRows,
+        paired(kNarrow(scales[at]), kNarrow(offsets[at])));
+  }
+}
+
 void pack_coded_unit(const WeightCoding& coding, const CodeLayout& layout, const CodedRow& row,
                      uint32_t column, std::byte* tile, uint32_t unit) {
   if (layout.byte_scales) return pack_fp4_unit(coding, layout, row, column, tile, unit);
@@ -201,6 +231,12 @@ void pack_tile_row(const WeightCoding& coding, std::span<const SourceRow> rows,
     if (is_coded(tensor.type)) {
       const CodeLayout layout = code_layout(tensor);
       unpack_row(tensor, rows[line].row, coded);
+      if (format.factors == kAffine && format.stored_rows == kSlabRows) {
+        const auto pack = coding.halves ? pack_affine_slab_row<float_to_f16>
+                                        : pack_affine_slab_row<float_to_bf16>;
+        pack(coding, layout, coded, line, tiles.data());
+        continue;
+      }
       for_each_unit([&](uint32_t column, std::byte* tile, uint32_t unit) {
         pack_coded_unit(coding, layout, coded, column, tile, unit);
       });

@@ -10,7 +10,7 @@
 namespace tokspur {
 namespace {
 
-constexpr std::array<VariantSpec, 21> kVariantSpecs = {{
+constexpr std::array<VariantSpec, 22> kVariantSpecs = {{
     {"usual"},
     {"decode8", Rounding::unpacked, kDecodeSimds, 8},
     {"decode16", Rounding::unpacked, kDecodeSimds, 16},
@@ -30,6 +30,7 @@ constexpr std::array<VariantSpec, 21> kVariantSpecs = {{
     {"packed8", Rounding::packed, kSlabSimds, 8},
     {"packed16", Rounding::packed, kSlabSimds, 16, true},
     {"packed32", Rounding::packed, kSlabSimds, 32, true},
+    {"bulk8", Rounding::unpacked, kDecodeSimds, 8},
     {"warpgroup128", Rounding::unpacked, kWarpgroupSimds, kWarpgroupTokens, true},
     {"warpgroup256", Rounding::unpacked, 2 * kWarpgroupSimds, 2 * kWarpgroupTokens, true},
 }};
@@ -59,6 +60,11 @@ bool suits(Variant variant, const MatmulShape& shape, uint32_t tokens) {
          (variant == Variant::prefill_wide ? 2 : kThreadgroupsPerCore) * shape.cores;
 }
 
+// With fewer rows, decode8 has all its threadgroups on the GPU at once, and spreads them better.
+bool suits_bulk_copies(const MatmulShape& shape, uint32_t tokens) {
+  return tokens <= 8 && shape.tiles > 3 * shape.cores;
+}
+
 // Gives the ranges of 8, 16 and more tokens one variant after the other.
 void spread(KernelConfig& config, Phase phase, const std::vector<Variant>& variants) {
   size_t next = 0;
@@ -78,8 +84,9 @@ std::string_view name_of(Rounding rounding) {
   return kNames[static_cast<size_t>(rounding)];
 }
 
-std::vector<Variant> variants_in(KernelSet kernels, bool is_slab) {
+std::vector<Variant> variants_in(const DeviceFacts& gpu, bool is_slab) {
   using enum Variant;
+  const KernelSet kernels = gpu.kernels;
   std::vector<Variant> all;
   const auto add_if = [&](bool has, std::initializer_list<Variant> more) {
     if (has) all.insert(all.end(), more);
@@ -94,6 +101,7 @@ std::vector<Variant> variants_in(KernelSet kernels, bool is_slab) {
   add_if(is_slab && kernels == KernelSet::simdgroup, {scalar1, scalar2, matrix8, matrix16});
   add_if(is_slab && has_tensors, {tensor16});
   add_if(is_slab && kernels == KernelSet::packed, {packed_serial16, packed8, packed16, packed32});
+  add_if(gpu.is_hopper, {bulk8, warpgroup128, warpgroup256});
   return all;
 }
 
@@ -108,6 +116,8 @@ Variant usual_variant(const MatmulShape& shape, Rounding rounding, Phase phase, 
   Variant chosen = Variant::usual;
   for (const Variant next : shape.offered) {
     if (spec_of(next).rounding != rounding || !serves(next, phase)) continue;
+    if (next == Variant::bulk8 && suits_bulk_copies(shape, tokens)) return next;
+    if (next == Variant::bulk8 && chosen != Variant::usual) continue;
     if (chosen == Variant::usual ||
         (phase == Phase::decode ? spec_of(chosen).tokens < tokens : suits(next, shape, tokens))) {
       chosen = next;
@@ -181,13 +191,13 @@ std::vector<KernelConfig> configs_to_check(const MatmulShape& shape) {
     std::vector<Variant> bold;
     for (const Variant variant : offered_for(shape, phase)) {
       const bool is_bold = variant == scalar1 || variant == scalar2 ||
-                           spec_of(variant).rounding == Rounding::packed ||
-                           needs_warpgroups(variant);
-      // Warpgroups must give the bytes of the others.
+                           spec_of(variant).rounding == Rounding::packed || variant >= bulk8;
+      // Hopper's own kernels must give the bytes of the others.
       if (needs_warpgroups(variant) && bold.empty() && !plain.empty()) bold.push_back(plain[0]);
       (is_bold ? bold : plain).push_back(variant);
       // The scalar kernels must give a matrix kernel's bytes.
       if (variant == matrix16 && !bold.empty()) bold.push_back(variant);
+      if (variant == bulk8 && !plain.empty()) bold.push_back(plain.back());
     }
     if (!bold.empty() && configs.size() == 1) configs.push_back(configs[0]);
     spread(configs[0], phase, plain.empty() ? bold : plain);
@@ -206,6 +216,7 @@ Tiling tiling_of(Variant variant, const MatmulShape& shape, Phase phase) {
   }
   if (spec.tokens >= kActivationTokens)
     return {spec.simds * (variant == Variant::prefill_wide ? 2 : 1)};
+  if (variant == Variant::bulk8) return {2};
   return {variant == Variant::decode32 && shape.kernels == KernelSet::cuda ? 2U : 1U};
 }
 

@@ -35,6 +35,7 @@ enum class Variant : uint8_t {
   packed8,
   packed16,
   packed32,
+  bulk8,  // this and the rest are Hopper's own
   warpgroup128,
   warpgroup256,
 };
@@ -57,7 +58,7 @@ struct VariantSpec {
 };
 
 const VariantSpec& spec_of(Variant variant);
-// Those that only a GPU with DeviceFacts::has_warpgroups offers. They serve no experts.
+// Such variants serve no experts.
 inline bool needs_warpgroups(Variant variant) { return variant >= Variant::warpgroup128; }
 std::string_view name_of(Rounding rounding);
 
@@ -71,8 +72,8 @@ struct MatmulShape {
   std::vector<Variant> offered;  // in the order of the enumeration
 };
 
-// What a kernel set has for a format. `is_slab` tells whether SLAB_FORMATS lists it.
-std::vector<Variant> variants_in(KernelSet kernels, bool is_slab);
+// What a GPU has for a format. `is_slab` tells whether SLAB_FORMATS lists it.
+std::vector<Variant> variants_in(const DeviceFacts& gpu, bool is_slab);
 // Those of the shape's that serve a phase.
 std::vector<Variant> offered_for(const MatmulShape& shape, Phase phase);
 

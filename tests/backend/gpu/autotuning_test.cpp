@@ -105,7 +105,7 @@ TEST(Stopwatch, DeclinesWorkThatWouldRunLong) {
 // The 27B's down matrix on an M5 Max or, with that kernel set, on an earlier Max or an H100.
 MatmulShape down_matrix(KernelSet kernels) {
   const uint32_t cores = kernels == KernelSet::cuda ? 132 : 40;
-  return {"", 320, 136, kernels, cores, variants_in(kernels, true)};
+  return {"", 320, 136, kernels, cores, variants_in({.kernels = kernels}, true)};
 }
 
 using Microseconds = std::map<std::pair<Variant, uint32_t>, double>;

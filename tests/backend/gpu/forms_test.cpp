@@ -122,7 +122,8 @@ TEST(Forms, NameTheOperatorThatHasAWrongKernel) {
       {"list_blocks", {.attention = {{64, KvType::floats, true}}}, "attention: "},
       {"mix_streams_scaled8", {.stream_mixes = {kind}}, "residual streams: "},
       {"advance_ngram", {.ngram = true}, "n-gram layer: "},
-      {"gate_heads_sigmoid", {.delta_net = true, .sigmoid_gate = true}, "a sigmoid gate: "},
+      {"step_delta_net", {.delta_net = true}, "Gated DeltaNet: "},
+      {"total_squares", {.matrices = {kind}}, "between norms"},
       {"rescale_rows", {.rescale = true}, "a soft cap"},
   };
   for (const auto& [kernel, model, complaint] : faults) {
@@ -162,6 +163,21 @@ TEST(Forms, NoticeAKernelThatLacksGeluOrTheNewerRouting) {
   EXPECT_THAT(failure(ignoring<RoutingArgs, &RoutingArgs::has_scales>("top_k_experts"),
                       {.scaled_routing = true}),
               HasSubstr("scaled routing: an error"));
+}
+
+TEST(Forms, NoticeALostSigmoidGateOrDeferredNorm) {
+  const auto failure = [](const emulator::Library& library, const ModelNeeds& model) {
+    Verdicts verdicts;
+    return check_for_model(*emulator::make_device(library), model, verdicts);
+  };
+  EXPECT_THAT(failure(ignoring<DeltaNetArgs, &DeltaNetArgs::sigmoid_gate>("gate_heads"),
+                      {.sigmoid_gate = true}),
+              HasSubstr("a sigmoid gate: an error"));
+  const ModelNeeds experts = {.experts = {{TensorType::q8_0}}};
+  EXPECT_THAT(failure(ignoring<RoutingArgs, &RoutingArgs::square_quads>("gather_tokens"), experts),
+              HasSubstr("between norms"));
+  EXPECT_THAT(failure(ignoring<RoutingArgs, &RoutingArgs::for_norm>("mix_experts"), experts),
+              HasSubstr("between norms"));
 }
 
 TEST(Forms, AWrongVariantIsBarredAloneAndItsVerdictIsKept) {

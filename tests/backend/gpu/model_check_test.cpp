@@ -41,7 +41,8 @@ std::string failure_without(std::string_view kernel, size_t from_last) {
 TEST(WholeModel, NoticesOneLostDispatch) {
   // The passes are two chunks, four steps, a verification, and one more step.
   EXPECT_THAT(failure_without("rope_and_write_kv_256", 3), testing::HasSubstr("after 65 tokens"));
-  EXPECT_THAT(failure_without("recur", 3), testing::HasSubstr("other bytes from verifying"));
+  EXPECT_THAT(failure_without("step_delta_net", 3),
+              testing::HasSubstr("other bytes from verifying"));
 }
 
 TEST(WholeModel, PassesOnTheDevice) {

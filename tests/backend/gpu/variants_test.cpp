@@ -37,7 +37,7 @@ void expect_right_variants(Device& device, const VariantsCase& spec, Phase phase
   Ledger ledger;
   const Outcome want =
       spec.work.make(*make_reference_backend(ledger), most)->run(phase, {most}, most);
-  const MatmulShape shape{.offered = variants_in(device.facts().kernels, spec.is_slab)};
+  const MatmulShape shape{.offered = variants_in(device.facts(), spec.is_slab)};
   std::map<Rounding, std::vector<float>> by_rounding;
   std::map<Rounding, std::string> numerics;
   for (const Variant variant : offered_for(shape, phase)) {
@@ -104,13 +104,25 @@ TEST(Variants, AgreeAtEveryRowCountOnTheDevice) {
     GTEST_SKIP() << error.what();
   }
   expect_right_variants(*device);
+  if (!device->facts().is_hopper) return;
+  // Its own kernels go round their rings of copies, and take several tiles of tokens.
+  for (const TensorKind kind : distinct_tensor_kinds()) {
+    const CheckCase work = projection_of(kind, 150, 5376);
+    expect_right_variants(*device, {.work = work, .counts = {1, 7, 17}}, Phase::decode);
+    expect_right_variants(
+        *device, {.work = projection_of(kind, 150, 1280), .counts = {9, 129, 300}}, Phase::prefill);
+  }
 }
 
 TEST(Variants, AreAllReachedByTheConfigsToCheck) {
   using enum KernelSet;
-  for (const KernelSet kernels : {cuda, simdgroup, tensor, packed}) {
+  for (const DeviceFacts& gpu : {DeviceFacts{.kernels = cuda},
+                                 {.kernels = cuda, .is_hopper = true},
+                                 {.kernels = simdgroup},
+                                 {.kernels = tensor},
+                                 {.kernels = packed}}) {
     for (const bool is_slab : {false, true}) {
-      const MatmulShape shape{.kernels = kernels, .offered = variants_in(kernels, is_slab)};
+      const MatmulShape shape{.kernels = gpu.kernels, .offered = variants_in(gpu, is_slab)};
       const std::vector<KernelConfig> configs = configs_to_check(shape);
       EXPECT_LE(configs.size(), kConfigsToCheck);
       for (const Phase phase : {Phase::decode, Phase::prefill}) {

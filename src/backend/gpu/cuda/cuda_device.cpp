@@ -81,7 +81,7 @@ class CudaDevice final : public Device {
     check(cudaFuncGetAttributes(&compiled, cuda_kernels().begin()->second.function),
           "loading kernels");
     overlap_dispatches_ = compiled.ptxVersion >= 90;
-    facts_.has_warpgroups = properties.major == 9 && compiled.ptxVersion == 90;
+    facts_.is_hopper = properties.major == 9 && compiled.ptxVersion == 90;
     size_t total = 0;
     check(cudaMemGetInfo(&facts_.memory_bytes, &total), "starting");
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "starting");
@@ -180,12 +180,8 @@ class CudaDevice final : public Device {
     cudaLaunchConfig_t launch{};
     launch.gridDim = {dispatch.grid.x, dispatch.grid.y, 1};
     launch.blockDim = {kernel.threads, 1, 1};
-    launch.dynamicSmemBytes = kernel.dynamic_bytes;
-    if (kernel.dynamic_bytes > 0) {
-      check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 static_cast<int>(kernel.dynamic_bytes)),
-            dispatch.kernel);
-    }
+    launch.dynamicSmemBytes = dispatch.grid.staged_bytes;
+    allow_staging(kernel, dispatch.grid.staged_bytes);
     launch.stream = stream_;
     launch.attrs = &overlap;
     launch.numAttrs = overlap_dispatches_ && !dispatch.grid.long_running ? 1 : 0;
@@ -200,6 +196,14 @@ class CudaDevice final : public Device {
 
  private:
   static constexpr int kFirstWithPoolLimit = 12020;  // CUDA 12.2
+
+  void allow_staging(const CudaKernel& kernel, uint32_t bytes) {
+    if (bytes == 0 || bytes <= allowed_staging_[kernel.function]) return;
+    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(bytes)),
+          "loading kernels");
+    allowed_staging_[kernel.function] = bytes;
+  }
 
   void mark_time() override {
     if (marks_ == events_.size()) {
@@ -242,6 +246,8 @@ class CudaDevice final : public Device {
   cudaMemPool_t pool_ = nullptr;
   bool overlap_dispatches_ = false;
   cudaStream_t stream_ = nullptr;
+  // The driver keeps these for the whole process.
+  static inline std::unordered_map<const void*, uint32_t> allowed_staging_;
   std::array<PinnedBuffer, 2> staging_;  // kept until the GPU is next waited for
   std::vector<cudaEvent_t> events_;      // of which the first `marks_` are in use
   size_t marks_ = 0;

@@ -8,21 +8,32 @@ FN uint and_or(uint value, uint mask, uint bits) {
   return out;
 }
 
+// The cache policy for weights, which would otherwise push states and activations out of L2.
+FN ulong evict_first() {
+  ulong policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// The compiler knows which memory a pointer is in, so these do not branch.
 FN uint4 load_once(const uint4* from) {
+  if (__isShared(from)) return *from;
   uint4 v;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+  asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(from));
+               : "l"(from), "l"(evict_first()));
   return v;
 }
 
 FN uint load_once(const uint* from) {
+  if (__isShared(from)) return *from;
   uint v;
   asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(v) : "l"(from));
   return v;
 }
 
 FN uint load_once(const ushort* from) {
+  if (__isShared(from)) return *from;
   uint v;
   asm volatile("ld.global.nc.L1::no_allocate.u16 %0, [%1];" : "=r"(v) : "l"(from));
   return v;

@@ -21,12 +21,6 @@ constexpr int kGroupsPerCore = 0;
 template <class Body>
 constexpr int kGroupsPerCore<Body, decltype(void(Body::groups_per_core))> = Body::groups_per_core;
 
-// Threadgroup memory beside Shared, which can have only 48 KiB.
-template <class Body, class = void>
-constexpr size_t kDynamicBytes = 0;
-template <class Body>
-constexpr size_t kDynamicBytes<Body, decltype(void(Body::dynamic_bytes))> = Body::dynamic_bytes;
-
 }  // namespace
 
 const std::unordered_map<std::string_view, CudaKernel>& cuda_kernels() {
@@ -50,7 +44,7 @@ const std::unordered_map<std::string_view, CudaKernel>& cuda_kernels() {
       registered_kernels()                                                                       \
           .insert({#name,                                                                        \
                    {reinterpret_cast<const void*>(name), Body::threads, sizeof(Body::Args),      \
-                    BUFFERS(COUNT_BUFFER), kDynamicBytes<Body>}})                                \
+                    BUFFERS(COUNT_BUFFER)}})                                                     \
           .second;
 
 namespace msl {

@@ -13,7 +13,6 @@ struct CudaKernel {
   uint32_t threads;
   size_t argument_bytes;
   size_t buffers;
-  size_t dynamic_bytes;  // of threadgroup memory
 };
 
 const std::unordered_map<std::string_view, CudaKernel>& cuda_kernels();

@@ -33,9 +33,9 @@ struct TransposeActivations {
 template <class Format, int TOKENS>
 struct WarpgroupMatmul {
   enum { simds = TOKENS / kWarpgroupTokens * kWarpgroupSimds, threads = 32 * simds };
-  enum { groups_per_core = 8 / simds, across = TOKENS / 16, stages = 3 };
-  enum { stage_chunks = TOKENS / 8 * kStepChunks, dynamic_bytes = 16 * stages * stage_chunks };
-  static_assert(dynamic_bytes >= simds * TOKENS * 64, "each simdgroup parks a tile's sums");
+  enum { groups_per_core = 8 / simds, across = TOKENS / 16, stages = kWarpgroupStages };
+  enum { stage_chunks = TOKENS / 8 * kStepChunks };
+  static_assert(stages * stage_chunks >= simds * TOKENS * 4, "each simdgroup parks a tile's sums");
   typedef MatmulArgs Args;
   struct Shared {
     Arrivals filled[stages], freed[stages];
@@ -47,7 +47,8 @@ struct WarpgroupMatmul {
     const Share share = plain_share(a, t, TOKENS);
     const uint steps = a.weights.steps, tile = share.rows * simds + t.simd;
     const auto request = [&](uint step) {
-      s.filled[step % stages].arrive_with_copy(
+      s.filled[step % stages].arrive_expecting(16 * stage_chunks);
+      s.filled[step % stages].copy(
           staged + step % stages * stage_chunks,
           activations + (step * a.sorted_tokens + share.block.input) / 8 * kStepChunks,
           16 * stage_chunks);
@@ -69,7 +70,8 @@ struct WarpgroupMatmul {
       rows.load(next, a.weights, min(step + 1, steps - 1));
       const uint4* stage = staged + step % stages * stage_chunks;
       UNROLL for (int slice = 0; slice < kSlices; ++slice) {
-        const Left w = current.slice(a.weights, slice);
+        Left w = current.slice(a.weights, slice);
+        settle(w);
         if (slice == 0) s.filled[step % stages].await(step / stages);
         begin_products();
         UNROLL for (int word = 0; word < 4; word += 2) {

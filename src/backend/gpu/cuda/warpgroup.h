@@ -5,6 +5,11 @@
 
 FN uint shared_address(const void* pointer) { return uint(__cvta_generic_to_shared(pointer)); }
 
+// Neither sees this thread's stores to threadgroup memory before that.
+FN void publish_to_copies_and_products() {
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
 // A barrier in threadgroup memory. A turn ends when so many threads, and the bytes that they
 // announced, have arrived.
 struct Arrivals {
@@ -15,7 +20,7 @@ struct Arrivals {
                  :
                  : "r"(shared_address(this)), "r"(threads)
                  : "memory");
-    asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+    publish_to_copies_and_products();
   }
 
   FN void arrive() {
@@ -25,12 +30,28 @@ struct Arrivals {
                  : "memory");
   }
 
-  FN void arrive_with_copy(uint4* to, const uint4* from, uint bytes) {
+  FN void arrive_expecting(uint bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 :
+                 : "r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+  }
+
+  // Both copy in the background, and the bytes arrive here. The second is as load_once().
+  FN void copy(uint4* to, const uint4* from, uint bytes) {
     asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
         :
         : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this))
+        : "memory");
+  }
+  FN void copy_once(uint4* to, const uint4* from, uint bytes) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+        "[%0], [%1], %2, [%3], %4;"
+        :
+        : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(this)),
+          "l"(evict_first())
         : "memory");
   }
 
@@ -56,6 +77,12 @@ FN void await_products() {
 #define SUMS_OPERANDS(s)                                                                     \
   "+f"((s).top.x), "+f"((s).top.y), "+f"((s).bottom.x), "+f"((s).bottom.y), "+f"((s).top.z), \
       "+f"((s).top.w), "+f"((s).bottom.z), "+f"((s).bottom.w)
+
+// Keeps the compiler from finishing a Left in the middle of a batch.
+FN void settle(Left& left) {
+  UNROLL for (int i = 0; i < 4; ++i)
+    asm volatile("" : "+r"(left.top[i]), "+r"(left.bottom[i]));
+}
 
 // Keeps the compiler from reading the sums before this.
 FN void take_sums(Sums& sums) { asm volatile("" : SUMS_OPERANDS(sums) : : "memory"); }

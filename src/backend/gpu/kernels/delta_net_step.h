@@ -17,7 +17,7 @@
 // They count themselves in readers[segment][key head], which the last sets back to zero. No
 // threadgroup waits for another, or reads what another wrote.
 struct StepDeltaNet {
-  enum { threads = kStepThreads, simds = threads / 32, starts_early = 1 };
+  enum { threads = kStepThreads, simds = threads / 32, starts_early = 1, groups_per_core = 1 };
   enum { lanes = Recur::lanes, quads = Recur::quads };
   static_assert(kDeltaDim == 2 * threads / lanes && simds >= 2 * kStepTokens, "who takes what");
   typedef Segments<DeltaNetArgs> Args;

@@ -80,10 +80,11 @@ FN void await_earlier_dispatches() {}
 
 // KERNEL(name, BUFFERS, Body) defines an entry point. Body is a struct with Args, Shared, threads
 // and run(). BUFFERS(X) lists X(slot, element type, name); slot 0 holds the argument block.
-#define KERNEL(name, BUFFERS, ...)                                                               \
-  typedef __VA_ARGS__ name##_body;                                                               \
-  static_assert(sizeof(name##_body::Shared) <= kMostSharedBytes, "too much threadgroup memory"); \
-  static_assert(sizeof(name##_body::Args) <= 4096, "argument block over 4 KiB");                 \
+#define KERNEL(name, BUFFERS, ...)                                               \
+  typedef __VA_ARGS__ name##_body;                                               \
+  static_assert(sizeof(name##_body::Shared) <= kMostSharedBytes,                 \
+                "threadgroup memory over 32 KiB, or CUDA's 48");                 \
+  static_assert(sizeof(name##_body::Args) <= 4096, "argument block over 4 KiB"); \
   ENTRY_FOR(name)(name, name##_body, BUFFERS)
 #define PARAMETER(slot, T, name) , device T* name
 #define ARGUMENT(slot, T, name) , name

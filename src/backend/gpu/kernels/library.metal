@@ -19,6 +19,7 @@
 #ifdef __CUDACC__
 #include "../cuda/warpgroup.h"
 #include "../cuda/matmul_warpgroup.h"
+#include "../cuda/matmul_bulk.h"
 #else
 #include "matmul_slab.h"
 #include "sorted_activations.h"
@@ -52,11 +53,17 @@
 #include "vision_rows.h"
 #include "vision_attention.h"
 #include "peak.h"
+#ifdef __CUDACC__
+#include "../cuda/peak.h"
+#endif
 // clang-format on
 
 #include "matmul_variants.h"
 
 KERNEL(multiply_at_peak, PEAK_BUFFERS, MultiplyAtPeak)
+#ifdef __CUDACC__
+KERNEL(multiply_at_hopper_peak, PEAK_BUFFERS, MultiplyAtHopperPeak)
+#endif
 KERNEL(normalize_rows, NORM_BUFFERS, Normalize<false>)
 KERNEL(normalize_any, NORM_BUFFERS, Normalize<true>)
 KERNEL(total_squares, TOTAL_BUFFERS, TotalSquares)

@@ -18,7 +18,6 @@ struct DecodeMatmul {
                       : TOKENS == 32                                      ? 2
                                                                           : 3
   };
-  static_assert(TOKENS > 8 || TILES == 1, "eight tokens take one tile");
   typedef MatmulArgs Args;
   struct Shared {
     float4 parts[simds][TILES][TOKENS][4];
@@ -33,6 +32,7 @@ struct DecodeMatmul {
     UNROLL for (int i = 0; i < TILES; ++i)
       w[i] = tiles[i].slice(a.weights, slice);
     if (TOKENS == 8) {
+      static_assert(TOKENS > 8 || TILES == 1, "eight tokens take one tile");
       multiply(sums[0][0], w[0], load_right_pieces(blocks, lane, tokens - 1));
     } else {
       multiply_slice(sums, w, blocks, a.weights.steps * kStepChunks, tokens, lane);
@@ -77,7 +77,13 @@ struct DecodeMatmul {
         if (later < a.weights.steps) rows.load(ring[k], a.weights, later);
       }
     }
+    add_parts_and_emit(a MATMUL_BUFFERS(ARGUMENT), s, t, sums, mine, first_tile);
+  }
 
+  static FN void add_parts_and_emit(constant Args& a MATMUL_BUFFERS(PARAMETER),
+                                    threadgroup Shared& s, Thread t,
+                                    thread const Sums (&sums)[TILES][across], Block mine,
+                                    uint first_tile) {
     UNROLL for (int i = 0; i < TILES; ++i) {
       UNROLL for (int n = 0; n < across; ++n) {
         park_sums(s.parts[t.simd][i][16 * n], sums[i][n], TOKENS == 8 ? 8 : 16, t.lane);

@@ -94,12 +94,12 @@ struct SlabMatmul {
       if (turn > 0) threadgroup_barrier(mem_flags::mem_threadgroup);
       core.park(s.rooms[t.simd], turn, t.lane);
       threadgroup_barrier(mem_flags::mem_threadgroup);
-      for (uint i = t.index; i < slabs * 2 * parked * 2; i += threads) {
+      ROLLED for (uint i = t.index; i < slabs * 2 * parked * 2; i += threads) {
         const uint side = i % 2, token = turn * parked + i / 2 % parked, tile = i / (2 * parked);
         if (token >= mine.tokens) continue;
         const uint at = i / 2 % (2 * parked) * 4 + side;
         float4 top = 0.0f, bottom = 0.0f;
-        for (uint part = 0; part < parts; ++part) {
+        ROLLED for (uint part = 0; part < parts; ++part) {
           top += s.rooms[tile / 2 * parts + part][at];
           bottom += s.rooms[tile / 2 * parts + part][at + 2];
         }

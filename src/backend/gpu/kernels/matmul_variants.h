@@ -26,6 +26,7 @@ enum { kDecode32Tiles = 2 };
 #define PREFILL_KERNELS(name)                                                    \
   MATMUL(prefill_narrow_##name, PrefillMatmul<name##_unit, 1, kPrefillSimds, 2>) \
   MATMUL(prefill_wide_##name, PrefillMatmul<name##_unit, 2, kPrefillSimds, 2>)   \
+  MATMUL(bulk8_##name, BulkMatmul<name##_unit>)                                  \
   MATMUL(warpgroup128_##name, WarpgroupMatmul<name##_unit, kWarpgroupTokens>)    \
   MATMUL(warpgroup256_##name, WarpgroupMatmul<name##_unit, 2 * kWarpgroupTokens>)
 KERNEL(transpose_activations, TRANSPOSE_BUFFERS, TransposeActivations)

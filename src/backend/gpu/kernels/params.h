@@ -176,9 +176,14 @@ enum {
   kSlabSimds = 8,
   kWarpgroupSimds = 4,
   kWarpgroupTokens = 128,
+  kWarpgroupStages = 3,
   kSortThreads = 128,
   kSortTokens = 32,
 };
+
+// The steps of weights that a simdgroup of BulkMatmul has on their way. Any more would take their
+// room from the L1 cache, which the activations need.
+#define BULK_DEPTH(bits) ((bits) <= 6 ? 2 : 1)
 
 struct PeakArgs {
   uint32_t rounds;
