@@ -71,6 +71,8 @@ struct WarpgroupMatmul {
       const uint4* stage = staged + step % stages * stage_chunks;
       UNROLL for (int slice = 0; slice < kSlices; ++slice) {
         Left w = current.slice(a.weights, slice);
+        // Bfloat weights would be `current` itself, which the next step overwrites too soon.
+        if (Format::bits == 16) take_loaded(w, Left(w), steps >> 31);
         settle(w);
         if (slice == 0) s.filled[step % stages].await(step / stages);
         begin_products();
