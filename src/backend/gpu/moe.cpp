@@ -98,6 +98,7 @@ void GpuMoe::add(const FeedForward& layer, Rows x, const Epilogue& to, Phase pha
   const Activations hidden = matmuls_.gate_up(*experts.gate_up, gathered, phase, route);
   const Rows results = results_.rows(route.places, x.width);
   if (shared_joins) route.shared = layer.down.get();
+  // No dispatch may come between the two matmuls: see early_share() in kernels/matmul.h.
   route.reads_places = true;
   matmuls_.matmul(*experts.down, {hidden}, Epilogue::store(results), phase, route);
   if (has_shared && !shared_joins) {

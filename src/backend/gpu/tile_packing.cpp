@@ -189,8 +189,8 @@ void pack_affine_slab_row(const WeightCoding& coding, const CodeLayout& layout, 
   const size_t stride = coding.stored_bytes();
   const uint8_t* const codes = row.codes.data();
   const size_t units = row.codes.size() / kUnitColumns;
-  for (size_t i = 0; i < units; ++i)
-    put(slabs + i / 4 * stride, 4 * line + i % 4, gather_nibbles(codes + i * kUnitColumns));
+  for (uint32_t i = 0; i < units; ++i)
+    put(slabs + i / 4 * stride, 4 * line + i % 4, gather_nibbles(codes + size_t{i} * kUnitColumns));
 
   const uint32_t shift = coding.extended ? 0 : 1;  // from units to stored factors
   const uint32_t block = layout.block;

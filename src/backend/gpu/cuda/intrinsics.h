@@ -39,6 +39,12 @@ FN uint load_once(const ushort* from) {
   return v;
 }
 
+FN uint load_fresh(const uint* from) {
+  uint v;
+  asm volatile("ld.global.cg.u32 %0, [%1];" : "=r"(v) : "l"(from) : "memory");
+  return v;
+}
+
 FN void prefetch(const float* from) { asm volatile("prefetch.global.L2 [%0];" : : "l"(from)); }
 
 // A copy of what a loop loaded in its turn before. A plain one would be moved up into that turn,

@@ -33,7 +33,7 @@ const std::unordered_map<std::string_view, CudaKernel>& cuda_kernels() {
   __global__ __launch_bounds__(                                                                  \
       Body::threads, kGroupsPerCore<Body>) void name(const Body::Args args BUFFERS(PARAMETER)) { \
     __shared__ Body::Shared shared;                                                              \
-    admit_next_dispatch();                                                                       \
+    if (!kStartsEarly<Body>) admit_next_dispatch();                                              \
     if (!kStartsEarly<Body>) await_earlier_dispatches();                                         \
     const uint index = threadIdx.x;                                                              \
     __builtin_assume(index < Body::threads);                                                     \

@@ -44,10 +44,8 @@ struct BulkMatmul {
     Arrivals* filled = s.filled[t.simd];
     if (t.lane < depth) filled[t.lane].start(1);
     simdgroup_barrier(mem_flags::mem_threadgroup);
-    Share share = plain_share(a, t, 8);
+    const Share share = early_share(a, blocks, t, 8);
     if (a.routing != kUnrouted) {
-      await_earlier_dispatches();
-      share = share_of(a, blocks, t, 8);
       if (share.block.tokens == 0) return;
       weights = expert_weights<Format>(a, weights, shared_weights, share.block.expert);
     }

@@ -38,6 +38,7 @@ struct StepDeltaNet {
     device float* state = state_of(t.group_x STATE_BUFFERS(ARGUMENT));
     device float* history = state + a.value_heads * kDeltaDim * kDeltaDim;
     state += head * kDeltaDim * kDeltaDim;
+    admit_next_dispatch();
     prefetch(state + 32 * t.index);
     await_earlier_dispatches();
 

@@ -62,9 +62,14 @@ FN void take_loaded(thread T& to, thread const T& from, uint /*zero*/) {
 FN void stage(threadgroup uint4* to, device const uint4* from) { *to = *from; }
 FN void finish_staging() {}
 
-// Where dispatches can overlap, a kernel that sets `starts_early` may read constant weights before
-// it calls this. Other kernels start after it.
+// Where dispatches can overlap, the next may start once all threadgroups have admitted it. A kernel
+// that sets `starts_early` makes both calls itself, and may read constant weights before it waits.
+// For other kernels, both come first.
+FN void admit_next_dispatch() {}
 FN void await_earlier_dispatches() {}
+
+// A load that does not come from a core's own cache, which only the wait brings up to date.
+FN uint load_fresh(device const uint* from) { return *from; }
 #endif
 
 // Metal builds each kernel by itself, after `#define ONE_KERNEL` and `#define WANTED_name ~,

@@ -22,7 +22,8 @@ struct TopK {
 
   static FN float score_at(constant Args& a, device const float* scores, uint at) {
     const float highest = 3e38f, score = scores[min(at, a.width - 1)];
-    return at >= a.width ? absent() : (score < highest ? max(score, -highest) : highest);
+    // Behind a branch, each load would wait for the one before.
+    return min(score < highest ? max(score, -highest) : highest, at < a.width ? highest : absent());
   }
 
   static FN uint first_lane_with(bool holds, uint lane) {

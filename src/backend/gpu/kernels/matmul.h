@@ -37,6 +37,20 @@ FN Share share_of(constant MatmulArgs& a, device const Block* blocks, Thread t, 
   return Share{routed_block(a, blocks + a.first_y + t.group_y), t.group_x};
 }
 
+// share_of() for a kernel that starts early, and so the one that admits the next dispatch. The
+// experts' first matmul waits for the table of blocks, and only then admits their second. That one
+// can therefore read the table, and ask for its weights, while the first still runs.
+FN Share early_share(constant MatmulArgs& a, device const Block* blocks, Thread t, uint tokens) {
+  if (a.routing == kBlockInputs) await_earlier_dispatches();
+  admit_next_dispatch();
+  if (a.routing == kUnrouted) return plain_share(a, t, tokens);
+  device const Block* block = blocks + a.first_y + t.group_y;
+  const uint place = load_fresh(&block->place), input = load_fresh(&block->input);
+  return Share{Block{load_fresh(&block->expert), load_fresh(&block->tokens),
+                     a.routing == kBlockPlaces ? place : input, place},
+               t.group_x};
+}
+
 template <class Format>
 FN device const uint4* expert_weights(constant MatmulArgs& a, device const uint4* weights,
                                       device const uint4* shared_weights, uint expert) {

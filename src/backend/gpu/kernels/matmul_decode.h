@@ -40,10 +40,10 @@ struct DecodeMatmul {
   }
 
   static FN void run(constant Args& a MATMUL_BUFFERS(PARAMETER), threadgroup Shared& s, Thread t) {
-    Share share = plain_share(a, t, TOKENS);
+    if (!serves_experts) admit_next_dispatch();
+    const Share share =
+        serves_experts ? early_share(a, blocks, t, TOKENS) : plain_share(a, t, TOKENS);
     if (serves_experts && a.routing != kUnrouted) {
-      await_earlier_dispatches();
-      share = share_of(a, blocks, t, TOKENS);
       if (share.block.tokens == 0) return;
       weights = expert_weights<Format>(a, weights, shared_weights, share.block.expert);
     }

@@ -206,6 +206,7 @@ struct MixStreams {
 
   static FN void run(constant Args& both MIX_STREAMS_BUFFERS(PARAMETER), threadgroup Shared& s,
                      Thread t) {
+    admit_next_dispatch();
     constant StreamArgs& a = both.streams;
     constant WeightArgs& w = both.up.weights;
     const uint first_token = 8 * t.group_y, tokens = min(both.up.tokens - first_token, 8u);
