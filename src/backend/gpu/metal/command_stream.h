@@ -36,6 +36,8 @@ class CommandStream {
   // From the host's memory, in its turn.
   void upload(MTL::Buffer& to, size_t offset, const void* from, size_t bytes);
 
+  // Waits for all work, and leaves any failure for finish() to report.
+  void drain();
   // Sends what has been encoded. Waits only if the GPU is far behind.
   void commit();
   // Waits for everything. Throws DeviceError if any of it failed; the stream then starts afresh.
@@ -58,7 +60,6 @@ class CommandStream {
   bool is_full(const Batch& batch, double more_flops) const;
   Batch& open_batch();
   void end_compute();
-  void drain();
   void close_oldest();
   void remove(const MTL::Buffer& buffer);
 

@@ -55,7 +55,8 @@ class MetalDevice final : public Device {
   }
 
   void upload_filled(Slice to, const Fill& fill) override {
-    finish();
+    const auto pool = autorelease_pool();
+    stream_.drain();
     const Place place = find(to.address);
     fill({static_cast<std::byte*>(place.buffer->contents()) + place.offset, to.bytes});
   }
