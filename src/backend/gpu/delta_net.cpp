@@ -15,7 +15,9 @@ DeltaNetCall::DeltaNetCall(Device& device, MixerScratch& scratch, const DeltaNet
       layer_(layer),
       projected_(projected),
       mixed_(mixed),
-      at_once_(longest <= kStepTokens) {
+      at_once_(longest <= kStepTokens),
+      readers_(
+          scratch.readers.reserve(sizeof(uint32_t) * kDispatchSegments * layer.shape.key_heads)) {
   if (!at_once_) outputs_ = scratch.sums.rows(projected.count, layer.shape.value_heads * kDeltaDim);
 }
 
@@ -48,15 +50,13 @@ Work DeltaNetCall::recurrence_work() const {
 }
 
 void DeltaNetCall::step_at_once() {
-  const Slice readers =
-      scratch_.readers.reserve(sizeof(uint32_t) * kDispatchSegments * layer_.shape.key_heads);
   device_.run("step_delta_net",
               {kStepThreads, waiting_.count, layer_.shape.value_heads, false, recurrence_work()},
               waiting_,
               {states_[0], states_[1], states_[2], states_[3], projected_.address,
                address_or_null(layer_.convolution), address_or_null(layer_.decay_rate),
                address_or_null(layer_.decay_bias), address_or_null(layer_.output_norm.weight),
-               readers.address, mixed_.memory.address});
+               readers_.address, mixed_.memory.address});
 }
 
 void DeltaNetCall::convolve_and_recur() {

@@ -34,7 +34,8 @@ class DeltaNetCall {
   const DeltaNet& layer_;
   Rows projected_;
   Activations mixed_;
-  bool at_once_;  // whether one dispatch does all three steps
+  bool at_once_;   // whether one dispatch does all three steps
+  Slice readers_;  // reserved by every call, so that a commit needs no more memory than its pass
   Rows outputs_;
   Segments<DeltaNetArgs> waiting_{};
   std::array<const void*, kDispatchSegments> states_{};
