@@ -42,7 +42,7 @@ const std::map<std::string, PinnedLayouts> kPinnedLayouts = {
     {"format 1, cpu 1 NEON", {kCpuFloatPage, kCpuBytePage, kFourLaneState, kCpuSparsePages}},
     {"format 1, cpu 1 AVX2",
      {kCpuFloatPage, kCpuBytePage, "99a33ecf636372d7dc1f430984b217be", kCpuSparsePages}},
-    {"format 1, gpu b71e04c95a2d6f83",
+    {"format 1, gpu 6c2f9a41d07be358",
      {"78c59560866d8a3de42ec78b307b8788", "40dda7eb707b0214333accf37723c667",
       "53fad177ffc97cd87e16d6aa896ca5ca", "bc77465356f2c053539f1ceb7bc6c20d"}},
 };
